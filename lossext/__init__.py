@@ -1,0 +1,59 @@
+"""Fast, exact training losses and embedding gradients on the CPU."""
+
+from . import optim
+from ._embedding import embedding, embedding_backward, embedding_renorm
+from ._embedding_bag import embedding_bag, embedding_bag_backward
+from ._hessian import HessianOperator
+from ._loss import Loss
+from ._losses.binary import (
+    BCELoss,
+    BCEWithLogitsLoss,
+    HingeEmbeddingLoss,
+    MarginRankingLoss,
+    SigmoidFocalLoss,
+    SoftMarginLoss,
+)
+from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss
+from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, TweedieLoss
+from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
+from ._runtime import get_num_threads, runtime_info, set_num_threads
+from ._sparse import SparseRows
+
+__all__ = [
+    "BCELoss",
+    "BCEWithLogitsLoss",
+    "CrossEntropyLoss",
+    "DistillationLoss",
+    "GaussianNLLLoss",
+    "HessianOperator",
+    "HingeEmbeddingLoss",
+    "HuberLoss",
+    "KLDivLoss",
+    "L1Loss",
+    "LogCoshLoss",
+    "Loss",
+    "MSELoss",
+    "MarginRankingLoss",
+    "NLLLoss",
+    "PinballLoss",
+    "PoissonNLLLoss",
+    "SigmoidFocalLoss",
+    "SmoothL1Loss",
+    "SoftMarginLoss",
+    "SparseRows",
+    "TweedieLoss",
+    "embedding",
+    "embedding_backward",
+    "embedding_bag",
+    "embedding_bag_backward",
+    "embedding_renorm",
+    "get_num_threads",
+    "optim",
+    "runtime_info",
+    "set_num_threads",
+]
+
+# Pickles then hold the public names, and stay readable when a private module moves.
+for _name in __all__:
+    if isinstance(globals()[_name], type):
+        globals()[_name].__module__ = __name__

@@ -1,0 +1,125 @@
+"""Taking in the user's arrays, and allocating or checking the ones that receive results."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+DType = np.dtype[Any]
+Shape = tuple[int, ...]
+
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+
+
+def as_array(name: str, value: Any) -> Array:
+    """An array that the kernels can read. An ndarray of numbers is never copied."""
+    if type(value) is not np.ndarray:
+        value = _from_other(name, value)
+    array: Array = value
+    if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
+        return array
+    if array.dtype.name == "bfloat16":
+        return array
+    if np.can_cast(array.dtype, FLOAT32):  # the narrower types of ml_dtypes
+        return array.astype(FLOAT32)
+    raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
+
+
+def as_indices(name: str, value: Any) -> Array:
+    array = as_array(name, value)
+    if array.dtype.kind == "b":
+        raise TypeError(f"{name} must hold whole numbers, not a boolean mask")
+    return array
+
+
+def _from_other(name: str, value: Any) -> Array:
+    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost; "
+            "pass its data, and give a loss ~mask as sample_weight"
+        )
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not an array: {error}") from None
+    # pandas turns nullable or mixed columns of numbers into objects.
+    if array.dtype == object and hasattr(value, "to_numpy") and hasattr(value, "dtypes"):
+        columns = value.dtypes if array.ndim == 2 else [value.dtypes]
+        if all(getattr(column, "kind", "O") in "fiub" for column in columns):
+            array = value.to_numpy(dtype=FLOAT64, na_value=np.nan)
+    return array
+
+
+def float_type(array: Array) -> DType:
+    """The type of the array's gradient."""
+    dtype = array.dtype
+    if dtype.kind in "iub":
+        return FLOAT64
+    return dtype if dtype.isnative else dtype.newbyteorder()
+
+
+def precision_of(array: Array) -> DType:
+    """The type in which the array is computed."""
+    return FLOAT32 if float_type(array).itemsize <= 4 else FLOAT64
+
+
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(
+        own in (1, length) for own, length in zip(shape[::-1], target[::-1], strict=False)
+    )
+
+
+def check_shape(name: str, array: Array, shape: Shape) -> Array:
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
+    return array
+
+
+def element(name: str, array: Array, index: Shape) -> tuple[Any, str]:
+    """The value at an index into the broadcast shape, and its position in words."""
+    own = tuple(
+        min(at, length - 1)
+        for at, length in zip(index[len(index) - array.ndim :], array.shape, strict=True)
+    )
+    return array[own], f"{name}[{', '.join(map(str, own)) or '()'}]"
+
+
+def index_error(noun: str, name: str, array: Array, index: Shape, limit: str) -> Exception:
+    """The error for a label or index that a kernel refused."""
+    value, position = element(name, array, index)
+    if not float(value).is_integer():
+        return ValueError(f"{name} must hold whole numbers, but {position} is {value}")
+    return IndexError(f"{noun} {int(value)} is out of bounds for {limit}, at {position}")
+
+
+def check_writable(name: str, value: Any) -> Array:
+    """An array that will be written in place, as a plain ndarray."""
+    if not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} is written in place, so it must be a NumPy array")
+    if not value.flags.writeable:
+        raise ValueError(f"{name} is read-only, but is written in place")
+    if not value.flags.forc:
+        reach = value.itemsize
+        for step, length in sorted(zip(map(abs, value.strides), value.shape, strict=True)):
+            if length > 1 and step < reach:
+                raise ValueError(f"{name} is written in place, but its elements overlap")
+            reach += step * (length - 1)
+    return value if type(value) is np.ndarray else _from_other(name, value)
+
+
+def check_apart(name: str, written: Array, others: Iterable[tuple[str, Array | None]]) -> None:
+    for other_name, other in others:
+        try:
+            shared = other is not None and np.shares_memory(written, other, max_work=100_000)
+        except np.exceptions.TooHardError:
+            shared = True
+        if shared:
+            raise ValueError(f"{name} is written in place, but overlaps {other_name}")
+
+
+def same_elements(a: Array, b: Array) -> bool:
+    """Whether the two are views of the same memory in the same way."""
+    return a.ctypes.data == b.ctypes.data and (a.strides, a.dtype) == (b.strides, b.dtype)

@@ -1,0 +1,90 @@
+"""Looking up rows of a table, and the gradient of that."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, as_array, as_indices, check_writable, float_type
+from ._checks import check_flag, check_integer, check_number, check_real
+from ._kernels import BadElement, lookup
+from ._sparse import SparseRows, group_rows, row_error, sum_by_row
+
+
+class PaddingIndexError(ValueError, IndexError):
+    """Both a bad option and an index out of range, like NumPy's AxisError."""
+
+
+def as_table(weight: ArrayLike) -> Array:
+    table = as_array("weight", weight)
+    if table.ndim != 2:
+        raise ValueError(f"weight must be 2-D (rows, width), not of shape {table.shape}")
+    return table
+
+
+def as_writable_table(weight: Array) -> Array:
+    table = check_writable("weight", weight)
+    if as_table(table) is not table or table.dtype.kind in "iub":
+        raise TypeError(f"weight is updated in place, so it must hold floats, not {table.dtype}")
+    return table
+
+
+def padding_row(padding_idx: int | None, rows: int) -> int:
+    """The row counted from the start, or -1 for none."""
+    if padding_idx is None:
+        return -1
+    index = check_integer("padding_idx", padding_idx)
+    if not -rows <= index < rows:
+        raise PaddingIndexError(f"padding_idx {index} is out of bounds for a table of {rows} rows")
+    return index % rows
+
+
+def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
+    """The rows of `weight` at `indices`, in the shape (*indices.shape, width)."""
+    chosen, table = as_indices("indices", indices), as_table(weight)
+    out = np.empty((*chosen.shape, table.shape[1]), float_type(table))
+    try:
+        lookup.gather(table, chosen, out)
+    except BadElement as bad:
+        raise row_error(chosen, bad.index, len(table)) from None
+    return out
+
+
+def embedding_backward(
+    grad_output: ArrayLike,
+    indices: ArrayLike,
+    num_embeddings: int,
+    *,
+    padding_idx: int | None = None,
+    scale_grad_by_freq: bool = False,
+) -> SparseRows:
+    """The table's gradient: for each row looked up, the sum of its rows of `grad_output`.
+
+    The row `padding_idx` (negative counts from the end) is left out. `scale_grad_by_freq` divides
+    each row by the number of times that it was looked up.
+    """
+    upstream, chosen = as_array("grad_output", grad_output), as_indices("indices", indices)
+    rows = check_integer("num_embeddings", num_embeddings, 0)
+    if not upstream.ndim or upstream.shape[:-1] != chosen.shape:
+        raise ValueError(
+            f"grad_output must have the indices' shape {chosen.shape} and one more axis, "
+            f"not {upstream.shape}"
+        )
+    by_length = check_flag("scale_grad_by_freq", scale_grad_by_freq)
+    return sum_by_row(upstream, chosen, rows, padding_row(padding_idx, rows), by_length=by_length)
+
+
+def embedding_renorm(
+    weight: Array, indices: ArrayLike, max_norm: float, norm_type: float = 2.0
+) -> None:
+    """Multiply each row at `indices` whose norm exceeds `max_norm` by max_norm / (norm + 1e-7).
+
+    It works in place, once on each distinct row. `norm_type` is positive, or infinity.
+    """
+    table = as_writable_table(weight)
+    if check_real("max_norm", max_norm) != math.inf:
+        check_number("max_norm", max_norm, 0)
+    if check_real("norm_type", norm_type) != math.inf:
+        check_number("norm_type", norm_type, 0, above=True)
+    rows, _, _ = group_rows(as_indices("indices", indices), len(table))
+    lookup.renorm(table, rows, max_norm, norm_type)

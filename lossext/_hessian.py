@@ -1,0 +1,38 @@
+"""A Hessian as an object for many products."""
+
+import math
+from collections.abc import Callable
+
+from numpy.typing import ArrayLike
+
+from ._arrays import Array, DType, Shape, as_array
+
+# Multiplies a vector that has the shape of the loss's first array.
+Product = Callable[[Array], Array]
+
+
+class HessianOperator:
+    """A loss's Hessian at one point, as `Loss.hessian_operator` returns it.
+
+    `H @ vector` takes the shape of the loss's first array, or that array flattened in C order,
+    and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's
+    `aslinearoperator` expects.
+    """
+
+    def __init__(self, array_shape: Shape, dtype: DType, product: Product) -> None:
+        size = math.prod(array_shape)
+        self.shape = (size, size)
+        self.dtype = dtype
+        self._array_shape = array_shape
+        self._product = product
+
+    def matvec(self, vector: ArrayLike) -> Array:
+        array = as_array("vector", vector)
+        size = self.shape[0]
+        if array.shape not in (self._array_shape, (size,), (size, 1)):
+            raise ValueError(
+                f"vector must have shape {self._array_shape} or {(size,)}, not {array.shape}"
+            )
+        return self._product(array.reshape(self._array_shape)).reshape(array.shape)
+
+    __matmul__ = rmatvec = matvec

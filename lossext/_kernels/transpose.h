@@ -1,0 +1,73 @@
+/* Transposing a packed matrix in 4 x 4 squares: no compiler finds the shuffles by itself. */
+#ifndef LOSSEXT_TRANSPOSE_H
+#define LOSSEXT_TRANSPOSE_H
+#include <stddef.h>
+#include <string.h>
+#if defined(__SSE2__) || defined(_M_X64)
+#include <immintrin.h>
+#define LX_SSE 1
+#endif
+
+static CYTHON_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_pitch, char *to,
+                                              ptrdiff_t to_pitch, size_t size) {
+#ifdef LX_SSE
+    if (size == 4) {
+        __m128 v[4];
+        for (int i = 0; i < 4; i++) v[i] = _mm_loadu_ps((const float *)(from + i * from_pitch));
+        _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
+        for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(to + i * to_pitch), v[i]);
+        return;
+    }
+#endif
+    for (int i = 0; i < 4; i++)
+        for (int j = 0; j < 4; j++)
+            memcpy(to + j * to_pitch + i * size, from + i * from_pitch + j * size, size);
+}
+
+/* With a constant short side, the compiler makes these interleaving loops vector code. */
+static CYTHON_INLINE void lx_transpose_each(const char *restrict from, ptrdiff_t rows,
+                                            ptrdiff_t columns, char *restrict to, size_t size) {
+#define LX_MOVE(i, j)                                                          \
+    if (size == 4) ((float *)to)[j * rows + i] = ((const float *)from)[i * columns + j]; \
+    else ((double *)to)[j * rows + i] = ((const double *)from)[i * columns + j]
+    if (columns < 4) {
+        for (ptrdiff_t i = 0; i < rows; i++)
+            for (ptrdiff_t j = 0; j < columns; j++) { LX_MOVE(i, j); }
+    } else {
+        for (ptrdiff_t j = 0; j < columns; j++)
+            for (ptrdiff_t i = 0; i < rows; i++) { LX_MOVE(i, j); }
+    }
+#undef LX_MOVE
+}
+
+static CYTHON_INLINE void lx_transpose(const void *source, ptrdiff_t rows, ptrdiff_t columns,
+                                       void *target, size_t size) {
+    const char *from = source;
+    char *to = target;
+    if (columns == 2) lx_transpose_each(from, rows, 2, to, size);
+    else if (columns == 3) lx_transpose_each(from, rows, 3, to, size);
+    else if (rows == 2) lx_transpose_each(from, 2, columns, to, size);
+    else if (rows == 3) lx_transpose_each(from, 3, columns, to, size);
+    else if (rows < 4 || columns < 4) lx_transpose_each(from, rows, columns, to, size);
+    else {
+        /* The long side goes outermost, so that the array in memory is walked once, in order.
+           The last square of each side overlaps the one before. */
+        ptrdiff_t from_pitch = columns * size, to_pitch = rows * size;
+        int tall = rows > columns;
+        ptrdiff_t outer = tall ? rows : columns, inner = tall ? columns : rows;
+        ptrdiff_t from_outer = tall ? from_pitch : (ptrdiff_t)size;
+        ptrdiff_t from_inner = tall ? (ptrdiff_t)size : from_pitch;
+        ptrdiff_t to_outer = tall ? (ptrdiff_t)size : to_pitch;
+        ptrdiff_t to_inner = tall ? to_pitch : (ptrdiff_t)size;
+        for (ptrdiff_t a = 0; a < outer; a += 4) {
+            ptrdiff_t i = a < outer - 4 ? a : outer - 4;
+            for (ptrdiff_t b = 0; b < inner; b += 4) {
+                ptrdiff_t j = b < inner - 4 ? b : inner - 4;
+                lx_transpose_square(from + i * from_outer + j * from_inner, from_pitch,
+                                    to + i * to_outer + j * to_inner, to_pitch, size);
+            }
+        }
+    }
+}
+
+#endif

@@ -1,0 +1,89 @@
+"""Losses for two classes. In the formulas x is the input and t the target."""
+
+from numpy.typing import ArrayLike
+
+from .. import _options as options
+from .._arrays import Array
+from .._request import UNIT_INTERVAL, Batch, Formula
+from .._weights import check_broadcasts
+from .pointwise import ONE, PointwiseLoss
+
+
+class BCELoss(PointwiseLoss):
+    """-t log(x) - (1 - t) log(1 - x), each logarithm at least -100.
+
+    Arrays: input (probabilities), target; both from 0 to 1.
+    """
+
+    def _formula(self) -> Formula:
+        return Formula("binary.bce", domains=(UNIT_INTERVAL, UNIT_INTERVAL))
+
+
+class BCEWithLogitsLoss(PointwiseLoss):
+    """-pos_weight t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)).
+
+    Arrays: input (logits), target (from 0 to 1). `pos_weight` broadcasts to the items' shape and
+    does not enter the mean's divisor. `label_smoothing` moves t that share of the way to 1/2.
+    """
+
+    pos_weight: ArrayLike | None = options.weights()
+    label_smoothing: float = options.number(0.0, 0, 1)
+
+    def _formula(self) -> Formula:
+        smoothing = self.label_smoothing
+        plain = self.pos_weight is None and not smoothing
+        name = "binary.plain_bce_with_logits" if plain else "binary.bce_with_logits"
+        return Formula(name, 1 - smoothing, smoothing / 2, domains=(None, UNIT_INTERVAL))
+
+    def _operands(self, batch: Batch) -> list[Array]:
+        if self.pos_weight is None:
+            return [*batch.arrays, ONE] if self.label_smoothing else batch.arrays
+        pos_weight: Array = self.pos_weight  # type: ignore[assignment]
+        check_broadcasts("pos_weight", pos_weight, batch.shape)
+        return [*batch.arrays, pos_weight]
+
+
+class SigmoidFocalLoss(PointwiseLoss):
+    """(alpha t + (1 - alpha)(1 - t)) miss**gamma times the cross-entropy of BCEWithLogitsLoss,
+    where miss = t sigmoid(-x) + (1 - t) sigmoid(x).
+
+    Arrays: input (logits), target (from 0 to 1). `alpha=None` drops the first factor.
+    """
+
+    alpha: float | None = options.number_or_none(0.25, 0, 1)
+    gamma: float = options.number(2.0, 0)
+
+    def _formula(self) -> Formula:
+        name = "binary.focal_squared" if self.gamma == 2 else "binary.focal"
+        balance = (1.0, 1.0) if self.alpha is None else (self.alpha, 1 - self.alpha)
+        return Formula(name, self.gamma, *balance, domains=(None, UNIT_INTERVAL))
+
+
+class SoftMarginLoss(PointwiseLoss):
+    """log(1 + exp(-t x)). Arrays: input, target (usually 1 or -1)."""
+
+    def _formula(self) -> Formula:
+        return Formula("binary.soft_margin")
+
+
+class HingeEmbeddingLoss(PointwiseLoss):
+    """x where t = 1, max(0, margin - x) where t = -1, and their sum for any other t.
+
+    Arrays: input (distances), target.
+    """
+
+    margin: float = options.number(1.0)
+
+    def _formula(self) -> Formula:
+        return Formula("binary.hinge_embedding", self.margin)
+
+
+class MarginRankingLoss(PointwiseLoss):
+    """max(0, margin - t (input1 - input2)). Arrays: input1, input2, target (usually 1 or -1)."""
+
+    margin: float = options.number(0.0)
+
+    _names = ("input1", "input2", "target")
+
+    def _formula(self) -> Formula:
+        return Formula("binary.margin_ranking", self.margin)

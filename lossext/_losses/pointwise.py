@@ -1,0 +1,67 @@
+"""The base of the losses that have one item per element."""
+
+from functools import cached_property
+
+import numpy as np
+
+from .._arrays import FLOAT32, FLOAT64, Array, broadcasts_to, float_type, precision_of
+from .._hessian import Product
+from .._kernels import BadElement, pointwise
+from .._loss import Loss
+from .._request import Batch, Formula, Order, Request
+from .._weights import total_sample_weight
+
+ONE = np.ones((), FLOAT32)
+_LINEAR = Formula("regression.linear")
+
+
+class PointwiseLoss(Loss):
+    """The arrays broadcast when the result has the shape of one of them."""
+
+    def _formula(self) -> Formula:
+        raise NotImplementedError
+
+    @cached_property
+    def _chosen(self) -> Formula:
+        return self._formula()
+
+    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
+        for lead in arrays:
+            shape = lead.shape
+            for array in arrays:
+                if array.shape != shape and not broadcasts_to(array.shape, shape):
+                    break
+            else:
+                total = total_sample_weight(weight, shape)
+                return Batch(arrays, precision_of(arrays[0]), shape, lead, weight, total)
+        shapes = ", ".join(f"{name} {a.shape}" for name, a in zip(self._names, arrays, strict=True))
+        raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
+
+    def _operands(self, batch: Batch) -> list[Array]:
+        """The formula's x, t and z."""
+        return batch.arrays
+
+    def _compute(self, batch: Batch, request: Request) -> float:
+        if request.order == Order.DIAGONAL:  # which is the whole Hessian
+            request.order, request.vectors = Order.PRODUCT, [ONE]
+        formula = self._chosen
+        try:
+            return pointwise.evaluate(formula, self._operands(batch), batch.like, request)
+        except BadElement as bad:
+            raise self._domain_error(formula, batch, bad) from None
+
+    def _keep_hessian(self, batch: Batch) -> Product:
+        diagonal = np.empty_like(batch.arrays[0], batch.precision)
+        request = self._request(batch, Order.DIAGONAL)
+        request.outs = [diagonal]
+        self._compute(batch, request)
+        dtype = float_type(batch.arrays[0])
+
+        def product(vector: Array) -> Array:
+            out = np.empty_like(vector, dtype)
+            wide = diagonal.dtype == FLOAT64
+            request = Request(Order.GRADIENT, [out], [], None, wide, upstream=diagonal)
+            pointwise.evaluate(_LINEAR, [vector, vector], vector, request)
+            return out
+
+        return product

@@ -1,0 +1,58 @@
+"""Losses on the difference d = input - target."""
+
+from .. import _options as options
+from .._request import Formula
+from .pointwise import PointwiseLoss
+
+
+class L1Loss(PointwiseLoss):
+    """|d|, with slope 0 at d = 0. Arrays: input, target."""
+
+    def _formula(self) -> Formula:
+        return Formula("regression.l1")
+
+
+class MSELoss(PointwiseLoss):
+    """d**2. Arrays: input, target."""
+
+    def _formula(self) -> Formula:
+        return Formula("regression.mse")
+
+
+class SmoothL1Loss(PointwiseLoss):
+    """d**2 / (2 beta) where |d| < beta, and |d| - beta / 2 elsewhere. Arrays: input, target."""
+
+    beta: float = options.number(1.0, 0)
+
+    def _formula(self) -> Formula:
+        if self.beta == 0:
+            return Formula("regression.l1")
+        return Formula("regression.smooth_l1", self.beta)
+
+
+class HuberLoss(PointwiseLoss):
+    """d**2 / 2 where |d| < delta, and delta (|d| - delta / 2) elsewhere. Arrays: input, target."""
+
+    delta: float = options.number(1.0, 0, above=True)
+
+    def _formula(self) -> Formula:
+        return Formula("regression.huber", self.delta)
+
+
+class PinballLoss(PointwiseLoss):
+    """max(-quantile d, (1 - quantile) d), with slope 0 at d = 0. Arrays: input, target.
+
+    Its minimum is at that quantile of the targets.
+    """
+
+    quantile: float = options.number(0.5, 0, 1)
+
+    def _formula(self) -> Formula:
+        return Formula("regression.pinball", self.quantile, 1 - self.quantile)
+
+
+class LogCoshLoss(PointwiseLoss):
+    """log(cosh(d)). Arrays: input, target."""
+
+    def _formula(self) -> Formula:
+        return Formula("regression.log_cosh")

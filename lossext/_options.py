@@ -1,0 +1,58 @@
+"""Declaring a loss's options: each is a dataclass field that carries its own check."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ._arrays import FLOAT64, Array, as_array
+from ._checks import check_choice, check_flag, check_integer, check_number
+from ._weights import sum_weights
+
+
+def option(default: Any, check: Callable[[str, Any], Any]) -> Any:
+    return dataclasses.field(default=default, metadata={"check": check})
+
+
+def number(
+    default: float, low: float = -math.inf, high: float = math.inf, *, above: bool = False
+) -> Any:
+    return option(default, partial(check_number, low=low, high=high, above=above))
+
+
+def number_or_none(default: float | None, low: float, high: float) -> Any:
+    return option(
+        default, lambda name, value: None if value is None else check_number(name, value, low, high)
+    )
+
+
+def integer(default: int) -> Any:
+    return option(default, check_integer)
+
+
+def flag(default: bool) -> Any:
+    return option(default, check_flag)
+
+
+def choice(*choices: str) -> Any:
+    """The first is the default."""
+    return option(choices[0], partial(check_choice, choices=choices))
+
+
+def weights(ndim: int | None = None) -> Any:
+    """None by default; an array is kept as a read-only float64 copy."""
+
+    def check(name: str, value: Any) -> Array | None:
+        if value is None:
+            return None
+        array = np.array(as_array(name, value), dtype=FLOAT64, order="C")
+        if ndim is not None and array.ndim != ndim:
+            raise ValueError(f"{name} must be {ndim}-D, not of shape {array.shape}")
+        sum_weights(name, array)
+        array.flags.writeable = False
+        return array
+
+    return option(None, check)

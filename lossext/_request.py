@@ -1,0 +1,82 @@
+"""What Python hands to the kernels of a loss."""
+
+import importlib
+import math
+from dataclasses import dataclass
+from typing import Any, Final, NamedTuple
+
+from ._arrays import Array, DType, Shape
+
+
+class Order:
+    """What a request's `outs` receive."""
+
+    VALUE: Final = 0  # nothing
+    GRADIENT: Final = 1
+    PRODUCT: Final = 2  # the Hessian times `vectors`; the value becomes vectors . gradient
+    DIAGONAL: Final = 3  # the Hessian's diagonal
+    KEEP: Final = 4  # what later products with the Hessian need
+
+
+class Domain(NamedTuple):
+    """The values that an array may hold, besides NaN."""
+
+    low: float
+    high: float
+    excludes_zero: bool
+    words: str
+
+
+UNIT_INTERVAL = Domain(0.0, 1.0, False, "from 0 to 1")
+NON_NEGATIVE = Domain(0.0, math.inf, False, "non-negative")
+POSITIVE = Domain(0.0, math.inf, True, "positive")
+
+
+class Formula:
+    """A compiled formula, named "module.function", with its numbers and its arrays' domains."""
+
+    def __init__(
+        self, name: str, *options: float, domains: tuple[Domain | None, ...] = (), work: int = 0
+    ) -> None:
+        module, function = name.split(".")
+        # Cython lists a module's `cdef api` functions here.
+        self.code: Any = importlib.import_module(f"lossext._kernels.{module}").__pyx_capi__[
+            function
+        ]
+        self.options = options
+        self.domains = domains
+        self.work = work  # tiles of scratch memory, for a formula over classes
+
+
+class Labels(NamedTuple):
+    array: Array
+    classes: int
+    ignored: int
+    class_weight: Array | None  # float64, contiguous
+
+
+@dataclass(slots=True)
+class Batch:
+    """The checked arrays of one call."""
+
+    arrays: list[Array]
+    precision: DType
+    shape: Shape  # of the items
+    like: Array  # has that shape, and the layout for one value per item
+    weight: Array | None
+    total: float  # what "mean" divides by
+    axis: int = 0  # of the classes
+    labels: Labels | None = None
+
+
+@dataclass(slots=True)
+class Request:
+    order: int
+    outs: list[Array | None]  # one place per array, or empty
+    vectors: list[Array | None]  # likewise
+    weight: Array | None
+    wide: bool  # compute in float64
+    divisor: float = 1.0  # of the reduced value
+    scale: float = 1.0  # of the derivatives
+    upstream: Array | None = None  # of each item's derivatives, in place of `scale`
+    values: Array | None = None  # receives one value per item

@@ -1,0 +1,140 @@
+"""The gradient of an embedding table: a few of its rows."""
+
+import math
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ._arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    as_array,
+    as_indices,
+    check_shape,
+    float_type,
+    index_error,
+    precision_of,
+)
+from ._checks import check_integer
+from ._kernels import BadElement, grouping, pointwise
+from ._kernels.segment_sum import segment_sum
+from ._request import Formula, Order, Request
+
+_LINEAR = Formula("regression.linear")
+
+
+class SparseRows:
+    """A matrix of `shape` whose rows `indices` hold `values`; all its other rows are 0.
+
+    `indices` is int64, sorted and without repeats, and `values` is (len(indices), shape[1]). To
+    make one from unsorted or repeated rows, use `embedding_backward(values, indices, shape[0])`.
+    Two of the same shape add, and one multiplies by a number.
+    """
+
+    __array_ufunc__ = None  # so that a NumPy scalar on the left defers to __rmul__
+
+    def __init__(self, indices: ArrayLike, values: ArrayLike, shape: tuple[int, int]) -> None:
+        if len(shape) != 2:
+            raise ValueError(f"shape must be (rows, width), not {shape}")
+        self.shape = (check_integer("shape", shape[0], 0), check_integer("shape", shape[1], 0))
+        given = as_indices("indices", indices)
+        if given.ndim != 1:
+            raise ValueError(f"indices must be 1-D, not of shape {given.shape}")
+        clean = given.dtype == np.int64 and given.flags.c_contiguous and given.flags.aligned
+        self.indices: Array = given if clean else grouping.as_int64(given)
+        bad = grouping.first_unsorted(self.indices, self.shape[0])
+        if bad >= 0 and not 0 <= self.indices[bad] < self.shape[0]:
+            raise row_error(given, (bad,), self.shape[0])
+        if bad >= 0:
+            raise ValueError(
+                f"indices must be sorted and without repeats, but indices[{bad}] is {given[bad]} "
+                f"after {given[bad - 1]}; embedding_backward sorts and sums such rows"
+            )
+        rows = check_shape("values", as_array("values", values), (len(given), self.shape[1]))
+        self.values: Array = rows.astype(float_type(rows), copy=False)
+
+    def __repr__(self) -> str:
+        return f"<SparseRows: {len(self.indices)} rows of {self.shape}, {self.values.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return SparseRows, (self.indices, self.values, self.shape)
+
+    def to_dense(self) -> Array:
+        dense = np.zeros(self.shape, self.values.dtype)
+        dense[self.indices] = self.values
+        return dense
+
+    def to_scipy(self) -> Any:
+        """A `scipy.sparse.csr_array`. SciPy has no half types, so those become float32."""
+        from scipy.sparse import csr_array
+
+        starts = np.zeros(self.shape[0] + 1, np.int64)
+        starts[self.indices + 1] = self.shape[1]
+        columns = np.tile(np.arange(self.shape[1]), len(self.indices))
+        data = self.values.astype(precision_of(self.values), order="C").ravel()
+        return csr_array((data, columns, starts.cumsum()), shape=self.shape)
+
+    def norm(self) -> Any:
+        """The Euclidean norm of all the values."""
+        scale, squares = 1.0, _sum_of_squares(self.values)
+        if self.values.itemsize > 4 and not 1e-280 < squares < 1e280:
+            scale = 2.0**-600 if squares > 1 else 2.0**600
+            squares = _sum_of_squares((self * scale).values)
+        return precision_of(self.values).type(math.sqrt(squares) / scale)
+
+    def __add__(self, other: "SparseRows") -> "SparseRows":
+        if not isinstance(other, SparseRows):
+            return NotImplemented
+        if other.shape != self.shape:
+            raise ValueError(f"cannot add SparseRows of shapes {self.shape} and {other.shape}")
+        dtype = self.values.dtype
+        if dtype != other.values.dtype:
+            dtype = np.promote_types(precision_of(self.values), precision_of(other.values))
+        values = np.concatenate([part.values.astype(dtype, copy=False) for part in (self, other)])
+        return sum_by_row(values, np.concatenate([self.indices, other.indices]), self.shape[0])
+
+    def __mul__(self, factor: float) -> "SparseRows":
+        if not isinstance(factor, numbers.Real):
+            return NotImplemented
+        values = np.empty_like(self.values)
+        request = Request(Order.GRADIENT, [values], [], None, True, scale=float(factor))
+        pointwise.evaluate(_LINEAR, [np.zeros((), FLOAT32), self.values], self.values, request)
+        return SparseRows(self.indices.copy(), values, self.shape)
+
+    __rmul__ = __mul__
+
+
+def _sum_of_squares(values: Array) -> float:
+    request = Request(Order.VALUE, [], [], None, True)
+    return pointwise.evaluate(_LINEAR, [values, values], values, request)
+
+
+def row_error(indices: Array, index: tuple[int, ...], rows: int) -> Exception:
+    return index_error("Index", "indices", indices, index, f"a table of {rows} rows")
+
+
+def group_rows(indices: Array, rows: int, padding: int = -1) -> tuple[Array, Array, Array]:
+    """The distinct rows, where each one's positions start, and the positions."""
+    try:
+        return grouping.group(indices, rows, padding)
+    except BadElement as bad:
+        raise row_error(indices, bad.index, rows) from None
+
+
+def sum_by_row(
+    source: Array,
+    indices: Array,
+    rows: int,
+    padding: int = -1,
+    dtype: np.dtype[Any] | None = None,
+    **how: Any,
+) -> SparseRows:
+    """Sum the rows of `source` that have the same index. `how` goes to segment_sum."""
+    distinct, starts, positions = group_rows(indices, rows, padding)
+    width = source.shape[-1]
+    values = np.empty((len(distinct), width), float_type(source) if dtype is None else dtype)
+    segment_sum(source, positions, starts, values, precision_of(source) is FLOAT64, **how)
+    return SparseRows(distinct, values, (rows, width))

@@ -1,0 +1,94 @@
+"""Translate each kernel to C once, then compile it once per instruction set."""
+
+import os
+import platform
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+import numpy
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+KERNELS = Path("lossext/_kernels")
+GENERATED = Path("build/generated")
+# These run before an instruction set is chosen, and hold no arithmetic.
+PORTABLE = {"cpu", "threads"}
+
+MSVC = sys.platform == "win32"
+# Contraction is off so that an expression has the same bits in every loop that it is inlined in;
+# the polynomials ask for their fused multiply-adds. -ffast-math would drop the handling of NaN.
+FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
+# GCC turns selects into branches and merges lane loops, and then cannot vectorise them. Leaving
+# out these passes also halves the time to compile.
+GCC_FLAGS = [
+    *("-fno-thread-jumps", "-fno-split-paths", "-fno-tree-pre", "-fno-tree-sink"),
+    *("-fno-loop-unroll-and-jam", "-fno-tree-loop-distribute-patterns"),
+    "--param=vect-max-version-for-alias-checks=40",
+]
+COMPILER = os.environ.get("CC") or sysconfig.get_config_var("CC")
+if MSVC:
+    FLAGS = ["/O2"]
+elif "clang" not in subprocess.getoutput(f"{COMPILER} --version"):
+    FLAGS += GCC_FLAGS
+
+# cpu.pyx checks for the same features.
+INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
+if platform.machine() == "x86_64" and sys.platform == "linux":
+    avx2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
+    avx512 = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"]
+    INSTRUCTION_SETS |= {"avx2": avx2, "avx512": avx2 + avx512}
+if chosen := os.environ.get("LOSSEXT_BUILD_ISAS"):
+    INSTRUCTION_SETS = {isa: INSTRUCTION_SETS[isa] for isa in chosen.split(",")}
+
+# Apple's compiler has no OpenMP.
+OPENMP = os.environ.get("LOSSEXT_OPENMP", "0" if sys.platform == "darwin" else "1") == "1"
+
+
+def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Extension:
+    return Extension(
+        f"lossext._kernels.{name}",
+        [source.as_posix()],
+        depends=[path.as_posix() for path in (*depends, *KERNELS.glob("*.h"))],
+        include_dirs=[str(KERNELS), numpy.get_include()],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        extra_compile_args=FLAGS + flags,
+        extra_link_args=[] if MSVC else flags,
+    )
+
+
+def variants(source: Path) -> list[Extension]:
+    """The extensions that are compiled from one generated C file."""
+    if source.stem in PORTABLE:
+        openmp = ["/openmp" if MSVC else "-fopenmp"] if OPENMP and source.stem == "threads" else []
+        return [extension(source.stem, source, openmp)]
+    found = []
+    for isa, flags in INSTRUCTION_SETS.items():
+        # Object files are named after their source, so each variant needs a source of its own.
+        stub = source.parent / isa / source.name
+        if not stub.exists():
+            stub.parent.mkdir(exist_ok=True)
+            stub.write_text(f'#include "inline.h"\n#include "../{source.name}"\n')
+        (KERNELS / isa).mkdir(exist_ok=True)
+        found.append(extension(f"{isa}.{source.stem}", stub, flags, source))
+    return found
+
+
+translated = cythonize(  # type: ignore[unused-ignore]
+    [path.as_posix() for path in sorted(KERNELS.glob("*.pyx"))],
+    build_dir=str(GENERATED),
+    compiler_directives={
+        "language_level": 3,
+        "boundscheck": False,
+        "wraparound": False,
+        "cdivision": True,
+        "initializedcheck": False,
+        "auto_pickle": False,
+        "binding": False,
+    },
+)
+setup(
+    ext_modules=[variant for each in translated for variant in variants(Path(each.sources[0]))],
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
