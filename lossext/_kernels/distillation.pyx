@@ -14,8 +14,8 @@ cdef inline real weighted_ratio(real q, real ratio) noexcept nogil:
 
 
 cdef inline void second_order(const Tile* tile, bint by_item, const real* p, const real* q,
-                              const real* ratio, const Py_ssize_t* p_top, const Py_ssize_t* q_top,
-                              const real* divergence, real sharpness) noexcept nogil:
+                              real* ratio, const Py_ssize_t* p_top, const Py_ssize_t* q_top,
+                              real sharpness) noexcept nogil:
     cdef real* by_student = <real*>tile.product[0]
     cdef real* by_teacher = <real*>tile.product[1]
     cdef real* centred = <real*>tile.work[3]
@@ -38,12 +38,12 @@ cdef inline void second_order(const Tile* tile, bint by_item, const real* p, con
         for i in range(size):
             by_student[i] -= centred[i]
     if by_teacher:
+        centre(tile, by_item, q, q_top, ratio, ratio, &mean[0])
         find_dot(tile, centred, ratio, &mean[0])
         for r in range(tile.rows):
             for j in range(width):
                 i, k = r * width + j, item_of(by_item, r, j)
-                by_teacher[i] += (times(centred[i], ratio[i] - divergence[k] + <real>1)
-                                  - q[i] * mean[k])
+                by_teacher[i] += times(centred[i], ratio[i] + <real>1) - q[i] * mean[k]
 
 
 cdef inline void _distillation(const Tile* tile, bint by_item, real* value) noexcept nogil:
@@ -115,13 +115,14 @@ cdef inline void _distillation(const Tile* tile, bint by_item, real* value) noex
     if tile.order == VALUE:
         return
     if by_teacher:
+        centre(tile, by_item, q, q_top, ratio, by_teacher, &drift[0])
         for r in range(tile.rows):
             for j in range(width):
                 i, k = r * width + j, item_of(by_item, r, j)
-                by_teacher[i] = select(ratio[i] == <real>INFINITY, ratio[i],
-                                       times(q[i], ratio[i] - divergence[k]))
+                u = select(divergence[k] == <real>INFINITY, -<real>INFINITY, by_teacher[i])
+                by_teacher[i] = select(ratio[i] == <real>INFINITY, ratio[i], times(q[i], u))
     if tile.order == PRODUCT:
-        second_order(tile, by_item, p, q, ratio, p_top, q_top, &divergence[0], sharpness)
+        second_order(tile, by_item, p, q, ratio, p_top, q_top, sharpness)
 
 
 cdef api void distillation(const Tile* tile) noexcept nogil:

@@ -1,0 +1,84 @@
+"""The embedding workloads that asv tracks and that compare.py runs beside torch and FBGEMM."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+import lossext as lx
+
+BAG = 32
+LR = 0.01
+
+
+@dataclass
+class EmbeddingWorkload:
+    """`job` is "backward", "bag" (the forward pass), or an optimizer's name for a whole step:
+    summed bags, their backward pass and the update."""
+
+    job: str
+    draw: str  # "Zipf", "uniform", or "hot": one row takes half of the hits
+    target: float | None  # eager torch's time over ours
+    fbgemm_target: float | None = None
+    count: int = 4096 * BAG
+    rows: int = 1_000_000
+    width: int = 64
+
+    def arrays(self) -> list[np.ndarray]:
+        """Indices, grad_output and the table."""
+        rng = np.random.default_rng(0)
+        indices = rng.integers(0, self.rows, self.count)
+        if self.draw == "Zipf":
+            odds = np.arange(1, self.rows + 1) ** -1.05
+            # Popular rows are scattered, as hashed features are.
+            indices = rng.choice(rng.permutation(self.rows), self.count, p=odds / odds.sum())
+        elif self.draw == "hot":
+            indices[rng.random(self.count) < 0.5] = self.rows // 2
+        if self.job != "backward":
+            indices = indices.reshape(-1, BAG)
+        upstream = rng.standard_normal((len(indices), self.width), np.float32)
+        return [indices, upstream, rng.random((self.rows, self.width), np.float32)]
+
+    def ours(self, arrays: list[np.ndarray]) -> Callable[[], Any]:
+        indices, upstream, table = arrays
+        if self.job == "backward":
+            return lambda: [lx.embedding_backward(upstream, indices, self.rows).values]
+        if self.job == "bag":
+            return lambda: [lx.embedding_bag(indices, table, mode="sum")]
+        optimizer = getattr(lx.optim, self.job)(table, lr=LR)
+
+        def step() -> list[np.ndarray]:
+            pooled = lx.embedding_bag(indices, table, mode="sum")
+            optimizer.step(lx.embedding_bag_backward(upstream, indices, table, mode="sum"))
+            return [pooled, table]
+
+        return step
+
+
+W = EmbeddingWorkload
+_JOBS = {
+    "bag": (1, None),
+    "SGD": (3, 1.3),
+    "Adagrad": (6, 3),
+    "RowwiseAdagrad": (None, 3),
+    "SparseAdam": (5, None),
+}
+EMBEDDINGS: dict[str, EmbeddingWorkload] = {}
+for draw in ("Zipf", "uniform", "hot"):
+    for count in (65_536, 524_288):
+        EMBEDDINGS[f"backward {draw} {count}"] = W("backward", draw, 3, count=count)
+    for job, targets in _JOBS.items():
+        EMBEDDINGS[f"{job} {draw}"] = W(job, draw, *targets)
+for width in (16, 256):
+    for draw in ("Zipf", "uniform"):
+        EMBEDDINGS[f"backward {draw} 65536 width {width}"] = W(
+            "backward", draw, 3, count=65_536, width=width
+        )
+        for job in ("bag", "SGD", "Adagrad"):
+            EMBEDDINGS[f"{job} {draw} width {width}"] = W(job, draw, *_JOBS[job], width=width)
+for rows in (100_000, 10_000_000):
+    EMBEDDINGS[f"backward uniform 65536, {rows} rows"] = W(
+        "backward", "uniform", 3, count=65_536, rows=rows
+    )
+    EMBEDDINGS[f"Adagrad uniform, {rows} rows"] = W("Adagrad", "uniform", 6, 3, rows=rows)

@@ -1,0 +1,122 @@
+"""Each workload as its peers do it. A peer returns the same list of results as we do."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from benchmarks.embedding_workloads import BAG, LR, EmbeddingWorkload
+from benchmarks.loss_workloads import LossWorkload
+
+Call = Callable[[], Any]
+Tensor = torch.Tensor
+
+
+def tensor(array: np.ndarray) -> Tensor:
+    """A copy in torch's own memory, with the same layout."""
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
+    return torch.from_numpy(array).clone()
+
+
+def _focal(x: Tensor, t: Tensor) -> Tensor:
+    p = x.sigmoid()
+    cost = F.binary_cross_entropy_with_logits(x, t, reduction="none")
+    return ((0.75 - 0.5 * t) * (p + t - 2 * p * t) ** 2 * cost).mean()
+
+
+# Losses that torch lacks, at their default options.
+_COMPOSED: dict[str, Callable[..., Tensor]] = {
+    "PinballLoss": lambda x, t: torch.maximum(0.5 * (t - x), 0.5 * (x - t)).mean(),
+    "LogCoshLoss": lambda x, t: (x - t).cosh().log().mean(),
+    "TweedieLoss": lambda x, t: 2 * ((h := (0.5 * x).exp()) + t / h - 2 * t.sqrt()).mean(),
+    "SigmoidFocalLoss": _focal,
+    "DistillationLoss": lambda x, t: F.kl_div(
+        x.log_softmax(1), t.log_softmax(1), reduction="batchmean", log_target=True
+    ),
+}
+
+
+def torch_loss(workload: LossWorkload, arrays: list[np.ndarray], compiled: bool) -> Call | None:
+    x, *others = map(tensor, arrays)
+    x.requires_grad_()
+    loss = _COMPOSED.get(workload.loss) or getattr(torch.nn, workload.loss)(**workload.options)
+    if workload.loss == "NLLLoss":  # whose backward pass refuses channels-last
+        loss = lambda x, t: F.nll_loss(x.contiguous(), t)  # noqa: E731
+    if workload.second:
+        if compiled:
+            return None  # torch.compile has no double backward
+        # Only the second pass is timed, which favours torch: ours starts from the arrays.
+        one = torch.ones((), requires_grad=True)
+        (gradient,) = torch.autograd.grad(loss(x, *others[:-1]), x, one, create_graph=True)
+        return lambda: torch.autograd.grad(
+            gradient, (one, x), others[-1], retain_graph=True, materialize_grads=True
+        )
+    if compiled:
+        torch.compiler.reset()
+        eager = loss
+        loss = torch.compile(lambda *tensors: eager(*tensors), dynamic=False)
+
+    def call() -> tuple[Tensor, ...]:
+        value = loss(x, *others)
+        return value, *torch.autograd.grad(value, x)
+
+    return call
+
+
+def memory_limit(arrays: list[np.ndarray], out: np.ndarray) -> Call | None:
+    """A threaded loop that only reads the full-size arrays and writes `out`."""
+    if out.itemsize < 4:
+        return None
+    full = [torch.from_numpy(array) for array in arrays if array.shape == out.shape]
+    loop, written = (torch.neg, torch.add, torch.addcmul)[len(full) - 1], torch.from_numpy(out)
+    return lambda: loop(*full, out=written)
+
+
+def torch_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> Call | None:
+    if workload.job == "RowwiseAdagrad":
+        return None
+    indices, upstream, table = map(tensor, arrays)
+    if workload.job == "backward":
+        backward = torch.ops.aten.embedding_sparse_backward
+        return lambda: [backward(upstream, indices, workload.rows, -1, False).coalesce().values()]
+    if workload.job == "bag":
+        return lambda: [F.embedding_bag(indices, table, mode="sum")]
+    optimizer = getattr(torch.optim, workload.job)([table.requires_grad_()], lr=LR)
+
+    def step() -> list[Tensor]:
+        optimizer.zero_grad()
+        pooled = F.embedding_bag(indices, table, mode="sum", sparse=True)
+        pooled.backward(upstream)
+        optimizer.step()
+        return [pooled, table]
+
+    return step
+
+
+def fbgemm_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> Call | None:
+    """FBGEMM's table-batched bag, whose backward pass applies the update."""
+    if workload.fbgemm_target is None:
+        return None
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as ops
+
+    kind = {"SGD": "SGD", "Adagrad": "ADAGRAD", "RowwiseAdagrad": "ROWWISE_ADAGRAD"}[workload.job]
+    indices, upstream, start = map(tensor, arrays)
+    bags = ops.SplitTableBatchedEmbeddingBagsCodegen(
+        [(workload.rows, workload.width, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU)],
+        optimizer=getattr(ops.OptimType, f"EXACT_{kind}"),
+        learning_rate=LR,
+        eps=1e-10,
+        stochastic_rounding=False,
+        bounds_check_mode=ops.BoundsCheckMode.NONE,
+    )
+    table = bags.split_embedding_weights()[0].copy_(start)
+    flat, offsets = indices.ravel(), torch.arange(0, workload.count + 1, BAG)
+
+    def step() -> list[Tensor]:
+        pooled = bags(flat, offsets)
+        pooled.backward(upstream)
+        return [pooled, table]
+
+    return step

@@ -1,0 +1,148 @@
+"""Instruction sets, threads and processes."""
+
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import assert_same_bits
+
+import lossext as lx
+from lossext._runtime import _cpu_quota
+
+INFO = lx.runtime_info()
+needs_openmp = pytest.mark.skipif(not INFO["openmp"], reason="built without OpenMP")
+needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, affinity or /proc")
+
+
+def python(*arguments, timeout=60, **environment):
+    command = [sys.executable, *arguments]
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def printed(code, **environment):
+    done = python("-c", code, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()
+
+
+@pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
+def test_the_suite_passes_on_every_other_instruction_set(isa):
+    here = Path(__file__)
+    arguments = ["-q", str(here.parent), "--ignore", str(here), "-p", "no:cacheprovider"]
+    done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
+    assert done.returncode == 0, done.stdout[-5000:]
+
+
+@pytest.mark.parametrize("isa", INFO["available_isas"])
+def test_the_environment_picks_the_instruction_set(isa):
+    lines = python("-m", "lossext", LOSSEXT_ISA=isa).stdout.splitlines()
+    assert lines[0] == f"isa: {isa}"
+    assert [line.split(":")[0] for line in lines] == ["isa", "available_isas", "openmp", "threads"]
+    (path,) = printed("from lossext._kernels import nll; print(nll.__file__)", LOSSEXT_ISA=isa)
+    assert Path(path).parent.name == isa
+
+
+def test_an_unknown_instruction_set_is_an_error():
+    done = python("-c", "import lossext", LOSSEXT_ISA="mmx")
+    assert done.returncode
+    assert "LOSSEXT_ISA is 'mmx'" in done.stderr
+    assert "baseline" in done.stderr
+
+
+def test_importing_needs_only_numpy_and_leaves_the_environment():
+    code = """
+import os, sys
+before = dict(os.environ)
+import lossext
+print(dict(os.environ) == before, *{"torch", "scipy", "ml_dtypes", "pandas"} & set(sys.modules))
+"""
+    assert printed(code) == ["True"]
+
+
+@needs_openmp
+def test_every_way_to_set_the_threads():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+import lossext, threadpoolctl
+print(lossext.get_num_threads())
+lossext.set_num_threads(5)
+print(ThreadPoolExecutor(1).submit(lossext.get_num_threads).result())
+with threadpoolctl.threadpool_limits(1):
+    print(lossext.get_num_threads())
+print(lossext.runtime_info()["threads"])
+"""
+    assert printed(code, OMP_NUM_THREADS="3") == ["3", "5", "1", "5"]
+
+
+@pytest.mark.parametrize(("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)])
+def test_a_bad_number_of_threads(count, error):
+    with pytest.raises(error, match="threads"):
+        lx.set_num_threads(count)
+
+
+@needs_linux
+def test_the_default_follows_the_affinity():
+    code = """
+import os
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import lossext
+print(lossext.get_num_threads())
+"""
+    assert printed(code) == ["1"]
+
+
+@pytest.mark.parametrize(
+    ("files", "cores"),
+    [
+        ({}, None),
+        ({"cpu.max": "max 100000\n"}, None),
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
+        ({"cpu/cpu.cfs_quota_us": "50000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 1),
+    ],
+)
+def test_a_containers_quota_is_read(files, cores, tmp_path):
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert _cpu_quota(tmp_path) == cores
+
+
+@needs_openmp
+@needs_linux
+@pytest.mark.parametrize("kind", ["NLLLoss", "CrossEntropyLoss"])
+def test_a_batch_of_one_image_uses_every_thread(kind):
+    code = f"""
+import os, numpy as np, lossext
+x, t = np.ones((1, 3, 512, 512), np.float32), np.zeros((1, 512, 512), int)
+before = len(os.listdir("/proc/self/task"))
+lossext.{kind}().grad(x, t)
+print(1 + len(os.listdir("/proc/self/task")) - before)
+"""
+    assert printed(code, OMP_NUM_THREADS="7") == ["7"]
+
+
+@needs_linux
+def test_a_child_forked_after_parallel_work_agrees():
+    code = """
+import multiprocessing, numpy as np, lossext
+x = np.arange(1e6)
+def work(_):
+    return lossext.MSELoss()(x, 0)
+value = work(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(pool.map_async(work, [0]).get(30) == [value], work(0) == value)
+"""
+    assert printed(code, OMP_NUM_THREADS="2") == ["True", "True"]
+
+
+def test_python_threads_may_call_at_once(rng):
+    x, t, loss = rng.random((300, 1000)), rng.integers(0, 1000, 300), lx.CrossEntropyLoss()
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: loss.value_and_grad(x, t), range(16)))
+    assert_same_bits(loss.value_and_grad(x, t), *results)
