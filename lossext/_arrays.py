@@ -12,6 +12,7 @@ Shape = tuple[int, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+_MOST_WORK: Any = 100_000  # deciding whether strided arrays overlap can take for ever
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -113,7 +114,7 @@ def check_writable(name: str, value: Any) -> Array:
 def check_apart(name: str, written: Array, others: Iterable[tuple[str, Array | None]]) -> None:
     for other_name, other in others:
         try:
-            shared = other is not None and np.shares_memory(written, other, max_work=100_000)
+            shared = other is not None and np.shares_memory(written, other, _MOST_WORK)
         except np.exceptions.TooHardError:
             shared = True
         if shared:

@@ -58,8 +58,8 @@ def embedding_bag(
         if mode == "max":
             kernels.find_maxima(bags, wide, out, None)
         else:
-            how = {"weights": bags.weights, "padding": bags.padding, "by_weight": mode == "mean"}
-            segment_sum(bags.table, bags.indices, bags.starts, out, wide, **how)
+            arrays, mean = (bags.table, bags.indices, bags.starts, out), mode == "mean"
+            segment_sum(*arrays, wide, weights=bags.weights, padding=bags.padding, by_weight=mean)
     except BadElement as bad:
         raise row_error(bags.indices, bad.index, len(bags.table)) from None
     return out
@@ -153,7 +153,7 @@ def _check(
 
 def _starts(indices: Array, offsets: ArrayLike | None, include_last: bool) -> Array:
     if offsets is None and indices.ndim == 2:
-        return np.arange(len(indices) + 1, dtype=np.int64) * indices.shape[1]
+        return np.arange(len(indices) + 1, dtype=np.int64) * np.int64(indices.shape[1])
     if indices.ndim != 1 or (offsets is None and indices.size):
         raise ValueError(
             "indices must be 1-D with offsets or 2-D without, but they have shape "

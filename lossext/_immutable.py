@@ -13,7 +13,7 @@ class Immutable:
     """Subclasses are frozen, keyword-only dataclasses, compared and pickled by their options."""
 
     def __init_subclass__(cls) -> None:
-        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False)  # type: ignore[call-overload]
+        dataclasses.dataclass(cls, frozen=True, kw_only=True, eq=False)
 
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):  # type: ignore[arg-type]

@@ -96,7 +96,11 @@ class Case:
         if not self.classwise:
             return self.formula(m, *arrays, **self.options)
         x, t = m.moveaxis(arrays[0], 1, -1), arrays[1]
-        t = 1.0 * (t[..., None] == np.arange(x.shape[-1])) if self.labelled else m.moveaxis(t, 1, -1)
+        t = (
+            1.0 * (t[..., None] == np.arange(x.shape[-1]))
+            if self.labelled
+            else m.moveaxis(t, 1, -1)
+        )
         options = self.options | ({"w": class_weight(x.shape[-1])} if self.weighted else {})
         if self.labelled and self.kind is lx.CrossEntropyLoss:
             options["kept"] = t.sum(-1)

@@ -73,10 +73,7 @@ def test_special_values(name, dtype):
     reference, _, low, high, _ = FUNCTIONS[name]
     info = np.finfo(dtype)
     x = np.array([0, np.inf, -np.inf, info.smallest_subnormal, -info.max], dtype)
-    if name in ("log", "log1p"):
-        x = np.append(x, dtype([-1, -2]))
-    else:
-        x = x[(x >= low) & (x <= high)]
+    x = np.append(x, dtype([-1, -2])) if name in ("log", "log1p") else x[(x >= low) & (x <= high)]
     # Repeated, so that both the vector loop and its scalar tail see each value.
     x = np.tile(np.append(x, dtype(np.nan)), 19)
     with np.errstate(all="ignore"):

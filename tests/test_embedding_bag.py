@@ -40,7 +40,13 @@ def draw(rng, lengths, width, dtype, weighted, rows=40):
     indices = rng.integers(0, rows, sum(lengths))
     table = rng.standard_normal((rows, width)).astype(dtype)
     weights = rng.uniform(0.1, 2, len(indices)).astype(dtype) if weighted else None
-    return rng.standard_normal((len(lengths), width)).astype(dtype), indices, table, offsets, weights
+    return (
+        rng.standard_normal((len(lengths), width)).astype(dtype),
+        indices,
+        table,
+        offsets,
+        weights,
+    )
 
 
 def run(upstream, indices, table, offsets, weights, **options):

@@ -208,7 +208,9 @@ def test_every_label_ignored(kind, options):
     assert kind(empty_mean=0, **options)(x, t) == 0
 
 
-@pytest.mark.parametrize(("kind", "options"), [*CLASS_LOSSES[:2], (lx.CrossEntropyLoss, {"z_loss": 1})])
+@pytest.mark.parametrize(
+    ("kind", "options"), [*CLASS_LOSSES[:2], (lx.CrossEntropyLoss, {"z_loss": 1})]
+)
 def test_a_class_of_weight_zero_adds_nothing(kind, options):
     loss, x = kind(weight=[0, 2], **options), np.array([[nan, inf], [1, 2]])
     value, gradient = loss.value_and_grad(x, [0, 1])

@@ -6,7 +6,6 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
 import pytest
 from helpers import assert_same_bits
 
@@ -79,7 +78,9 @@ print(lossext.runtime_info()["threads"])
     assert printed(code, OMP_NUM_THREADS="3") == ["3", "5", "1", "5"]
 
 
-@pytest.mark.parametrize(("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)])
+@pytest.mark.parametrize(
+    ("count", "error"), [(0, ValueError), (10**6, ValueError), (1.5, TypeError)]
+)
 def test_a_bad_number_of_threads(count, error):
     with pytest.raises(error, match="threads"):
         lx.set_num_threads(count)

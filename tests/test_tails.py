@@ -119,7 +119,9 @@ def test_softmax_tails_keep_their_digits(case, dtype, copies):
             return case.items(EXACT, np.array([at[:4]]), target)[0]
 
         value, gradient, hessian = exact_terms(item, point, range(len(point)))
-        arrays = [np.array([row] * copies) for row in (point[:4], t if case.labelled else point[4:])]
+        arrays = [
+            np.array([row] * copies) for row in (point[:4], t if case.labelled else point[4:])
+        ]
         ours, gradients = loss.value_and_grad(*arrays, wrt=case.wrt)
         vectors = np.array([vector] * copies)
         results = [
