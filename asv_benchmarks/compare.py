@@ -68,12 +68,13 @@ def compare_losses(pattern: str, tuned: bool, rounds: int) -> None:
         ours, peer = workload.ours(arrays), peers.torch_loss(workload, arrays, tuned)
         if peer is None:
             continue
-        check_agree(ours(), peer())
+        compared = slice(1 if workload.loss == "CTCLoss" else None)  # torch's gradient is its own
+        check_agree(ours()[compared], peer()[compared])
         seconds, speed = ratio(ours, peer, rounds)
         cells = [cell(speed, None if tuned else workload.target)]
         if not tuned and arrays[0].size > 1000:
             out = np.empty_like(arrays[0])
-            limit = None if workload.second else peers.memory_limit(arrays, out)
+            limit = None if workload.second or workload.wrt else peers.memory_limit(arrays, out)
             cells.append(cell(limit and 1 / ratio(workload.ours(arrays, out), limit, rounds)[1]))
             cells.append(cell(100 * scratch_bytes(ours) / arrays[0].nbytes))
         row(name, f"{seconds * 1e3:.3g}", *cells)

@@ -26,12 +26,26 @@ def _focal(x: Tensor, t: Tensor) -> Tensor:
     return ((0.75 - 0.5 * t) * (p + t - 2 * p * t) ** 2 * cost).mean()
 
 
+def _softmax_focal(x: Tensor, t: Tensor) -> Tensor:
+    cost = F.cross_entropy(x, t, reduction="none")
+    return ((1 - (-cost).exp()) ** 2 * cost).mean()
+
+
+def _dice(x: Tensor, t: Tensor) -> Tensor:
+    p, hot = x.softmax(1), torch.zeros_like(x).scatter_(1, t[:, None], 1)
+    overlap, size = (p * hot).sum((0, 2, 3)), p.sum((0, 2, 3)) + hot.sum((0, 2, 3))
+    return (1 - (2 * overlap + 1e-5) / (size + 1e-5)).mean()
+
+
 # Losses that torch lacks, at their default options.
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "PinballLoss": lambda x, t: torch.maximum(0.5 * (t - x), 0.5 * (x - t)).mean(),
     "LogCoshLoss": lambda x, t: (x - t).cosh().log().mean(),
     "TweedieLoss": lambda x, t: 2 * ((h := (0.5 * x).exp()) + t / h - 2 * t.sqrt()).mean(),
     "SigmoidFocalLoss": _focal,
+    "SoftmaxFocalLoss": _softmax_focal,
+    "DiceLoss": _dice,
+    "LinearCrossEntropyLoss": lambda x, w, t: F.cross_entropy(F.linear(x, w), t),
     "DistillationLoss": lambda x, t: F.kl_div(
         x.log_softmax(1), t.log_softmax(1), reduction="batchmean", log_target=True
     ),
@@ -40,7 +54,7 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 
 def torch_loss(workload: LossWorkload, arrays: list[np.ndarray], compiled: bool) -> Call | None:
     x, *others = map(tensor, arrays)
-    x.requires_grad_()
+    leaves = [each.requires_grad_() for each in [x, *others][: len(workload.wrt or "x")]]
     loss = _COMPOSED.get(workload.loss) or getattr(torch.nn, workload.loss)(**workload.options)
     if workload.loss == "NLLLoss":  # whose backward pass refuses channels-last
         loss = lambda x, t: F.nll_loss(x.contiguous(), t)  # noqa: E731
@@ -60,7 +74,7 @@ def torch_loss(workload: LossWorkload, arrays: list[np.ndarray], compiled: bool)
 
     def call() -> tuple[Tensor, ...]:
         value = loss(x, *others)
-        return value, *torch.autograd.grad(value, x)
+        return value, *torch.autograd.grad(value, leaves)
 
     return call
 
@@ -69,7 +83,11 @@ def memory_limit(arrays: list[np.ndarray], out: np.ndarray) -> Call | None:
     """A threaded loop that only reads the full-size arrays and writes `out`."""
     if out.itemsize < 4:
         return None
-    full = [torch.from_numpy(array) for array in arrays if array.shape == out.shape]
+    full = [
+        torch.from_numpy(array)
+        for array in arrays
+        if array.shape == out.shape and array.dtype == out.dtype
+    ]
     loop, written = (torch.neg, torch.add, torch.addcmul)[len(full) - 1], torch.from_numpy(out)
     return lambda: loop(*full, out=written)
 

@@ -1,6 +1,7 @@
 """Fast, exact training losses and embedding gradients on the CPU."""
 
 from . import optim
+from ._boosting import boosting_objective
 from ._embedding import embedding, embedding_backward, embedding_renorm
 from ._embedding_bag import embedding_bag, embedding_bag_backward
 from ._hessian import HessianOperator
@@ -13,16 +14,24 @@ from ._losses.binary import (
     SigmoidFocalLoss,
     SoftMarginLoss,
 )
-from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss
+from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss, SoftmaxFocalLoss
+from ._losses.dice import DiceLoss
+from ._losses.distance import CosineEmbeddingLoss, TripletMarginLoss
+from ._losses.linear import LinearCrossEntropyLoss
+from ._losses.margin import MultiLabelMarginLoss, MultiLabelSoftMarginLoss, MultiMarginLoss
 from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, TweedieLoss
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
+from ._losses.sequence import CTCLoss
 from ._runtime import get_num_threads, runtime_info, set_num_threads
 from ._sparse import SparseRows
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "CTCLoss",
+    "CosineEmbeddingLoss",
     "CrossEntropyLoss",
+    "DiceLoss",
     "DistillationLoss",
     "GaussianNLLLoss",
     "HessianOperator",
@@ -30,18 +39,25 @@ __all__ = [
     "HuberLoss",
     "KLDivLoss",
     "L1Loss",
+    "LinearCrossEntropyLoss",
     "LogCoshLoss",
     "Loss",
     "MSELoss",
     "MarginRankingLoss",
+    "MultiLabelMarginLoss",
+    "MultiLabelSoftMarginLoss",
+    "MultiMarginLoss",
     "NLLLoss",
     "PinballLoss",
     "PoissonNLLLoss",
     "SigmoidFocalLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
+    "SoftmaxFocalLoss",
     "SparseRows",
+    "TripletMarginLoss",
     "TweedieLoss",
+    "boosting_objective",
     "embedding",
     "embedding_backward",
     "embedding_bag",

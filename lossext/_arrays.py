@@ -73,6 +73,19 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     )
 
 
+def largest(names: tuple[str, ...], arrays: list[Array]) -> Array:
+    """The array to whose shape all the others broadcast."""
+    for lead in arrays:
+        shape = lead.shape
+        for array in arrays:
+            if array.shape != shape and not broadcasts_to(array.shape, shape):
+                break
+        else:
+            return lead
+    shapes = ", ".join(f"{name} {array.shape}" for name, array in zip(names, arrays, strict=False))
+    raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
+
+
 def check_shape(name: str, array: Array, shape: Shape) -> Array:
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")

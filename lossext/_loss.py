@@ -49,6 +49,8 @@ class Loss(Immutable):
     empty_mean: float = options.option(math.nan, check_real)
 
     _names: ClassVar[tuple[str, ...]] = ("input", "target")
+    _optional_arrays: ClassVar[int] = 0
+    _highest_order: ClassVar[int] = Order.KEEP
     _may_overwrite_input: ClassVar[bool] = False
 
     def __call__(self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None) -> Any:
@@ -152,7 +154,10 @@ class Loss(Immutable):
         raise NotImplementedError
 
     def _keep_hessian(self, batch: Batch) -> Product:
-        raise NotImplementedError
+        self._request(batch, Order.PRODUCT)
+        arrays = [np.copy(array) for array in batch.arrays]
+        weight = None if batch.weight is None else batch.weight.copy()
+        return lambda vector: self.hvp(*arrays, vector=vector, sample_weight=weight)
 
     def _new_derivative(self, array: Array) -> Array:
         return np.empty_like(array, float_type(array))
@@ -163,7 +168,7 @@ class Loss(Immutable):
     # ---- shared steps
 
     def _check(self, arrays: tuple[ArrayLike, ...], sample_weight: ArrayLike | None) -> Batch:
-        if len(arrays) != len(self._names):
+        if not 0 <= len(self._names) - len(arrays) <= self._optional_arrays:
             raise TypeError(
                 f"{type(self).__name__} takes {len(self._names)} arrays "
                 f"({', '.join(self._names)}), not {len(arrays)}"
@@ -183,6 +188,9 @@ class Loss(Immutable):
         )
 
     def _request(self, batch: Batch, order: int, grad_output: ArrayLike | None = None) -> Request:
+        if order > self._highest_order:
+            lacks = "hessian_diagonal" if order == Order.DIAGONAL else "second derivatives"
+            raise NotImplementedError(f"{type(self).__name__} has no {lacks}")
         wide = batch.precision is FLOAT64 or not _suits_float32(batch.total)
         request = Request(order, [], [], batch.weight, wide)
         if grad_output is not None:
@@ -216,8 +224,12 @@ class Loss(Immutable):
         if wrt is None:
             return [0]
         places = check_wrt(wrt, self._names)
-        if batch.labels is not None and 1 in places:
-            raise ValueError("target holds class labels, which have no gradient")
+        for place in places:
+            if place >= len(batch.arrays):
+                raise ValueError(f"wrt names {self._names[place]}, but none was given")
+            if place in batch.discrete:
+                what = "lengths" if "lengths" in self._names[place] else "class labels"
+                raise ValueError(f"{self._names[place]} holds {what}, which have no gradient")
         return places
 
     def _attach_outs(self, batch: Batch, request: Request, wrt: Wrt, out: Any) -> Any:
@@ -242,7 +254,7 @@ class Loss(Immutable):
         out = check_shape("out", check_writable("out", given), array.shape)
         if out.dtype != float_type(array):
             raise ValueError(f"out must have type {float_type(array)}, not {out.dtype}")
-        others: list[tuple[str, Array | None]] = list(zip(self._names, batch.arrays, strict=True))
+        others: list[tuple[str, Array | None]] = list(zip(self._names, batch.arrays, strict=False))
         if self._may_overwrite_input and place == 0 and same_elements(out, array):
             del others[0]
         others += [("sample_weight", batch.weight), ("grad_output", request.upstream)]

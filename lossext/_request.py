@@ -36,7 +36,12 @@ class Formula:
     """A compiled formula, named "module.function", with its numbers and its arrays' domains."""
 
     def __init__(
-        self, name: str, *options: float, domains: tuple[Domain | None, ...] = (), work: int = 0
+        self,
+        name: str,
+        *options: float,
+        domains: tuple[Domain | None, ...] = (),
+        work: int = 0,
+        by_item: bool = False,
     ) -> None:
         module, function = name.split(".")
         # Cython lists a module's `cdef api` functions here.
@@ -45,13 +50,29 @@ class Formula:
         ]
         self.options = options
         self.domains = domains
-        self.work = work  # tiles of scratch memory, for a formula over classes
+        # For a formula over classes: its tiles of scratch memory, and whether it needs an item's
+        # classes side by side.
+        self.work = work
+        self.by_item = by_item
+
+
+class Newton(NamedTuple):
+    """How the Hessian's diagonal is made safe to divide by.
+
+    With `floor`, it becomes a smooth maximum of stiffness times itself and floor |gradient|. With
+    `far`, it becomes stiffness over |input - target|, which is first held from `near` to `far`.
+    """
+
+    stiffness: float
+    floor: float = 0.0
+    near: float = 0.0
+    far: float = 0.0
 
 
 class Labels(NamedTuple):
     array: Array
     classes: int
-    ignored: int
+    ignored: int | None
     class_weight: Array | None  # float64, contiguous
 
 
@@ -67,6 +88,7 @@ class Batch:
     total: float  # what "mean" divides by
     axis: int = 0  # of the classes
     labels: Labels | None = None
+    discrete: tuple[int, ...] = ()  # the places of the arrays that have no gradient
 
 
 @dataclass(slots=True)
@@ -80,3 +102,6 @@ class Request:
     scale: float = 1.0  # of the derivatives
     upstream: Array | None = None  # of each item's derivatives, in place of `scale`
     values: Array | None = None  # receives one value per item
+    class_sums: Array | None = None  # float64 rows, to which a formula over classes adds
+    slopes: Array | None = None  # with DIAGONAL, receives the gradient
+    newton: Newton | None = None

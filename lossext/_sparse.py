@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ._arrays import (
-    FLOAT32,
     FLOAT64,
     Array,
     as_array,
@@ -19,11 +18,9 @@ from ._arrays import (
     precision_of,
 )
 from ._checks import check_integer
-from ._kernels import BadElement, grouping, pointwise
+from ._kernels import BadElement, grouping
 from ._kernels.segment_sum import segment_sum
-from ._request import Formula, Order, Request
-
-_LINEAR = Formula("regression.linear")
+from ._linear import dot, scale_into
 
 
 class SparseRows:
@@ -100,16 +97,14 @@ class SparseRows:
         if not isinstance(factor, numbers.Real):
             return NotImplemented
         values = np.empty_like(self.values)
-        request = Request(Order.GRADIENT, [values], [], None, True, scale=float(factor))
-        pointwise.evaluate(_LINEAR, [np.zeros((), FLOAT32), self.values], self.values, request)
+        scale_into(float(factor), self.values, values)
         return SparseRows(self.indices.copy(), values, self.shape)
 
     __rmul__ = __mul__
 
 
 def _sum_of_squares(values: Array) -> float:
-    request = Request(Order.VALUE, [], [], None, True)
-    return pointwise.evaluate(_LINEAR, [values, values], values, request)
+    return dot(values, values)
 
 
 def row_error(indices: Array, index: tuple[int, ...], rows: int) -> Exception:

@@ -1,17 +1,15 @@
-"""One record per loss and choice of options. The generic tests run on all of them.
-
-A record's formula is the textbook one, written over a module `m` of elementary functions, so it
-runs in float64 (numpy), in many digits (mpmath) and, for a loss that torch lacks, under autograd.
-"""
+"""One record per loss and choice of options. The generic tests run on all of them."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+import formulas as f
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from formulas import hinge
 
 import lossext as lx
 
@@ -49,6 +47,22 @@ def labels(rng, shape):
     return drawn
 
 
+def last_labels(rng, shape):
+    return rng.integers(0, shape[-1], shape[:-1])
+
+
+def label_lists(rng, shape):
+    """Of every length, with repeats, and with labels after the -1."""
+    drawn = rng.integers(0, shape[-1], shape)
+    return np.where(
+        np.arange(shape[-1]) == rng.integers(0, shape[-1] + 1, shape)[..., :1], -1, drawn
+    )
+
+
+def row_signs(rng, shape):
+    return signs(rng, shape[:-1])
+
+
 def class_weight(classes):
     return 0.5 + np.arange(classes) % 4
 
@@ -62,7 +76,7 @@ class Case:
     options: dict = field(default_factory=dict)
     names: tuple[str, ...] = ("input", "target")
     constant: tuple[str, ...] = ()  # arrays whose values are only told apart
-    classwise: bool = False  # the classes are along axis 1
+    axis: int | None = None  # of the classes
     weighted: bool = False  # by class_weight
 
     def __str__(self):
@@ -71,7 +85,7 @@ class Case:
 
     @property
     def labelled(self):
-        return labels in self.makers
+        return self.makers[1] in (labels, last_labels, label_lists)
 
     @property
     def wrt(self):
@@ -84,33 +98,41 @@ class Case:
         return [array.astype(dtype) if array.dtype.kind == "f" else array for array in made]
 
     def item_shape(self, shape):
-        return shape[:1] + shape[2:] if self.classwise else shape
+        if self.kind is lx.DiceLoss:
+            return shape[1:2]
+        return shape if self.axis is None else tuple(np.delete(shape, self.axis).tolist())
+
+    @property
+    def has_diagonal(self):
+        return self.kind not in (lx.CosineEmbeddingLoss, lx.TripletMarginLoss)
+
+    def one_hot(self, arrays):
+        """Or None, unless there is one label to a row of classes."""
+        if self.makers[1] in (labels, last_labels):
+            return 1.0 * (np.asarray(arrays[1])[..., None] == np.arange(arrays[0].shape[self.axis]))
 
     def loss(self, shape, **options):
         if self.weighted:
-            options["weight"] = class_weight(shape[1])
+            options["weight"] = class_weight(shape[self.axis])
         return self.kind(**self.options, **options)
 
     def items(self, m, *arrays):
-        """One value per item. A classwise formula gets its classes last, and one-hot labels."""
-        if not self.classwise:
+        if self.axis is None:
             return self.formula(m, *arrays, **self.options)
-        x, t = m.moveaxis(arrays[0], 1, -1), arrays[1]
-        t = (
-            1.0 * (t[..., None] == np.arange(x.shape[-1]))
-            if self.labelled
-            else m.moveaxis(t, 1, -1)
-        )
-        options = self.options | ({"w": class_weight(x.shape[-1])} if self.weighted else {})
-        if self.labelled and self.kind is lx.CrossEntropyLoss:
-            options["kept"] = t.sum(-1)
-        return self.formula(m, x, t, **options)
+        one_hot, options = self.one_hot(arrays), dict(self.options)
+        x, *others = (m.moveaxis(a, 1, -1) if self.axis == 1 and a.ndim > 1 else a for a in arrays)
+        if self.weighted:
+            options["w"] = class_weight(x.shape[-1])
+        if one_hot is not None:
+            others = [f.constant(m, one_hot)]
+            if self.kind in (lx.CrossEntropyLoss, lx.DiceLoss):
+                options["kept"] = f.constant(m, one_hot.sum(-1, keepdims=self.kind is lx.DiceLoss))
+        return self.formula(m, x, *others, **options)
 
     def divisor(self, arrays, sample_weight=None):
         counts = np.ones(self.item_shape(max(arrays, key=np.size).shape))
-        if self.labelled:
-            weights = class_weight(arrays[0].shape[1]) if self.weighted else 1
-            counts = ((arrays[1][..., None] == np.arange(arrays[0].shape[1])) * weights).sum(-1)
+        if (one_hot := self.one_hot(arrays)) is not None and self.kind is not lx.DiceLoss:
+            counts = (one_hot * (class_weight(one_hot.shape[-1]) if self.weighted else 1)).sum(-1)
         return (counts * (1 if sample_weight is None else sample_weight)).sum()
 
     def reduce(self, items, arrays, reduction, sample_weight):
@@ -128,82 +150,10 @@ class Case:
             return self.items(torch, *tensors)
         options = dict(self.options)
         if self.weighted:
-            options["weight"] = torch.tensor(class_weight(tensors[0].shape[1]))
-        if not self.classwise:
+            options["weight"] = torch.tensor(class_weight(tensors[0].shape[self.axis]))
+        if self.axis is None:
             tensors = torch.broadcast_tensors(*tensors)
         return self.torch_loss(*tensors, reduction="none", **options)
-
-
-def hinge(m, gap):
-    return m.where(gap > 0, gap, 0 * gap)
-
-
-def huber(m, x, t, delta):
-    return m.where(abs(x - t) < delta, (x - t) ** 2 / 2, delta * (abs(x - t) - delta / 2))
-
-
-def smooth_l1(m, x, t, beta):
-    return huber(m, x, t, beta) / beta if beta else abs(x - t)
-
-
-def bce_with_logits(m, x, t, pos_weight=1, label_smoothing=0):
-    t = t * (1 - label_smoothing) + label_smoothing / 2
-    return pos_weight * t * m.log(1 + m.exp(-x)) + (1 - t) * m.log(1 + m.exp(x))
-
-
-def torch_bce_with_logits(x, t, reduction, pos_weight=1.0, label_smoothing=0.0):
-    t = t * (1 - label_smoothing) + label_smoothing / 2
-    weight = torch.tensor(pos_weight, dtype=x.dtype)
-    return F.binary_cross_entropy_with_logits(x, t, reduction=reduction, pos_weight=weight)
-
-
-def focal(m, x, t, alpha=0.25, gamma=2):
-    miss = t / (1 + m.exp(x)) + (1 - t) / (1 + m.exp(-x))
-    balance = 1 if alpha is None else alpha * t + (1 - alpha) * (1 - t)
-    return balance * miss**gamma * bce_with_logits(m, x, t)
-
-
-def poisson(m, x, t, log_input=True, full=False, eps=1e-8):
-    loss = m.exp(x) - t * x if log_input else x - t * m.log(x + eps)
-    if full:
-        loss = loss + m.where(t > 1, t * m.log(t) - t + m.log(2 * math.pi * t) / 2, 0 * t)
-    return loss
-
-
-def gaussian(m, x, t, var, full=False):
-    return (m.log(var) + (x - t) ** 2 / var + full * math.log(2 * math.pi)) / 2
-
-
-def tweedie(m, x, t, power):
-    mean, p = m.exp(x), power
-    if p == 1:
-        return t * (m.log(t) - x) - t + mean
-    if p == 2:
-        return x - m.log(t) + t / mean - 1
-    return (t ** (2 - p) / (1 - p) + mean ** (2 - p)) / (2 - p) - t * mean ** (1 - p) / (1 - p)
-
-
-def log_sum_exp(m, x):
-    return m.log(m.exp(x).sum(-1)[..., None])
-
-
-def cross_entropy(m, x, t, w=1, kept=None, label_smoothing=0, z_loss=0):
-    smoothed = t * (1 - label_smoothing) + label_smoothing / x.shape[-1]
-    loss = (w * smoothed * (log_sum_exp(m, x) - x)).sum(-1)
-    z = z_loss * log_sum_exp(m, x)[..., 0] ** 2
-    return loss + z if kept is None else kept * loss + z * (w * t).sum(-1)
-
-
-def torch_cross_entropy(x, t, z_loss=0.0, **options):
-    z = z_loss * x.logsumexp(1) ** 2
-    if not t.is_floating_point():
-        z = z * F.nll_loss(-torch.ones_like(x), t, options.get("weight"), reduction="none")
-    return F.cross_entropy(x, t, **options) + z
-
-
-def distillation(m, x, t, temperature):
-    log_p, log_q = (a / temperature - log_sum_exp(m, a / temperature) for a in (x, t))
-    return temperature**2 * (m.exp(log_q) * (log_q - log_p)).sum(-1)
 
 
 def _cases(kind, makers, formula, torch_loss, *choices, **traits):
@@ -214,8 +164,8 @@ REAL = (normal, normal)
 POINTWISE = [
     *_cases(lx.L1Loss, REAL, lambda m, x, t: abs(x - t), F.l1_loss),
     *_cases(lx.MSELoss, REAL, lambda m, x, t: (x - t) ** 2, F.mse_loss),
-    *_cases(lx.SmoothL1Loss, REAL, smooth_l1, F.smooth_l1_loss, {"beta": 0.75}, {"beta": 0}),
-    *_cases(lx.HuberLoss, REAL, huber, F.huber_loss, {"delta": 1.25}),
+    *_cases(lx.SmoothL1Loss, REAL, f.smooth_l1, F.smooth_l1_loss, {"beta": 0.75}, {"beta": 0}),
+    *_cases(lx.HuberLoss, REAL, f.huber, F.huber_loss, {"delta": 1.25}),
     *_cases(
         lx.PinballLoss,
         REAL,
@@ -241,15 +191,15 @@ POINTWISE = [
     *_cases(
         lx.BCEWithLogitsLoss,
         (normal, unit),
-        bce_with_logits,
-        torch_bce_with_logits,
+        f.bce_with_logits,
+        f.torch_bce_with_logits,
         {},
         {"pos_weight": 2.5, "label_smoothing": 0.25},
     ),
     *_cases(
         lx.SigmoidFocalLoss,
         (normal, unit),
-        focal,
+        f.focal,
         None,
         {},
         {"alpha": None, "gamma": 0.5},
@@ -272,11 +222,13 @@ POINTWISE = [
         {"margin": 0.25},
         names=("input1", "input2", "target"),
     ),
-    *_cases(lx.PoissonNLLLoss, (normal, positive), poisson, F.poisson_nll_loss, {}, {"full": True}),
+    *_cases(
+        lx.PoissonNLLLoss, (normal, positive), f.poisson, F.poisson_nll_loss, {}, {"full": True}
+    ),
     *_cases(
         lx.PoissonNLLLoss,
         (positive, positive),
-        poisson,
+        f.poisson,
         F.poisson_nll_loss,
         {"log_input": False},
         {"log_input": False, "full": True, "eps": 0.125},
@@ -284,14 +236,14 @@ POINTWISE = [
     *_cases(
         lx.GaussianNLLLoss,
         (normal, normal, positive),
-        gaussian,
+        f.gaussian,
         F.gaussian_nll_loss,
         {},
         {"full": True},
         names=("input", "target", "var"),
     ),
     *_cases(
-        lx.TweedieLoss, (normal, positive), tweedie, None, *({"power": p} for p in (1, 1.25, 2))
+        lx.TweedieLoss, (normal, positive), f.tweedie, None, *({"power": p} for p in (1, 1.25, 2))
     ),
 ]
 CLASSWISE = [
@@ -303,7 +255,7 @@ CLASSWISE = [
             (negative, labels),
             lambda m, x, t, w=1: -(w * t * x).sum(-1),
             F.nll_loss,
-            classwise=True,
+            axis=1,
             weighted=weighted,
         )
     ),
@@ -314,25 +266,88 @@ CLASSWISE = [
         for case in _cases(
             lx.CrossEntropyLoss,
             (normal, target),
-            cross_entropy,
-            torch_cross_entropy,
+            f.cross_entropy,
+            f.torch_cross_entropy,
             {},
             {"label_smoothing": 0.125, "z_loss": 0.0625},
-            classwise=True,
+            axis=1,
             weighted=weighted,
         )
     ),
     *_cases(
         lx.DistillationLoss,
         REAL,
-        distillation,
+        f.distillation,
         None,
         {"temperature": 1},
         {"temperature": 2.5},
-        classwise=True,
+        axis=1,
+    ),
+    *_cases(lx.SoftmaxFocalLoss, (normal, labels), f.softmax_focal, None, axis=1),
+    *(
+        Case(
+            lx.SoftmaxFocalLoss,
+            (normal, t),
+            f.softmax_focal,
+            None,
+            {"gamma": 0.5},
+            axis=1,
+            weighted=True,
+        )
+        for t in (labels, probabilities)
     ),
 ]
-CASES = POINTWISE + CLASSWISE
+ROWWISE = [
+    Case(lx.MultiMarginLoss, (normal, last_labels), f.multi_margin, axis=-1),
+    Case(
+        lx.MultiMarginLoss,
+        (normal, last_labels),
+        f.multi_margin,
+        options={"p": 2, "margin": 0.5},
+        axis=-1,
+        weighted=True,
+    ),
+    Case(lx.MultiLabelMarginLoss, (normal, label_lists), f.multilabel_margin, axis=-1),
+    *(
+        Case(
+            lx.MultiLabelSoftMarginLoss,
+            (normal, unit),
+            f.multilabel_soft_margin,
+            F.multilabel_soft_margin_loss,
+            axis=-1,
+            weighted=weighted,
+        )
+        for weighted in (False, True)
+    ),
+    Case(
+        lx.CosineEmbeddingLoss,
+        (normal, normal, row_signs),
+        f.cosine_embedding,
+        f.by_rows(F.cosine_embedding_loss),
+        {"margin": -0.0625},
+        names=("input1", "input2", "target"),
+        constant=("target",),
+        axis=-1,
+    ),
+    *_cases(
+        lx.TripletMarginLoss,
+        (normal, normal, normal),
+        f.triplet_margin,
+        F.triplet_margin_loss,
+        {"margin": 4},
+        {"p": 1, "margin": 16},
+        {"p": 3, "margin": 2, "swap": True, "eps": 0.125},
+        {"p": math.inf, "margin": 4, "swap": True},
+        names=("anchor", "positive", "negative"),
+        axis=-1,
+    ),
+]
+DICE = [
+    Case(lx.DiceLoss, (normal, labels), f.dice, axis=1),
+    Case(lx.DiceLoss, (normal, probabilities), f.dice, options={"smooth": 0.5}, axis=1),
+]
+SEPARABLE = POINTWISE + CLASSWISE + ROWWISE  # each item has its own elements
+CASES = SEPARABLE + DICE
 REDUCTIONS = ["mean", "sum", "none"]
 # Short rows, long rows and a strided class axis; none is a whole number of vectors or blocks.
 SHAPES = [(301, 3), (9, 131), (3, 7, 11, 13)]
@@ -354,6 +369,6 @@ def everything(case, loss, arrays, vectors, **arguments):
         loss.value_and_grad(*arrays, **arguments),
         loss.value_and_grad(*arrays, wrt=case.wrt, **arguments),
         loss.double_backward(*arrays, vector=vectors, wrt=case.wrt, **arguments),
-        loss.hessian_diagonal(*arrays, **arguments),
+        loss.hessian_diagonal(*arrays, **arguments) if case.has_diagonal else [],
         operator @ vectors[0],
     ]

@@ -4,7 +4,17 @@ import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
-from cases import CASES, CLASSWISE, POINTWISE, REDUCTIONS, SHAPES, each, everything, vectors_for
+from cases import (
+    CASES,
+    CLASSWISE,
+    POINTWISE,
+    REDUCTIONS,
+    SEPARABLE,
+    SHAPES,
+    each,
+    everything,
+    vectors_for,
+)
 from helpers import (
     INTEGER_TYPES,
     LAYOUTS,
@@ -144,8 +154,8 @@ def test_zero_dimensional_arrays(case, rng):
         assert_close(gradient, case.loss(()).grad(*(array[None] for array in arrays))[0])
 
 
-@each(CASES)
-@pytest.mark.parametrize("shape", [(0, 3), (2, 3, 0)], ids=str)
+@each(SEPARABLE)
+@pytest.mark.parametrize("shape", [(0, 3), (2, 3, 0, 2)], ids=str)
 def test_empty_arrays(case, shape, rng):
     arrays = case.arrays(rng, shape)
     assert np.isnan(case.loss(shape)(*arrays))
@@ -162,11 +172,14 @@ def test_an_array_broadcast_to_nothing_has_a_zero_gradient():
 
 def spoil(case, arrays, where, value):
     """Put a value in every float array, at the chosen items."""
-    mask = np.expand_dims(where, 1) if case.classwise else where
-    return [a if a.dtype.kind == "i" else np.where(mask, a.dtype.type(value), a) for a in arrays]
+    masks = [where if a.ndim == where.ndim else np.expand_dims(where, case.axis) for a in arrays]
+    return [
+        a if a.dtype.kind == "i" else np.where(mask, a.dtype.type(value), a)
+        for a, mask in zip(arrays, masks, strict=True)
+    ]
 
 
-@each(CASES)
+@each(SEPARABLE)
 @pytest.mark.parametrize("poison", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 def test_an_item_of_weight_zero_adds_exactly_zero(case, poison, reduction, rng):
@@ -181,10 +194,10 @@ def test_an_item_of_weight_zero_adds_exactly_zero(case, poison, reduction, rng):
         for actual, wanted in zip(results, expected, strict=True):
             np.testing.assert_array_equal(actual, wanted)
             if actual.shape == shape:
-                assert not (np.moveaxis(actual, 1, -1) if case.classwise else actual)[~kept].any()
+                assert not np.moveaxis(actual, case.axis or -1, -1)[~kept].any()
 
 
-@each(CASES)
+@each(SEPARABLE)
 def test_a_mean_over_no_weight(case, rng):
     arrays = spoil(case, case.arrays(rng, (9, 3)), np.ones(case.item_shape((9, 3)), bool), np.nan)
     vectors = vectors_for(case, rng, arrays)
@@ -193,7 +206,7 @@ def test_a_mean_over_no_weight(case, rng):
     assert np.isnan(case.loss((9, 3))(*arrays, sample_weight=False))
 
 
-@each(CASES)
+@each(SEPARABLE)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_a_nan_reaches_the_value_and_its_own_gradient(case, dtype, rng):
     for shape in SHAPES:
@@ -201,12 +214,13 @@ def test_a_nan_reaches_the_value_and_its_own_gradient(case, dtype, rng):
             arrays = case.arrays(rng, shape, dtype)
             first = (0,) * len(shape)
             if case.labelled:
-                arrays[1][first[1:]] = 0
-            arrays[place][first] = np.nan
+                arrays[1].flat[0] = 0
+            arrays[place].flat[0] = np.nan
             loss = case.loss(shape)
             value, gradients = loss.value_and_grad(*arrays, wrt=case.wrt)
             assert np.isnan(value)
-            for result in (*gradients, loss.grad(*arrays), loss.hessian_diagonal(*arrays)):
+            diagonals = [loss.hessian_diagonal(*arrays)] if case.has_diagonal else []
+            for result in (*gradients, loss.grad(*arrays), *diagonals):
                 assert np.isnan(result[first])
                 assert np.isfinite(result[1:]).all()
 

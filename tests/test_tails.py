@@ -99,7 +99,7 @@ def softmax_rows(case):
     confident = [[25, 2, -1, 0.5], [-30, 50, 1, 2], [1000, 970, 960, 975]]
     if case.labelled:
         return grid(confident, [0, 1])
-    if case.kind is lx.CrossEntropyLoss:
+    if case.kind is not lx.DistillationLoss:
         return grid(confident, [[1, 0, 0, 0], [0, 1, 0, 0]])
     teacher = np.array([1, -0.5, 0.25, 2])
     near = [(teacher + size * np.array([1, -2, 4, 0.5]), teacher) for size in (2**-15, 2**-8)]
@@ -132,7 +132,9 @@ def test_softmax_tails_keep_their_digits(case, dtype, copies):
             ((loss.hessian_operator(*arrays) @ vectors)[-1], hessian[:4, :4] @ vector),
         ]
         for actual, expected in results:
-            assert_relative(actual, expected, dtype, 8 + 24 * (case.kind is lx.DistillationLoss))
+            # A power of 1 - p is an exp of a rounded logarithm, here of up to 100.
+            extra = {lx.DistillationLoss: 24, lx.SoftmaxFocalLoss: 100}.get(case.kind, 0)
+            assert_relative(actual, expected, dtype, 8 + extra)
 
 
 def test_long_sums_keep_their_digits():

@@ -3,7 +3,18 @@
 import numpy as np
 import pytest
 import torch
-from cases import CASES, CLASSWISE, POINTWISE, REDUCTIONS, SHAPES, each, everything, vectors_for
+from cases import (
+    CASES,
+    CLASSWISE,
+    DICE,
+    POINTWISE,
+    REDUCTIONS,
+    ROWWISE,
+    SHAPES,
+    each,
+    everything,
+    vectors_for,
+)
 from helpers import assert_close, assert_same_bits
 
 import lossext as lx
@@ -13,7 +24,8 @@ STEP = 1e-6
 
 def test_every_loss_has_a_record():
     public = {getattr(lx, name) for name in lx.__all__ if name.endswith("Loss")}
-    assert public - {lx.Loss} == {case.kind for case in CASES}
+    first_order = {lx.CTCLoss, lx.LinearCrossEntropyLoss}  # which have files of their own
+    assert public - {lx.Loss} - first_order == {case.kind for case in CASES}
 
 
 def draw_arguments(case, rng, shape, reduction, weighted=True):
@@ -127,8 +139,12 @@ def test_diagonal_and_operator_match_torchs_whole_hessian(case, shape, rng):
     )
     hessian = hessian.numpy().reshape(arrays[0].size, -1) / case.divisor(arrays, weight)
     loss = case.loss(shape)
-    diagonal = loss.hessian_diagonal(*arrays, sample_weight=weight, grad_output=3)
-    assert_close(diagonal, 3 * hessian.diagonal().reshape(shape), 1e-9)
+    if case.has_diagonal:
+        diagonal = loss.hessian_diagonal(*arrays, sample_weight=weight, grad_output=3)
+        assert_close(diagonal, 3 * hessian.diagonal().reshape(shape), 1e-9)
+    else:
+        with pytest.raises(NotImplementedError, match="hessian_diagonal"):
+            loss.hessian_diagonal(*arrays)
 
     operator = loss.hessian_operator(*arrays, sample_weight=weight)
     for array in (*arrays, weight):
@@ -173,7 +189,8 @@ def test_same_bits_on_any_number_of_threads(case, shape, rng, on_threads):
     loss = case.loss(shape)
     results = on_threads(lambda: everything(case, loss, arrays, vectors, sample_weight=weight))
     assert_same_bits(*results)
-    assert_close(results[0][0][0], case.reference(arrays, "mean", weight))
+    if case.kind is not lx.MultiLabelMarginLoss:  # whose reference is quadratic
+        assert_close(results[0][0][0], case.reference(arrays, "mean", weight))
 
 
 @each(POINTWISE)
@@ -212,7 +229,7 @@ def test_large_gradients_are_summed_back(shape, small, order, rng, on_threads):
     assert_close(results[0], full.sum_to_size(small) if small else full.sum())
 
 
-@each(CLASSWISE)
+@each(CLASSWISE + ROWWISE + DICE)
 @pytest.mark.parametrize(
     "shape", [(40, 1), (700, 2), (70, 4), (70, 21), (70, 95), (3, 40, 3), (2, 150, 37)], ids=str
 )
@@ -227,7 +244,7 @@ def test_every_number_of_classes(case, shape, rng):
         np.testing.assert_allclose(ours, expected, atol=tolerance, rtol=0)
 
 
-@each(CLASSWISE)
+@each(CLASSWISE + DICE)
 @pytest.mark.parametrize("axis", [0, 2, -1])
 def test_any_class_axis(case, axis, rng):
     shape = SHAPES[2]
@@ -239,7 +256,7 @@ def test_any_class_axis(case, axis, rng):
     assert_close(np.moveaxis(gradient, axis, 1), expected[1][0])
 
 
-@each(CLASSWISE)
+@each(CLASSWISE + ROWWISE)
 def test_a_vector_is_one_item(case, rng):
     arrays = case.arrays(rng, (1, 6))
     loss = case.loss((1, 6), reduction="none")

@@ -11,6 +11,8 @@ import lossext as lx
 LARGE, CACHED = (2**24,), (2**20,)
 IMAGES, ONE_IMAGE, VOCABULARY = (8, 21, 256, 256), (1, 19, 1024, 2048), (512, 50257)
 
+ROWS = (65536, 256)
+
 Maker = Callable[[np.random.Generator, tuple[int, ...]], np.ndarray]
 
 
@@ -28,6 +30,19 @@ def signs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
 
 def labels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.integers(0, shape[1], shape[:1] + shape[2:])
+
+
+def row_signs(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return signs(rng, shape[:-1])
+
+
+def label_lists(count: int) -> Maker:
+    def make(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        listed = rng.permuted(np.broadcast_to(np.arange(shape[1]), shape), axis=1)
+        listed[:, count:] = -1
+        return np.ascontiguousarray(listed)
+
+    return make
 
 
 def channels_last(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
@@ -58,6 +73,7 @@ class LossWorkload:
     target: float | None  # eager torch's time over ours
     options: dict[str, Any] = field(default_factory=dict)
     second: bool = False
+    wrt: tuple[str, ...] | None = None  # the leading arrays, if not the first alone
 
     def arrays(self) -> list[np.ndarray]:
         """The loss's arrays, then the vector if there is one."""
@@ -68,7 +84,28 @@ class LossWorkload:
         loss = getattr(lx, self.loss)(**self.options)
         if self.second:
             return lambda: loss.double_backward(*arrays[:-1], vector=arrays[-1])[::-1]
+        if self.wrt:
+            return lambda: _flat(*loss.value_and_grad(*arrays, wrt=self.wrt))
         return lambda: loss.value_and_grad(*arrays, out=out)
+
+
+def _flat(value: Any, gradients: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
+    return value, *gradients
+
+
+# For CTC, whose shape is (time, batch, classes).
+_SEQUENCES: tuple[Maker, ...] = (
+    lambda rng, shape: np.log(rng.dirichlet(np.ones(shape[2]), shape[:2]), dtype=np.float32),
+    lambda rng, shape: rng.integers(1, shape[2], (shape[1], 100)),
+    lambda rng, shape: np.full(shape[1], shape[0]),
+    lambda rng, shape: np.full(shape[1], 100),
+)
+# For an output layer, whose shape is (items, classes, features).
+_LAYER: tuple[Maker, ...] = (
+    lambda rng, shape: normal(rng, shape[::2]),
+    lambda rng, shape: normal(rng, shape[1:]) / 32,
+    lambda rng, shape: labels(rng, shape[:2]),
+)
 
 
 W = LossWorkload
@@ -111,6 +148,26 @@ LOSSES: dict[str, LossWorkload] = {
     "CrossEntropy 4194304x2": W(_CE, (2**22, 2), (normal, labels), None),
     "CrossEntropy 131072x100": W(_CE, (2**17, 100), (normal, labels), None),
     "Distillation 512x50257": W("DistillationLoss", VOCABULARY, (normal, normal), 4),
+    "SoftmaxFocal 8x21x256x256": W("SoftmaxFocalLoss", IMAGES, (normal, labels), 4),
+    "Dice 8x21x256x256": W("DiceLoss", IMAGES, (normal, labels), 4),
+    "MultiMargin 65536x256": W("MultiMarginLoss", ROWS, (normal, labels), 2),
+    "MultiLabelMargin 65536x256, 8 labels": W(
+        "MultiLabelMarginLoss", ROWS, (normal, label_lists(8)), 2
+    ),
+    "MultiLabelMargin 8x10000, 5000 labels": W(
+        "MultiLabelMarginLoss", (8, 10000), (normal, label_lists(5000)), 2
+    ),
+    "MultiLabelSoftMargin 65536x256": W("MultiLabelSoftMarginLoss", ROWS, (normal, unit), 2),
+    "CosineEmbedding 65536x256": W(
+        "CosineEmbeddingLoss", ROWS, (normal, normal, row_signs), 2, wrt=("input1", "input2")
+    ),
+    "TripletMargin 65536x256": W(
+        "TripletMarginLoss", ROWS, (normal,) * 3, 2, wrt=("anchor", "positive", "negative")
+    ),
+    "CTC 500x32x64, 100 labels": W("CTCLoss", (500, 32, 64), _SEQUENCES, 2),
+    "LinearCrossEntropy 4096x768x50257": W(
+        "LinearCrossEntropyLoss", (4096, 50257, 768), _LAYER, 1, wrt=("input", "linear_weight")
+    ),
     "MSE 2^24 double backward": W("MSELoss", LARGE, (normal, normal), 4, second=True),
     "KLDiv 2^24 double backward": W("KLDivLoss", LARGE, (normal, unit), 4, second=True),
     "CrossEntropy 512x50257 double backward": W(_CE, VOCABULARY, (normal, labels), 4, second=True),

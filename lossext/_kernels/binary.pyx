@@ -1,36 +1,9 @@
 """Formulas of the losses for two classes."""
 
 from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, sweep
-from .vmath cimport (at_least, decay, decay_and_drop, exp, is_infinite, log, log1p, log1p_unit,
-                     magnitude, real, select, smallest_normal, times)
-
-# Places in the array that `logistic` fills.
-cdef enum:
-    P  # sigmoid(x)
-    Q  # sigmoid(-x)
-    COST_P  # -log P
-    COST_Q  # -log Q
-    Q_MINUS_P
-    SHARED  # what the two costs have in common
-    PARTS
-
-
-cdef inline void logistic(real x, real* s) noexcept nogil:
-    """Each part comes from exp(-|x|) on its own, so that it keeps its digits in both tails."""
-    cdef real drop, one = 1
-    cdef real e = decay_and_drop(-magnitude(x), &drop), larger = one / (one + e)
-    s[P] = select(x < 0, e, one) * larger
-    s[Q] = select(x < 0, one, e) * larger
-    s[Q_MINUS_P] = select(x < 0, -drop, drop) * larger
-    s[SHARED] = log1p_unit(e)
-    s[COST_P] = at_least(-x, <real>0) + s[SHARED]
-    s[COST_Q] = at_least(x, <real>0) + s[SHARED]
-
-
-cdef inline real logistic_slope(real x, const real* s, real yes, real no) noexcept nogil:
-    """The slope of yes COST_P + no COST_Q. The first form is exact where they balance at 0."""
-    return select(magnitude(x) < <real>0.25, (no - yes) * s[Q] - no * s[Q_MINUS_P],
-                  no * s[P] - yes * s[Q])
+from .logistic cimport COST_P, COST_Q, P, PARTS, Q, Q_MINUS_P, SHARED, logistic, logistic_slope
+from .vmath cimport (at_least, decay, exp, is_infinite, log, log1p, magnitude, real, select,
+                     smallest_normal, times)
 
 
 cdef inline void _bce_with_logits(real x, real t, real pos_weight, const real* option,
@@ -139,7 +112,7 @@ cdef inline void focal_terms(real x, real t, const real* option, bint squared,
     f[LOSS] = times(balance, plain)
     f[DX] = balance * plain_x
     f[DT] = select(is_infinite(plain), select(balance == 0, zero, plain_t),
-                        balance_t * plain + balance * plain_t)
+                   balance_t * plain + balance * plain_t)
     f[DXX] = balance * plain_xx
     f[DXT] = balance_t * plain_x + balance * plain_xt
     f[DTT] = two * times(balance_t, plain_t) + times(balance, plain_tt)

@@ -3,15 +3,15 @@
 from libc.math cimport INFINITY
 
 from .jobs cimport DIAGONAL, KEEP, PRODUCT, VALUE
-from .softmax cimport (LOG_SUM, MISS, PEAK, SUMMARY, below, centre, hessian_diagonal,
-                       hessian_product, softmax, unless_tied)
-from .tiles cimport (ITEMS, Tile, class_of, dispatch, find_max, find_place, find_sum, item_of,
-                     place_of)
+from .softmax cimport (LOG_SUM, MISS, PEAK, SUMMARY, below, centre, focus_terms,
+                       hessian_diagonal, hessian_product, softmax, unless_tied)
+from .targets cimport add_target_step, spread_labels, weigh
+from .tiles cimport ITEMS, Tile, dispatch, find_max, find_place, find_sum, item_of, place_of
 from .vmath cimport decay, log1p, real, select, times
 
 
 cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """Value and gradient for plain labels, in the fewest passes."""
+    """Value and gradient for plain labels, in the fewest passes. The option is a focal gamma."""
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* class_weight = <const real*>tile.class_weight
     cdef real* e = <real*>tile.gradient[0]
@@ -19,7 +19,7 @@ cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept
     cdef real peak[ITEMS]
     cdef real own[ITEMS]
     cdef real others[ITEMS]
-    cdef real rest
+    cdef real rest, inverse, pull, bend, gamma = <real>tile.option[0]
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
     find_max(tile, x, &peak[0])
     for r in range(tile.rows):
@@ -37,8 +37,15 @@ cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept
             factor[k] = class_weight[tile.label[k]]
     for k in range(items):
         rest = unless_tied(others[k] + (own[k] - <real>1), peak[k])
-        value[k] = times(factor[k], log1p(rest) - below(value[k], peak[k]))
-        factor[k] = times(factor[k], <real>1 / (<real>1 + rest))
+        value[k] = log1p(rest) - below(value[k], peak[k])
+        peak[k] = <real>1 / (<real>1 + rest)
+    for k in range(items if gamma else 0):
+        inverse = peak[k]
+        value[k] = focus_terms(value[k], own[k] * inverse, others[k] * inverse, gamma, &pull, &bend)
+        peak[k] = inverse * pull
+    for k in range(items):
+        value[k] = times(factor[k], value[k])
+        factor[k] = times(factor[k], peak[k])
     if tile.order != VALUE:
         for k in range(items):
             e[place_of(tile, by_item, k, tile.label[k])] = -others[k]
@@ -46,61 +53,6 @@ cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept
 
 cdef api void labelled(const Tile* tile) noexcept nogil:
     dispatch(tile, _labelled[float], _labelled[double])
-
-
-cdef inline void weigh(const Tile* tile, bint by_item, const real* x, real scale, real offset,
-                       real* to) noexcept nogil:
-    """class weight * (scale x + offset), as a target is weighted and smoothed."""
-    cdef const real* class_weight = <const real*>tile.class_weight
-    cdef Py_ssize_t r, j, i, width = tile.width
-    if not class_weight:
-        for i in range(tile.rows * width):
-            to[i] = scale * x[i] + offset
-        return
-    for r in range(tile.rows):
-        for j in range(width):
-            i = r * width + j
-            to[i] = times(class_weight[class_of(by_item, r, j)], scale * x[i] + offset)
-
-
-cdef inline void spread_labels(const Tile* tile, bint by_item, real kept, real even, real* mass,
-                               real* item_weight) noexcept nogil:
-    cdef const real* class_weight = <const real*>tile.class_weight
-    cdef Py_ssize_t r, j, k, width = tile.width
-    if class_weight:
-        for r in range(tile.rows):
-            for j in range(width):
-                mass[r * width + j] = even * class_weight[class_of(by_item, r, j)]
-        for k in range(tile.items):
-            item_weight[k] = class_weight[tile.label[k]]
-    else:
-        for j in range(tile.rows * width):
-            mass[j] = even
-    for k in range(tile.items):
-        mass[place_of(tile, by_item, k, tile.label[k])] += kept * item_weight[k]
-
-
-cdef inline void add_target_step(const Tile* tile, bint by_item, const real* p,
-                                 const Py_ssize_t* top, const real* summary, real* step,
-                                 real* to) noexcept nogil:
-    """Add p sum(step) - step: how the gradient moves when the mass moves by `step`."""
-    cdef real at_top[ITEMS]
-    cdef real total[ITEMS]
-    cdef Py_ssize_t r, j, i, k, width = tile.width
-    for k in range(tile.items):
-        at_top[k] = step[top[k]]
-        step[top[k]] = 0
-    find_sum(tile, step, &total[0])
-    for k in range(tile.items):
-        i = top[k]
-        total[k], at_top[k] = (total[k] + at_top[k],
-                               to[i] + (total[k] * p[i] - at_top[k] * summary[MISS + k]))
-    for r in range(tile.rows):
-        for j in range(width):
-            i = r * width + j
-            to[i] += total[item_of(by_item, r, j)] * p[i] - step[i]
-    for k in range(tile.items):
-        to[top[k]] = at_top[k]
 
 
 cdef inline void _general(const Tile* tile, bint by_item, real* value) noexcept nogil:
@@ -153,8 +105,6 @@ cdef inline void _general(const Tile* tile, bint by_item, real* value) noexcept 
         return
     if tile.order == DIAGONAL:
         hessian_diagonal(tile, by_item, p, top, &summary[0], spread, shift)
-        return
-
     if tile.order == PRODUCT:
         centre(tile, by_item, p, top, <const real*>tile.vector[0], work, &mean[0])
         if tile.product[1]:

@@ -67,17 +67,14 @@ cdef inline void _distillation(const Tile* tile, bint by_item, real* value) noex
     cdef Py_ssize_t q_top[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
 
-    if tile.order == DIAGONAL or tile.order == KEEP:
+    if tile.order == KEEP:
         p = excess
     softmax(tile, by_item, x, sharpness, p, p_top, &student[0])
     softmax(tile, by_item, t, sharpness, q, q_top, &teacher[0])
-    if tile.order == DIAGONAL or tile.order == KEEP:
+    if tile.order == KEEP:
         for k in range(items):
             value[k] = student[LOG_SUM + k] + teacher[LOG_SUM + k]  # only its NaN matters
             (<real*>tile.kept[0])[k], (<real*>tile.kept[1])[k] = 1, 0
-        if tile.order == DIAGONAL:
-            hessian_diagonal(tile, by_item, p, p_top, &student[0], <real*>tile.kept[0],
-                             <real*>tile.kept[1])
         return
 
     for k in range(items):
@@ -121,6 +118,10 @@ cdef inline void _distillation(const Tile* tile, bint by_item, real* value) noex
                 i, k = r * width + j, item_of(by_item, r, j)
                 u = select(divergence[k] == <real>INFINITY, -<real>INFINITY, by_teacher[i])
                 by_teacher[i] = select(ratio[i] == <real>INFINITY, ratio[i], times(q[i], u))
+    if tile.order == DIAGONAL:
+        for k in range(items):
+            top_gap[k], drift[k] = sharpness, 0
+        hessian_diagonal(tile, by_item, p, p_top, &student[0], &top_gap[0], &drift[0])
     if tile.order == PRODUCT:
         second_order(tile, by_item, p, q, ratio, p_top, q_top, sharpness)
 

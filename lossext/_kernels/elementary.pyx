@@ -1,6 +1,10 @@
 """The vector maths on whole arrays, so that its error can be measured on each instruction set."""
 
+cimport numpy as cnp
+
 from .vmath cimport decay, exp, expm1_small, log, log1p, log1p_unit, real
+
+cnp.import_array()
 
 
 cdef void apply_to(str name, real* x, Py_ssize_t n):
@@ -27,13 +31,9 @@ cdef void apply_to(str name, real* x, Py_ssize_t n):
         raise ValueError(name)
 
 
-def apply(str name, x):
+def apply(str name, cnp.ndarray x):
     """Replace each element of a contiguous float32 or float64 vector."""
-    cdef float[::1] single
-    cdef double[::1] wide
-    if x.itemsize == 4:
-        single = x
-        apply_to(name, &single[0], len(x))
+    if cnp.PyArray_ITEMSIZE(x) == 4:
+        apply_to(name, <float*>x.data, len(x))
     else:
-        wide = x
-        apply_to(name, &wide[0], len(x))
+        apply_to(name, <double*>x.data, len(x))

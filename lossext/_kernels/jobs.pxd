@@ -5,7 +5,7 @@ from libc.math cimport INFINITY
 
 from .operands cimport Frame, Operand, bind, index_at, read
 from .sums cimport Total, add_total, quotient
-from .vmath cimport real, times
+from .vmath cimport at_least, at_most, magnitude, real, times
 
 cdef enum:
     ARRAYS = 3  # the most that a loss takes
@@ -23,11 +23,16 @@ cdef struct Domain:
     double low
     double high
 
+# A lossext._request.Newton; all 0 for none.
+cdef struct Newton:
+    double stiffness, floor, near, far
+
 # A lossext._request.Request, less the arrays that have the shape of the loss's own.
 cdef struct Request:
     Order order
     bint wide  # compute in float64
     double scale
+    Newton newton
     Operand weight
     Operand upstream
     Operand values
@@ -42,7 +47,9 @@ cdef struct Outcome:
 cdef inline int unpack_request(Request* to, object request, const Frame* items) except -1:
     to.order = request.order
     to.wide = request.wide
-    to.scale = request.scale
+    to.scale, to.newton = request.scale, Newton(0, 0, 0, 0)
+    if request.newton is not None:
+        to.newton.stiffness, to.newton.floor, to.newton.near, to.newton.far = request.newton
     bind(&to.weight, request.weight, items)
     bind(&to.upstream, request.upstream, items)
     bind(&to.values, request.values, items)
@@ -80,6 +87,20 @@ cdef inline const real* item_factors(const Request* request, const real* weight,
     else:
         return NULL
     return to
+
+
+cdef inline void stiffen(const Newton* newton, const real* x, const real* t, const real* slope,
+                         real* curvature, Py_ssize_t n) noexcept nogil:
+    """Make the Hessian's diagonal safe to divide by."""
+    cdef real stiffness = <real>newton.stiffness, floor = <real>newton.floor, own, least, larger
+    cdef real near = <real>newton.near, far = <real>newton.far
+    cdef Py_ssize_t i
+    for i in range(n if far else 0):
+        curvature[i] = stiffness / at_most(at_least(magnitude(x[i] - t[i]), near), far)
+    for i in range(n if floor else 0):
+        own, least = at_least(stiffness * curvature[i], <real>0), floor * magnitude(slope[i])
+        larger, least = at_least(own, least), at_most(own, least)
+        curvature[i] = larger + times(least, <real>0.5 * least / larger)
 
 
 cdef inline bint is_outside(const Domain* domain, real x) noexcept nogil:

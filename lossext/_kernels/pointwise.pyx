@@ -7,7 +7,7 @@ from .formula cimport (ALL_CURVATURES, ALL_SLOPES, CURVATURE, DX, DXX, LOSS, LOS
                        SLOPE, TERMS, Block, Sweep, Wanted)
 from .jobs cimport (ARRAYS, BLOCK, GRADIENT, OPTIONS, PRODUCT, TASK, VALUE, Domain, Outcome,
                     Request, any_outside, conclude, fail, fresh_outcome, is_outside,
-                    item_factors, unpack_formula, unpack_request)
+                    item_factors, stiffen, unpack_formula, unpack_request)
 from .operands cimport (Frame, Operand, allocate, bind, ceil_div, frame_like, move_axis, read,
                         store, window, write)
 from .sums cimport add_block, block_sum, is_moderate
@@ -166,6 +166,8 @@ cdef bint try_block(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t 
             if job.vector[k].data:
                 vector[k] = read(&job.vector[k], start, n, scratch + (VECTOR_ROW + k) * PITCH)
         combine(&vector[0], &terms[0], n, loss)
+        stiffen(&request.newton, <const real*>block.array[0], <const real*>block.array[1], terms[0],
+                scratch + DXX * PITCH, n)
     if weight:
         apply_factors(weight, <real>1, loss, n, loss)
     cdef double total = block_sum(loss, n)

@@ -38,7 +38,7 @@ cdef inline void add_stirling(real t, real* f) noexcept nogil:
     """Stirling's approximation of log(t!), for t > 1."""
     cdef real zero = 0, one = 1, half = 0.5, log_t = log(t), inverse = one / t
     f[LOSS] += select(t > one, t * (log_t - one) + half * log_t + <real>0.9189385332046728,
-                           zero)
+                      zero)
     f[DT] += select(t > one, log_t + half * inverse, zero)
     f[DTT] += select(t > one, inverse * (one - half * inverse), zero)
 

@@ -3,12 +3,13 @@
 cimport numpy as cnp
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
-from .jobs cimport (ARRAYS, KEEP, OPTIONS, PRODUCT, VALUE, Domain, Outcome, Request, any_outside,
-                    conclude, fail, fresh_outcome, is_outside, item_factors, unpack_formula,
-                    unpack_request)
+from .jobs cimport (ARRAYS, DIAGONAL, KEEP, OPTIONS, PRODUCT, VALUE, Domain, Outcome, Request,
+                    any_outside, conclude, fail, fresh_outcome, is_outside, item_factors, stiffen,
+                    unpack_formula, unpack_request)
 from .operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, ceil_div, data_of, drop_axis,
-                        frame_like, holds, load, move_axis, read, store, window, write)
+                        frame_like, holds, load, move_axis, store, window)
 from .sums cimport add_block, block_sum
 from .threads cimport run, team_size
 from .tiles cimport ITEMS, WORK, RowFormula, Tile, class_of, find_dot, item_of
@@ -26,6 +27,7 @@ cdef enum:
     TASK_ELEMENTS = 32768
     NARROWEST = 16  # items across a tile
     LONG_ROW = 96  # classes from which vectors go along an item
+    SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
 
 cdef struct Job:
     RowFormula formula
@@ -38,6 +40,7 @@ cdef struct Job:
     Operand array[ARRAYS]
     Operand vector[ARRAYS]
     Operand out[ARRAYS]
+    Operand slopes
     Operand kept[2]
     bint by_item
     bint overwrites
@@ -45,6 +48,8 @@ cdef struct Job:
     Py_ssize_t items, classes, tile_items, task_items
     char* scratch
     Py_ssize_t tile_bytes, member_bytes
+    double* class_sums  # `sums` for each task
+    Py_ssize_t sums
     Outcome* outcomes
 
 
@@ -123,7 +128,7 @@ cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssi
     cdef int array
     for array in range(ARRAYS):
         x = <const real*>tile.array[array]
-        if not job.domain[array].bounded:
+        if not (x and job.domain[array].bounded):
             continue
         if not any_outside(&job.domain[array], x, tile.rows * tile.width):
             continue
@@ -136,8 +141,12 @@ cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssi
     return not outcome.failed
 
 
+cdef inline bint is_second(const Job* job) noexcept nogil:
+    return job.request.order == PRODUCT or job.request.order == DIAGONAL
+
+
 cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
-                  Outcome* outcome) noexcept nogil:
+                  double* class_sums, Outcome* outcome) noexcept nogil:
     cdef const Request* request = &job.request
     cdef Tile tile
     cdef int64_t label[ITEMS]
@@ -148,13 +157,14 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
     cdef real kept[2][ITEMS]
     cdef Py_ssize_t k
     cdef int a
-    cdef bint second = request.order == PRODUCT, wanted
+    cdef bint second = is_second(job), wanted
 
     tile.items, tile.classes, tile.by_item = n, job.classes, job.by_item
     tile.rows = n if job.by_item else job.classes
     tile.width = job.classes if job.by_item else n
     tile.wide, tile.order, tile.option = request.wide, request.order, <double*>job.option
     tile.class_weight, tile.value, tile.factor = job.class_weight, &value[0], &factor[0]
+    tile.weight, tile.class_sums = &weight[0], class_sums
     tile.label = &label[0] if job.labels.operand.data else NULL
     read_labels(&job.labels, &request.weight, start, n, &label[0], &weight[0])
     for a in range(ARRAYS):
@@ -180,7 +190,7 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
 
     for k in range(n):  # a NaN in an item reaches all its derivatives
         factor[k] = select(value[k] == value[k], factor[k], value[k])
-    if second:
+    if request.order == PRODUCT:
         for k in range(n):
             value[k] = 0
         for a in range(ARRAYS):
@@ -206,6 +216,10 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
             store(&job.kept[a], start, n, &kept[a][0])
         for k in range(n):
             scale[k] = 1
+    if job.slopes.data:
+        stiffen(&request.newton, <real*>NULL, <real*>NULL, <real*>tile.gradient[0],
+                <real*>tile.product[0], n * job.classes)
+        write_tile(job, &job.slopes, start, n, <real*>tile.gradient[0], &scale[0])
     for a in range(ARRAYS):
         if job.out[a].data:
             write_tile(job, &job.out[a], start, n,
@@ -213,7 +227,7 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
 
 
 cdef int tiles_needed(const Job* job, real* like) noexcept:
-    """As many as do_tile takes from its scratch, or a few more."""
+    """As many as do_tile takes from its scratch."""
     cdef int a, count = job.work
     cdef bint in_place
     for a in range(ARRAYS):
@@ -221,8 +235,8 @@ cdef int tiles_needed(const Job* job, real* like) noexcept:
         count += job.array[a].data != NULL and not lies_as_tile(job, &job.array[a], like)
         count += job.vector[a].data != NULL and not lies_as_tile(job, &job.vector[a], like)
         count += job.out[a].data != NULL and not in_place
-        count += job.request.order == PRODUCT and (a == 0 or job.vector[a].data != NULL)
-    return count + (job.out[0].data == NULL)
+        count += (is_second(job) or not job.out[a].data) and (a == 0 or job.vector[a].data != NULL)
+    return count
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
@@ -230,17 +244,19 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef Outcome outcome = fresh_outcome()
     cdef char* scratch = job.scratch + member * job.member_bytes
     cdef Py_ssize_t n, start = index * job.task_items, end = min(start + job.task_items, job.items)
+    cdef double* class_sums = job.class_sums + index * job.sums
+    memset(class_sums, 0, job.sums * sizeof(double))
     while start < end and not outcome.failed:
         n = min(end - start, job.tile_items)
         if job.request.wide:
-            do_tile(job, <double*>scratch, start, n, &outcome)
+            do_tile(job, <double*>scratch, start, n, class_sums, &outcome)
         else:
-            do_tile(job, <float*>scratch, start, n, &outcome)
+            do_tile(job, <float*>scratch, start, n, class_sums, &outcome)
         start += n
     job.outcomes[index] = outcome
 
 
-cdef void choose_tiles(Job* job, Frame* frame, int axis) noexcept:
+cdef void choose_tiles(Job* job, Frame* frame, int axis, bint by_item) noexcept:
     """Choose the layout and size of the tiles, and order the frame to match."""
     cdef Py_ssize_t itemsize = 8 if job.request.wide else 4, after = 1
     cdef int k = frame.ndim - 1
@@ -248,7 +264,7 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis) noexcept:
         after *= frame.shape[frame.order[k]]
         k -= 1
     job.by_item = (job.classes >= LONG_ROW and after < NARROWEST or job.items < NARROWEST // 2
-                   or job.classes > INT_MAX)
+                   or job.classes > INT_MAX or by_item)
     move_axis(frame, axis, frame.ndim - 1 if job.by_item else 0)
     cdef Py_ssize_t fit = min(TILE_BYTES // (job.classes * itemsize), <Py_ssize_t>ITEMS)
     if job.by_item:
@@ -257,6 +273,8 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis) noexcept:
         job.tile_items = max(fit // NARROWEST, 1) * NARROWEST
     job.tile_items = max(min(job.tile_items, job.items), 1)
     job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * job.classes)
+    if job.sums:
+        job.task_items *= ceil_div(SUMMED_ITEMS, job.task_items)
     job.tile_bytes = ceil_div(job.tile_items * job.classes * itemsize, CACHE_LINE) * CACHE_LINE
 
 
@@ -278,21 +296,30 @@ def evaluate(formula, list arrays, int axis, labels, class_weight, tuple kept, r
     job.class_weight = data_of(class_weight)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
-    choose_tiles(&job, &frame, axis)
+    job.sums = 0 if request.class_sums is None else request.class_sums.size
+    choose_tiles(&job, &frame, axis, formula.by_item)
+    bind(&job.slopes, request.slopes, &frame)
     for a in range(ARRAYS):
         bind(&job.array[a], arrays[a] if a < len(arrays) else None, &frame)
         bind(&job.vector[a], vectors[a] if a < len(vectors) else None, &frame)
         bind(&job.out[a], outs[a] if a < len(outs) else None, &frame)
     for a in range(2):
-        bind(&job.kept[a], kept[a] if kept else None, &items)
+        bind(&job.kept[a], kept[a] if a < len(kept) else None, &items)
     job.overwrites = job.out[0].data == job.array[0].data
 
     cdef Py_ssize_t tasks = ceil_div(job.items, job.task_items)
     cdef int team = team_size(tasks, 4 * frame.size)
     job.member_bytes = job.tile_bytes * (
         tiles_needed(&job, <double*>NULL) if job.request.wide else tiles_needed(&job, <float*>NULL))
-    _owner = allocate(team * job.member_bytes + tasks * sizeof(Outcome), <void**>&job.scratch)
+    _owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
+                      <void**>&job.scratch)
     job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
+    job.class_sums = <double*>(job.outcomes + tasks)
+    cdef double* class_sums = <double*>data_of(request.class_sums)
+    cdef Py_ssize_t index, j
     with nogil:
         run(task, &job, tasks, team)
+        for index in range(tasks):
+            for j in range(job.sums):
+                class_sums[j] += job.class_sums[index * job.sums + j]
     return conclude(job.outcomes, tasks, request.divisor, &frame)

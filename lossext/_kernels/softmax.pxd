@@ -4,7 +4,8 @@
 from libc.math cimport NAN
 
 from .tiles cimport ITEMS, Tile, find_dot, find_max, find_place, find_sum, item_of
-from .vmath cimport decay, is_infinite, log1p, real, select
+from .vmath cimport (at_most, decay, is_infinite, log, log1p, real, select, smallest_normal,
+                     times)
 
 # Rows of the per-item array that `softmax` fills.
 cdef enum:
@@ -82,17 +83,27 @@ cdef inline void hessian_product(const Tile* tile, bint by_item, const real* p, 
             to[i] = p[i] * (spread[k] * centred[i] + shift[k] * mean[k])
 
 
-cdef inline void hessian_diagonal(const Tile* tile, bint by_item, real* p, const Py_ssize_t* top,
-                                  const real* summary, const real* spread,
+cdef inline void hessian_diagonal(const Tile* tile, bint by_item, const real* p,
+                                  const Py_ssize_t* top, const real* summary, const real* spread,
                                   const real* shift) noexcept nogil:
-    """Overwrites p."""
-    cdef real at_top[ITEMS]
+    cdef real* to = <real*>tile.product[0]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    for k in range(tile.items):
-        at_top[k] = p[top[k]] * (spread[k] * summary[MISS + k] + shift[k] * p[top[k]])
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            p[i] *= spread[k] * (<real>1 - p[i]) + shift[k] * p[i]
+            to[i] = p[i] * (spread[k] * (<real>1 - p[i]) + shift[k] * p[i])
     for k in range(tile.items):
-        p[top[k]] = at_top[k]
+        to[top[k]] = p[top[k]] * (spread[k] * summary[MISS + k] + shift[k] * p[top[k]])
+
+
+cdef inline real focus_terms(real cost, real p, real miss, real gamma, real* pull,
+                             real* bend) noexcept nogil:
+    """miss**gamma cost, for cost = -log p and miss = 1 - p. Its first two derivatives by the cost
+    are left in `pull` and `bend`."""
+    cdef bint gone = miss < smallest_normal(p)
+    cdef real one = 1, focus = decay(times(gamma, log(at_most(miss, one))))
+    cdef real ratio = select(gone, one, times(p, cost / miss))
+    pull[0] = focus * (one + gamma * ratio)
+    bend[0] = select(gone, <real>0,
+                     times(gamma * p, focus / miss * (<real>2 - cost + (gamma - one) * ratio)))
+    return focus * cost

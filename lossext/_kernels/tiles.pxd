@@ -16,7 +16,7 @@ from .vmath cimport real
 
 cdef enum:
     ITEMS = BLOCK  # the most in a tile
-    WORK = 4
+    WORK = 6
 
 cdef struct Tile:
     Py_ssize_t items, classes, rows, width
@@ -25,19 +25,21 @@ cdef struct Tile:
     Order order
     const double* option
     const void* class_weight  # or NULL
-    # Given: tiles (NULL where there is none), and a label per item.
+    double* class_sums  # rows of `classes` to add to, or NULL
+    # Given: tiles (NULL where there is none), and a label and a weight per item.
     const void* array[ARRAYS]
     const void* vector[ARRAYS]
     const int64_t* label
+    const void* weight
     # To fill where not NULL: tiles. gradient[0] is always there, as scratch if nothing else.
-    # DIAGONAL and KEEP put their result in gradient[0].
+    # DIAGONAL fills gradient[0] and puts the diagonal in product[0]; KEEP fills `gradient`.
     void* gradient[ARRAYS]
     void* product[ARRAYS]
     void* work[WORK]
     # To fill, per item. `factor` starts as 1 and multiplies all the derivatives; 0 masks them.
     void* value
     void* factor
-    void* kept[2]  # written by KEEP; given to the formula that uses what was kept
+    void* kept[2]  # written by KEEP; otherwise given
 
 ctypedef void (*RowFormula)(const Tile* tile) noexcept nogil
 ctypedef void (*RowFormula32)(const Tile* tile, bint by_item, float* value) noexcept nogil
@@ -49,6 +51,8 @@ cdef void find_place(const Tile* tile, const real* x, const real* sought,
                      Py_ssize_t* to) noexcept nogil
 cdef void find_sum(const Tile* tile, const real* x, real* to) noexcept nogil
 cdef void find_dot(const Tile* tile, const real* weight, const real* x, real* to) noexcept nogil
+# And over each class's items.
+cdef void add_by_class(const Tile* tile, const real* x, double* to) noexcept nogil
 
 
 cdef inline Py_ssize_t item_of(bint by_item, Py_ssize_t r, Py_ssize_t j) noexcept nogil:

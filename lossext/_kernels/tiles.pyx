@@ -1,4 +1,4 @@
-"""Reductions over the classes of each item of a tile."""
+"""Reductions over a tile: the classes of each item, or the items of each class."""
 
 from libc.math cimport INFINITY
 
@@ -135,3 +135,15 @@ cdef void find_sum(const Tile* tile, const real* x, real* to) noexcept nogil:
 cdef void find_dot(const Tile* tile, const real* weight, const real* x, real* to) noexcept nogil:
     """A weight of 0 adds 0 whatever x holds."""
     sum_classes(tile, weight, x, to, True)
+
+
+cdef void add_by_class(const Tile* tile, const real* x, double* to) noexcept nogil:
+    """Each item counts by its weight."""
+    cdef const real* weight = <const real*>tile.weight
+    cdef Py_ssize_t r, j, width = tile.width
+    for r in range(tile.rows):
+        if tile.by_item:
+            for j in range(width):
+                to[j] += times(weight[r], x[r * width + j])
+        else:
+            to[r] += run_sum(weight, x + r * width, 0, width, True)

@@ -7,6 +7,7 @@ cdef struct Labels:
     Operand operand
     int64_t classes
     int64_t ignored
+    int64_t excused  # from the bounds check
     const double* class_weight  # or NULL
 
 cdef int unpack_labels(Labels* to, object labels, const Frame* items) except -1

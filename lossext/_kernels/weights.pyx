@@ -27,7 +27,9 @@ cdef int unpack_labels(Labels* to, object labels, const Frame* items) except -1:
         bind(&to.operand, None, items)
         return 0
     bind(&to.operand, labels.array, items)
-    to.classes, to.ignored = labels.classes, labels.ignored
+    to.classes, to.ignored, to.excused = labels.classes, -1, 0  # which ignore and excuse nothing
+    if labels.ignored is not None:
+        to.ignored = to.excused = labels.ignored
     if labels.class_weight is not None:
         to.class_weight = <double*>cnp.PyArray_DATA(labels.class_weight)
     return 0
@@ -42,7 +44,7 @@ cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, 
     cdef int64_t buffer[BLOCK]
     cdef const int64_t* raw = NULL
     cdef uint64_t classes = labels.classes
-    cdef int64_t ignored = labels.ignored, bad = 0
+    cdef int64_t ignored = labels.ignored, excused = labels.excused, bad = 0
     cdef Py_ssize_t i, first = -1
     cdef bint kept
     if sample_weight.data:
@@ -54,10 +56,10 @@ cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, 
         return -1
     raw = read_whole(&labels.operand, start, n, buffer)
     for i in range(n):
-        bad |= (<uint64_t>raw[i] >= classes) & (raw[i] != ignored)
+        bad |= (<uint64_t>raw[i] >= classes) & (raw[i] != excused)
     if bad:
         for i in reversed(range(n)):
-            if <uint64_t>raw[i] >= classes and raw[i] != ignored and weight[i] != 0:
+            if <uint64_t>raw[i] >= classes and raw[i] != excused and weight[i] != 0:
                 first = i
     for i in range(n):
         kept = (<uint64_t>raw[i] < classes) & (raw[i] != ignored)

@@ -4,9 +4,10 @@ from numpy.typing import ArrayLike
 
 from .. import _options as options
 from .._arrays import Array
+from .._linear import ONE
 from .._request import UNIT_INTERVAL, Batch, Formula
 from .._weights import check_broadcasts
-from .pointwise import ONE, PointwiseLoss
+from .pointwise import PointwiseLoss
 
 
 class BCELoss(PointwiseLoss):

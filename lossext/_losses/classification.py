@@ -10,24 +10,26 @@ from .. import _options as options
 from .._arrays import Array, check_shape, float_type, same_elements
 from .._hessian import Product
 from .._kernels import nll
+from .._loss import Loss
 from .._request import NON_NEGATIVE, Batch, Formula, Order, Request
-from .classwise import ClasswiseLoss, SoftmaxLoss, check_class_weight, take_labels
+from .classwise import SoftmaxLoss, items_along, take_labels, take_target
 
 _LABELLED = Formula("cross_entropy.labelled")
 
 
-class NLLLoss(ClasswiseLoss):
+class NLLLoss(Loss):
     """-weight[target] input[target]. NLL2d is the case of a 4-D input.
 
     Arrays: input (log-probabilities), target (labels, in the input's shape less `axis`). Only the
     labelled class of an item is read. The mean divides by the kept labels' class weights.
     """
 
+    axis: int = options.integer(1)
     weight: ArrayLike | None = options.weights(ndim=1)
     ignore_index: int = options.integer(-100)
 
     def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = self._items(arrays, weight)
+        batch = items_along(self.axis, arrays, weight)
         take_labels(batch, self.weight, self.ignore_index)  # type: ignore[arg-type]
         return batch
 
@@ -70,32 +72,18 @@ class CrossEntropyLoss(SoftmaxLoss):
         return self.weight
 
     def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = self._items(arrays, weight)
-        if arrays[1].shape != arrays[0].shape:
-            take_labels(batch, self._class_weight(), self.ignore_index, arrays[0].shape)
-        elif self.ignore_index >= 0:
-            raise ValueError(
-                f"ignore_index={self.ignore_index} needs labels, but target has the input's shape "
-                f"{arrays[0].shape} and so holds probabilities; mask items with sample_weight"
-            )
-        else:
-            check_class_weight(batch, self._class_weight())
+        batch = items_along(self.axis, arrays, weight)
+        take_target(batch, self._class_weight(), self.ignore_index)
         return batch
 
     @cached_property
-    def _general(self) -> tuple[Formula, Formula]:
-        """For labels, and for probabilities."""
-        name, numbers = "cross_entropy.general", (self.label_smoothing, self.z_loss)
-        return (
-            Formula(name, *numbers, work=2),
-            Formula(name, *numbers, work=2, domains=(None, NON_NEGATIVE)),
-        )
+    def _general(self) -> Formula:
+        numbers = self.label_smoothing, self.z_loss
+        return Formula("cross_entropy.general", *numbers, work=2, domains=(None, NON_NEGATIVE))
 
     def _formula(self, batch: Batch, order: int) -> Formula:
-        if batch.labels is None:
-            return self._general[1]
         plain = order <= Order.GRADIENT and not (self.label_smoothing or self.z_loss)
-        return _LABELLED if plain else self._general[0]
+        return _LABELLED if plain and batch.labels else self._general
 
     def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
         out = request.outs[0] if request.outs and batch.labels is None else None
@@ -103,6 +91,39 @@ class CrossEntropyLoss(SoftmaxLoss):
             # A negative probability must be found while the logits are still whole.
             super()._compute(batch, self._request(batch, Order.VALUE))
         return super()._compute(batch, request, kept)
+
+
+class SoftmaxFocalLoss(SoftmaxLoss):
+    """-sum(weight t (1 - p)**gamma log(p)) over the classes, where p = softmax(input).
+
+    Arrays: input (logits), target (labels, or probabilities in the input's shape). The mean is
+    that of CrossEntropyLoss, which is the case gamma=0.
+    """
+
+    weight: ArrayLike | None = options.weights(ndim=1)
+    ignore_index: int = options.integer(-100)
+    gamma: float = options.number(2.0, 0)
+
+    _kept_product = Formula("focal.kept_product", work=2)
+    _kept_tiles = 2
+
+    def _class_weight(self) -> Any:
+        return self.weight
+
+    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
+        batch = items_along(self.axis, arrays, weight)
+        take_target(batch, self._class_weight(), self.ignore_index)
+        return batch
+
+    @cached_property
+    def _chosen(self) -> tuple[Formula, Formula]:
+        return (
+            Formula("cross_entropy.labelled", self.gamma),
+            Formula("focal.focal", self.gamma, work=6, domains=(None, NON_NEGATIVE)),
+        )
+
+    def _formula(self, batch: Batch, order: int) -> Formula:
+        return self._chosen[batch.labels is None or order > Order.GRADIENT]
 
 
 class DistillationLoss(SoftmaxLoss):
@@ -115,7 +136,7 @@ class DistillationLoss(SoftmaxLoss):
 
     def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
         check_shape("target", arrays[1], arrays[0].shape)
-        return self._items(arrays, weight)
+        return items_along(self.axis, arrays, weight)
 
     @cached_property
     def _chosen(self) -> Formula:

@@ -4,15 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from .._arrays import FLOAT32, FLOAT64, Array, broadcasts_to, float_type, precision_of
+from .._arrays import FLOAT64, Array, float_type, largest, precision_of
 from .._hessian import Product
 from .._kernels import BadElement, pointwise
+from .._linear import ONE, multiply
 from .._loss import Loss
 from .._request import Batch, Formula, Order, Request
 from .._weights import total_sample_weight
-
-ONE = np.ones((), FLOAT32)
-_LINEAR = Formula("regression.linear")
 
 
 class PointwiseLoss(Loss):
@@ -26,16 +24,9 @@ class PointwiseLoss(Loss):
         return self._formula()
 
     def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        for lead in arrays:
-            shape = lead.shape
-            for array in arrays:
-                if array.shape != shape and not broadcasts_to(array.shape, shape):
-                    break
-            else:
-                total = total_sample_weight(weight, shape)
-                return Batch(arrays, precision_of(arrays[0]), shape, lead, weight, total)
-        shapes = ", ".join(f"{name} {a.shape}" for name, a in zip(self._names, arrays, strict=True))
-        raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
+        lead = largest(self._names, arrays)
+        total = total_sample_weight(weight, lead.shape)
+        return Batch(arrays, precision_of(arrays[0]), lead.shape, lead, weight, total)
 
     def _operands(self, batch: Batch) -> list[Array]:
         """The formula's x, t and z."""
@@ -43,7 +34,7 @@ class PointwiseLoss(Loss):
 
     def _compute(self, batch: Batch, request: Request) -> float:
         if request.order == Order.DIAGONAL:  # which is the whole Hessian
-            request.order, request.vectors = Order.PRODUCT, [ONE]
+            request.order, request.vectors, request.values = Order.PRODUCT, [ONE], request.slopes
         formula = self._chosen
         try:
             return pointwise.evaluate(formula, self._operands(batch), batch.like, request)
@@ -59,9 +50,7 @@ class PointwiseLoss(Loss):
 
         def product(vector: Array) -> Array:
             out = np.empty_like(vector, dtype)
-            wide = diagonal.dtype == FLOAT64
-            request = Request(Order.GRADIENT, [out], [], None, wide, upstream=diagonal)
-            pointwise.evaluate(_LINEAR, [vector, vector], vector, request)
+            multiply(diagonal, vector, out, wide=diagonal.dtype == FLOAT64)
             return out
 
         return product

@@ -1,0 +1,122 @@
+"""Losses over sequences."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from .. import _options as options
+from .._arrays import FLOAT64, Array, Shape, as_indices, element, index_error, precision_of
+from .._checks import check_integer
+from .._kernels import ctc, grouping
+from .._loss import Loss
+from .._request import Batch, Order, Request
+from .._weights import total_sample_weight
+
+
+class Alignment(NamedTuple):
+    labels: Array  # flat
+    starts: Array  # of each sequence's labels
+    label_counts: Array
+    lengths: Array  # in time steps; -1 for a masked sequence
+
+
+@dataclass(slots=True, kw_only=True)
+class SequenceBatch(Batch):
+    alignment: Alignment
+
+
+class CTCLoss(Loss):
+    """-log of the summed probability of every alignment of a sequence with its labels.
+
+    Arrays: log_probs (time, batch, classes), targets (padded to (batch, longest), or
+    concatenated), input_lengths, target_lengths. log_probs of shape (time, classes) is one
+    sequence. The mean first divides each loss by its number of labels, if it has any.
+
+    Labels that no alignment fits give infinity and a NaN gradient, or zeros with `zero_infinity`.
+    The gradient is the true one, whether or not log_probs is normalised. First order only.
+    """
+
+    blank: int = options.option(0, partial(check_integer, low=0))
+    zero_infinity: bool = options.flag(False)
+
+    _names = ("log_probs", "targets", "input_lengths", "target_lengths")
+    _highest_order = Order.GRADIENT
+    # torch adds exp(log_probs) to the gradient, and takes the blank as a label.
+    _as_torch: ClassVar[bool] = False
+
+    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
+        scores, targets = arrays[0], as_indices("targets", arrays[1])
+        if scores.ndim not in (2, 3):
+            raise ValueError(f"log_probs must be (time, batch, classes), not {scores.shape}")
+        shape, classes = scores.shape[1:-1], scores.shape[-1]
+        if self.blank >= classes:
+            raise ValueError(f"blank is {self.blank}, but log_probs has {classes} classes")
+        total = total_sample_weight(weight, shape)
+        lengths = _lengths("input_lengths", arrays[2], shape, len(scores))
+        if targets.ndim == 0 or targets.shape[:-1] not in ((), (len(lengths),)):
+            raise ValueError(
+                f"targets must be 1-D or ({len(lengths)}, longest), not {targets.shape}"
+            )
+        counts = _lengths("target_lengths", arrays[3], shape, targets.shape[-1])
+        if targets.ndim == 2 or not shape:
+            sizes = np.full_like(counts, targets.shape[-1])
+        elif counts.sum() == len(targets):
+            sizes = counts
+        else:
+            raise ValueError(
+                f"target_lengths sum to {counts.sum()}, but targets holds {len(targets)} labels"
+            )
+        if weight is not None:
+            masked = np.broadcast_to(weight == 0, shape).ravel()
+            lengths[masked] = -1
+        alignment = Alignment(grouping.as_int64(targets), sizes.cumsum() - sizes, counts, lengths)
+        self._check_labels(targets, alignment, classes)
+        given = arrays, precision_of(scores), shape, np.empty(shape), weight, total
+        return SequenceBatch(*given, discrete=(1, 2, 3), alignment=alignment)
+
+    def _check_labels(self, targets: Array, alignment: Alignment, classes: int) -> None:
+        labels, starts, counts, lengths = alignment
+        odd = (labels < 0) | (labels >= classes) | ((labels == self.blank) & (not self._as_torch))
+        places = np.flatnonzero(odd)
+        owners = np.searchsorted(starts, places, "right") - 1
+        bad = places[(places - starts[owners] < counts[owners]) & (lengths[owners] >= 0)]
+        if not len(bad):
+            return
+        index = tuple(map(int, np.unravel_index(bad[0], targets.shape)))
+        if labels[bad[0]] != self.blank:
+            raise index_error("Target", "targets", targets, index, f"{classes} classes")
+        position = element("targets", targets, index)[1]
+        raise ValueError(f"a label cannot be the blank, but {position} is {self.blank}")
+
+    def _compute(self, batch: Batch, request: Request) -> float:
+        assert isinstance(batch, SequenceBatch)
+        scores, out = batch.arrays[0], request.outs[0] if request.outs else None
+        if not batch.shape:
+            scores, out = scores[:, None], None if out is None else out[:, None]
+        counts = batch.alignment.label_counts
+        weight = np.ones(len(counts)) / (counts.clip(1) if self.reduction == "mean" else 1)
+        if request.weight is not None:
+            weight *= request.weight.astype(FLOAT64)
+        upstream = request.scale if request.upstream is None else request.upstream.astype(FLOAT64)
+        losses, how = np.empty(len(counts)), (self.blank, self.zero_infinity, self._as_torch)
+        with np.errstate(all="ignore"):
+            ctc.evaluate(scores, batch.alignment, weight * upstream, out, losses, *how)
+            losses *= weight
+            if request.values is not None:
+                request.values[...] = losses.reshape(batch.shape)
+            return float((losses / request.divisor).sum())
+
+
+def _lengths(name: str, given: Array, shape: Shape, most: int) -> Array:
+    if given.shape != shape and not (shape == () and given.shape == (1,)):
+        raise ValueError(f"{name} must have shape {shape}, not {given.shape}")
+    lengths = grouping.as_int64(as_indices(name, given))
+    bad = (lengths < 0) | (lengths > most)
+    if bad.any():
+        value, position = element(name, given, (int(bad.argmax()),))
+        raise ValueError(
+            f"{name} must be whole numbers from 0 to {most}, but {position} is {value}"
+        )
+    return lengths

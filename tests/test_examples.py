@@ -1,0 +1,35 @@
+"""The examples in the manual do what they say."""
+
+import runpy
+from pathlib import Path
+
+import numpy as np
+from sklearn.datasets import load_iris
+from sklearn.linear_model import LogisticRegression
+
+EXAMPLES = Path(__file__).parents[1] / "docs/examples"
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_newton_cg_reaches_scikit_learns_coefficients():
+    x, y = load_iris(return_X_y=True)
+    theirs = LogisticRegression(fit_intercept=False, solver="newton-cholesky", tol=1e-12).fit(x, y)
+    np.testing.assert_allclose(example("newton_cg")["fit"](x, y), theirs.coef_, atol=1e-6)
+
+
+def test_the_per_pixel_classifier_learns():
+    _, labels, predicted = example("segmentation")["train"](steps=400)
+    assert np.mean((predicted == labels)[labels < 10]) > 0.6
+
+
+def test_the_word_vectors_learn():
+    assert example("word_vectors")["train"](epochs=2)[2][-1] > 0.35
+
+
+def test_the_robust_regression_beats_least_squares():
+    targets, predictions = example("robust_regression")["train"]()
+    errors = {name: np.abs(found - targets).mean() for name, found in predictions.items()}
+    assert errors["LogCoshLoss"] < 55 < 200 < errors["MSELoss"]
