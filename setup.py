@@ -13,8 +13,8 @@ from setuptools import Extension, setup
 
 KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated")
-# These run before an instruction set is chosen, and hold no arithmetic.
-PORTABLE = {"cpu", "threads"}
+# These hold no arithmetic, and two run before an instruction set is chosen.
+PORTABLE = {"cpu", "memory", "threads"}
 
 MSVC = sys.platform == "win32"
 # Contraction is off so that an expression has the same bits in every loop that it is inlined in;

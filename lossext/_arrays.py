@@ -12,6 +12,8 @@ Shape = tuple[int, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+# How lossext.torch holds bfloat16 without ml_dtypes. Only the kernels can read it.
+BFLOAT16_BITS: DType = np.dtype([("bfloat16", "V2")])
 _MOST_WORK: Any = 100_000  # deciding whether strided arrays overlap can take for ever
 
 
@@ -22,7 +24,7 @@ def as_array(name: str, value: Any) -> Array:
     array: Array = value
     if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
         return array
-    if array.dtype.name == "bfloat16":
+    if array.dtype.name == "bfloat16" or array.dtype == BFLOAT16_BITS:
         return array
     if np.can_cast(array.dtype, FLOAT32):  # the narrower types of ml_dtypes
         return array.astype(FLOAT32)
@@ -67,6 +69,12 @@ def precision_of(array: Array) -> DType:
     return FLOAT32 if float_type(array).itemsize <= 4 else FLOAT64
 
 
+def empty_in_order(shape: Shape, order: list[int], dtype: DType, allocate: Any = np.empty) -> Array:
+    """`order` lists the axes from the slowest."""
+    array: Array = allocate([shape[axis] for axis in order], dtype)
+    return array.transpose([order.index(axis) for axis in range(len(shape))])
+
+
 def broadcasts_to(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(
         own in (1, length) for own, length in zip(shape[::-1], target[::-1], strict=False)
@@ -98,7 +106,10 @@ def element(name: str, array: Array, index: Shape) -> tuple[Any, str]:
         min(at, length - 1)
         for at, length in zip(index[len(index) - array.ndim :], array.shape, strict=True)
     )
-    return array[own], f"{name}[{', '.join(map(str, own)) or '()'}]"
+    value = array[own]
+    if array.dtype == BFLOAT16_BITS:
+        value = (np.frombuffer(value, np.uint16).astype(np.uint32) << 16).view(FLOAT32)[0]
+    return value, f"{name}[{', '.join(map(str, own)) or '()'}]"
 
 
 def index_error(noun: str, name: str, array: Array, index: Shape, limit: str) -> Exception:

@@ -102,16 +102,29 @@ def embedding_bag_backward(
     return gradients if isinstance(wrt, tuple) else gradients[0]
 
 
+def _winners(bags: Bags) -> Array:
+    """The rank in its bag of the entry that gave each maximum, or -1 in an empty bag."""
+    if bags.indices.size > _LONGEST_MAX_BAG and np.diff(bags.starts).max() > _LONGEST_MAX_BAG:
+        raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
+    winners = np.full(bags.pooled_shape, -1, np.int32)
+    maxima = np.empty(bags.pooled_shape, precision_of(bags.table))
+    kernels.find_maxima(bags, maxima.dtype == FLOAT64, maxima, winners)
+    return winners
+
+
+def rows_of_maxima(**arguments: Any) -> Array:
+    """The table's row behind each element of a max `embedding_bag`, or -1 in an empty bag."""
+    bags = _check(**arguments)
+    winners, rows = _winners(bags), np.append(grouping.as_int64(bags.indices), -1)
+    return rows[np.where(winners < 0, -1, bags.starts[:-1, None] + winners)]
+
+
 def _table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
     size, precision = bags.indices.size, precision_of(upstream)
     bag = np.empty(size, np.int64)
     share = rank = winners = None
     if bags.mode == "max":
-        if size > _LONGEST_MAX_BAG and np.diff(bags.starts).max() > _LONGEST_MAX_BAG:
-            raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
-        rank, winners = np.empty(size, np.int32), np.empty(bags.pooled_shape, np.int32)
-        maxima = np.empty(bags.pooled_shape, precision_of(bags.table))
-        kernels.find_maxima(bags, maxima.dtype == FLOAT64, maxima, winners)
+        winners, rank = _winners(bags), np.empty(size, np.int32)
     elif bags.mode == "mean" or bags.weights is not None:
         share = np.empty(size, precision)
     kernels.find_shares(bags, precision is FLOAT64, bag, share, rank)

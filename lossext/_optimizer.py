@@ -1,5 +1,6 @@
 """What the sparse optimizers share: checked options, the step, and checkpoints."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
@@ -39,10 +40,28 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
+def check_options(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: _CHECKS[name](name, value) for name, value in options.items()}
+
+
 class Update(NamedTuple):
     rule: int
     rate: float
     options: tuple[float, ...]
+
+
+def sgd(lr: float) -> Update:
+    return Update(updates.Rule.SGD, lr, ())
+
+
+def adagrad(step: int, rowwise: bool, lr: float, lr_decay: float, eps: float) -> Update:
+    rule = updates.Rule.ROWWISE_ADAGRAD if rowwise else updates.Rule.ADAGRAD
+    return Update(rule, lr / (1 + (step - 1) * lr_decay), (eps,))
+
+
+def adam(step: int, lr: float, betas: tuple[float, ...], eps: float) -> Update:
+    rate = lr * math.sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step)
+    return Update(updates.Rule.ADAM, rate, (eps, 1 - betas[0], 1 - betas[1]))
 
 
 class Optimizer:
@@ -166,7 +185,7 @@ class Optimizer:
         return {name: getattr(self, name) for name in self._option_names}
 
     def _check_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        checked = {name: _CHECKS[name](name, value) for name, value in options.items()}
+        checked = check_options(options)
         self._check_together(checked)
         return checked
 

@@ -1,8 +1,8 @@
 """Optimizers that update only the rows of a sparse gradient, in place."""
 
-import math as _math
 from typing import Any as _Any
 
+from . import _optimizer as _rules
 from ._arrays import Array as _Array
 from ._kernels import updates as _updates
 from ._optimizer import Optimizer as _Optimizer
@@ -45,7 +45,7 @@ class SGD(_Optimizer):
 
     def _update(self, step: int) -> _Update:
         if not self.momentum:
-            return _Update(_updates.Rule.SGD, self.lr, ())
+            return _rules.sgd(self.lr)
         gain = 1.0 if step == 1 else 1 - self.dampening
         shares = (self.momentum, 1.0) if self.nesterov else (1.0, 0.0)
         return _Update(_updates.Rule.MOMENTUM, self.lr, (self.momentum, gain, *shares))
@@ -58,7 +58,7 @@ class Adagrad(_Optimizer):
     initial_accumulator_value: float
     eps: float
 
-    _rule = _updates.Rule.ADAGRAD
+    _rowwise = False
 
     def __init__(
         self,
@@ -82,13 +82,13 @@ class Adagrad(_Optimizer):
         return {"sum": self.weight.shape}
 
     def _update(self, step: int) -> _Update:
-        return _Update(self._rule, self.lr / (1 + (step - 1) * self.lr_decay), (self.eps,))
+        return _rules.adagrad(step, self._rowwise, self.lr, self.lr_decay, self.eps)
 
 
 class RowwiseAdagrad(Adagrad):
     """Adagrad with one number of state per row: sum += mean(g**2)."""
 
-    _rule = _updates.Rule.ROWWISE_ADAGRAD
+    _rowwise = True
 
     def _state_shapes(self, options: dict[str, _Any]) -> dict[str, tuple[int, ...]]:
         return {"sum": self.weight.shape[:1]}
@@ -122,6 +122,4 @@ class SparseAdam(_Optimizer):
         return {"exp_avg": self.weight.shape, "exp_avg_sq": self.weight.shape}
 
     def _update(self, step: int) -> _Update:
-        beta1, beta2 = self.betas
-        rate = self.lr * _math.sqrt(1 - beta2**step) / (1 - beta1**step)
-        return _Update(_updates.Rule.ADAM, rate, (self.eps, 1 - beta1, 1 - beta2))
+        return _rules.adam(step, self.lr, self.betas, self.eps)

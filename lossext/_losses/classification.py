@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import _options as options
-from .._arrays import Array, check_shape, float_type, same_elements
+from .._arrays import Array, check_shape, empty_in_order, float_type, same_elements
 from .._hessian import Product
 from .._kernels import nll
 from .._loss import Loss
@@ -36,8 +36,7 @@ class NLLLoss(Loss):
     def _new_derivative(self, array: Array) -> Array:
         # Large arrays from numpy.zeros are fresh pages, which need no filling. zeros_like fills.
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        zeros = np.zeros([array.shape[axis] for axis in order], float_type(array))
-        return zeros.transpose([order.index(axis) for axis in range(array.ndim)])
+        return empty_in_order(array.shape, order, float_type(array), np.zeros)
 
     def _clear(self, out: Array) -> None:
         nll.clear(out)

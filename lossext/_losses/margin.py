@@ -12,7 +12,6 @@ from .._request import UNIT_INTERVAL, Batch, Formula, Labels, Request
 from .classwise import RowLoss, check_class_weight, count_labels, items_along, take_labels
 
 _MULTILABEL = Formula("margin.multilabel_margin", work=5, by_item=True)
-_SOFT = Formula("margin.soft_margin", work=2, domains=(None, UNIT_INTERVAL))
 
 
 def _check_power(name: str, value: Any) -> int:
@@ -88,5 +87,9 @@ class MultiLabelSoftMarginLoss(RowLoss):
         check_class_weight(batch, self._class_weight())
         return batch
 
+    @cached_property
+    def _chosen(self) -> Formula:
+        return Formula("margin.soft_margin", work=2, domains=(None, UNIT_INTERVAL))
+
     def _formula(self, batch: Batch, order: int) -> Formula:
-        return _SOFT
+        return self._chosen

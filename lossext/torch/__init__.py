@@ -1,0 +1,11 @@
+"""torch's losses, embeddings and sparse optimizers on lossext's kernels.
+
+Replace `import torch.nn as nn`, `import torch.nn.functional as F` and `import torch.optim as
+optim` with `from lossext.torch import functional as F, nn, optim`.
+"""
+
+from . import functional, nn, optim
+from ._accelerate import accelerate
+from ._clipping import clip_grad_norm_, clip_grad_value_
+
+__all__ = ["accelerate", "clip_grad_norm_", "clip_grad_value_", "functional", "nn", "optim"]

@@ -1,0 +1,243 @@
+"""The one bridge to autograd, for every loss and embedding.
+
+An operation has four maps: its value, the gradient (J' g), the slope along a vector (J v), and the
+product with the Hessian (g H v). Each one's derivatives are among the others, up to the third
+derivative, which raises. Tensors travel in a fixed number of slots, with None for an empty one.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+from torch._functorch.utils import unwrap_dead_wrappers
+from torch.autograd import forward_ad
+
+Slots = Sequence[Tensor | None]
+Wanted = tuple[bool, ...]
+
+
+class Operation(Protocol):
+    def value(self, tensors: Slots) -> Tensor: ...
+
+    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Slots: ...
+
+    def slope(self, tensors: Slots, vectors: Slots) -> Tensor: ...
+
+    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Slots:
+        """None stands for zeros."""
+
+    def kept(self, wanted: Wanted, tensors: Slots) -> Slots:
+        """What the backward pass reads. The rest may be changed in place before it runs."""
+        return tensors
+
+    def literal(self) -> "Operation":
+        """The operation without the options that edit its gradient."""
+        return self
+
+
+def apply(operation: Operation, *tensors: Tensor | None) -> Tensor:
+    value: Tensor = _Value.call(operation, None, *tensors)
+    return value
+
+
+def _given(slots: Sequence[Any]) -> bool:
+    return any(each is not None for each in slots)
+
+
+def _halves(slots: Sequence[Any]) -> tuple[Any, Any]:
+    return slots[: len(slots) // 2], slots[len(slots) // 2 :]
+
+
+def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    return a if b is None else b if a is None else a + b
+
+
+def _gradient(operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots) -> Any:
+    if upstream is None or not any(wanted):
+        return (None,) * len(tensors)
+    return _Gradient.call(operation, wanted, upstream, *tensors)
+
+
+def _slope(operation: Operation, tensors: Slots, vectors: Slots) -> Any:
+    return _Slope.call(operation, None, *tensors, *vectors) if _given(vectors) else None
+
+
+def _product(
+    operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots, vectors: Slots
+) -> Any:
+    if upstream is None or not any(wanted) or not _given(vectors):
+        return (None,) * len(tensors)
+    point = [
+        _NoThird.apply(each) if each is not None and each.is_floating_point() else each
+        for each in (upstream, *tensors)
+    ]
+    return _Product.call(operation, wanted, *point, *vectors)
+
+
+def _forward_mode(rule: Callable[..., Any]) -> Any:
+    """torch turns forward mode off in a jvp rule, so that a nested jvp would silently give 0."""
+
+    @wraps(rule)
+    def jvp(ctx: Any, _operation: None, _wanted: Any, *tangents: Tensor | None) -> Any:
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = [
+                forward_ad.unpack_dual(each).primal
+                if each is not None and each.is_floating_point() and not each.is_sparse
+                else each
+                for each in ctx.saved_tensors
+            ]
+            return rule(ctx, saved, tangents)
+
+    return staticmethod(jvp)
+
+
+class _Map(torch.autograd.Function):
+    """Its arguments are the operation, the slots whose derivatives are wanted, and tensors."""
+
+    @classmethod
+    def call(cls, *arguments: Any) -> Any:
+        """`apply`, whose Python part takes longer than a small loss and serves only torch.func."""
+        if torch._C._are_functorch_transforms_active():
+            return cls.apply(*arguments)
+        if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+            return cls.forward(*arguments)
+        return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.operation, ctx.wanted, *tensors = inputs
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*tensors)
+        ctx.save_for_backward(*tensors)
+        if isinstance(output, tuple):
+            ctx.results = [each if each is None else (each.shape, each.dtype) for each in output]
+
+    @classmethod
+    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> Any:
+        def sample(argument: Any, dim: Any, index: int) -> Any:
+            if not isinstance(dim, int):
+                return argument
+            # An empty batch takes its results' shapes from a sample of zeros.
+            return argument.select(dim, index) if info.batch_size else argument.sum(dim)
+
+        def stack(parts: Sequence[Any]) -> Any:
+            return None if parts[0] is None else torch.stack(list(parts))[: info.batch_size]
+
+        results = [
+            cls.call(*(sample(*pair, index) for pair in zip(arguments, in_dims, strict=True)))
+            for index in range(max(info.batch_size, 1))
+        ]
+        if not isinstance(results[0], tuple):
+            return stack(results), 0
+        stacked = tuple(map(stack, zip(*results, strict=True)))
+        return stacked, tuple(None if each is None else 0 for each in stacked)
+
+
+def _or_zeros(ctx: Any, tangents: Slots) -> tuple[Tensor | None, ...]:
+    """torch needs a tangent for every result."""
+    return tuple(
+        torch.zeros(result[0], dtype=result[1]) if result and tangent is None else tangent
+        for tangent, result in zip(tangents, ctx.results, strict=True)
+    )
+
+
+class _Value(_Map):
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return arguments[0].value(arguments[2:])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.operation, tensors = inputs[0], inputs[2:]
+        ctx.set_materialize_grads(False)
+        ctx.save_for_forward(*tensors)
+        ctx.save_for_backward(*ctx.operation.kept(ctx.needs_input_grad[2:], tensors))
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Any) -> Any:  # type: ignore[override]
+        wanted = ctx.needs_input_grad[2:]
+        return None, None, *_gradient(ctx.operation, wanted, upstream, ctx.saved_tensors)
+
+    @_forward_mode
+    def jvp(ctx: Any, tensors: Slots, tangents: Slots) -> Any:
+        return _slope(ctx.operation.literal(), tensors, tangents)
+
+
+class _Gradient(_Map):
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return tuple(arguments[0].gradient(*arguments[1:3], arguments[3:]))
+
+    @staticmethod
+    def backward(ctx: Any, *vectors: Any) -> Any:
+        (upstream, *tensors), needs = ctx.saved_tensors, ctx.needs_input_grad
+        by_upstream = _slope(ctx.operation, tensors, vectors) if needs[2] else None
+        by_tensors = _product(ctx.operation, needs[3:], upstream, tensors, vectors)
+        return None, None, by_upstream, *by_tensors
+
+    @_forward_mode
+    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
+        linear = _gradient(ctx.operation, ctx.wanted, tangents[0], saved[1:])
+        curved = _product(ctx.operation, ctx.wanted, saved[0], saved[1:], tangents[1:])
+        return _or_zeros(ctx, list(map(_add, linear, curved)))
+
+
+class _Slope(_Map):
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return arguments[0].slope(*_halves(arguments[2:]))
+
+    @staticmethod
+    def backward(ctx: Any, upstream: Any) -> Any:  # type: ignore[override]
+        (tensors, vectors), needs = _halves(ctx.saved_tensors), _halves(ctx.needs_input_grad[2:])
+        by_tensors = _product(ctx.operation, needs[0], upstream, tensors, vectors)
+        return None, None, *by_tensors, *_gradient(ctx.operation, needs[1], upstream, tensors)
+
+    @_forward_mode
+    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
+        tensors, (moves, turns) = _halves(saved)[0], _halves(tangents)
+        if _given(moves):
+            raise NotImplementedError(
+                "lossext has no forward-over-forward derivatives; use jvp(grad) or hessian"
+            )
+        return _slope(ctx.operation, tensors, turns)
+
+
+class _Product(_Map):
+    @staticmethod
+    def forward(*arguments: Any) -> Any:
+        return tuple(arguments[0].product(*arguments[1:3], *_halves(arguments[3:])))
+
+    @staticmethod
+    def backward(ctx: Any, *vectors: Any) -> Any:
+        upstream, tensors = ctx.saved_tensors[0], ctx.saved_tensors[1 : 1 + len(vectors)]
+        wanted = ctx.needs_input_grad[3 + len(vectors) :]
+        by_vectors = _product(ctx.operation, wanted, upstream, tensors, vectors)
+        return *[None] * (3 + len(vectors)), *by_vectors
+
+    @_forward_mode
+    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
+        tensors, turns = _halves(saved[1:])[0], _halves(tangents[1:])[1]
+        return _or_zeros(ctx, _product(ctx.operation, ctx.wanted, saved[0], tensors, turns))
+
+
+class _NoThird(torch.autograd.Function):
+    """Passes a tensor on, and raises only if autograd comes back through it."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(tensor: Tensor) -> Tensor:
+        return tensor.detach()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        ctx.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(ctx: Any, *_: Any) -> Any:
+        raise NotImplementedError("lossext has no third derivatives")
+
+    jvp = backward

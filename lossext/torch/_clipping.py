@@ -1,0 +1,45 @@
+"""torch's gradient clipping, for sparse gradients too."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from ._gradients import from_rows, is_sparse_here, to_rows
+from ._tensors import follow_threads
+
+
+def _dense_views(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
+    """For a sparse gradient, a tensor whose gradient is its values, repeated rows summed."""
+    follow_threads()
+    for parameter in [parameters] if isinstance(parameters, Tensor) else parameters:
+        grad = parameter.grad
+        if grad is None or not grad.is_sparse:
+            yield parameter
+            continue
+        if is_sparse_here(grad):
+            grad = from_rows(to_rows(grad, grad.sparse_dim()), grad.shape, grad.sparse_dim())
+        parameter.grad = grad = grad.coalesce()
+        view = grad._values().detach()
+        view.grad = grad._values() if view.numel() else None
+        yield view
+
+
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
+    foreach: bool | None = None,
+) -> Tensor:
+    """`torch.nn.utils.clip_grad_norm_`. A sparse gradient is left coalesced."""
+    views = _dense_views(parameters)
+    return torch.nn.utils.clip_grad_norm_(views, max_norm, norm_type, error_if_nonfinite, foreach)
+
+
+def clip_grad_value_(
+    parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
+) -> None:
+    """`torch.nn.utils.clip_grad_value_`. A sparse gradient is left coalesced."""
+    if views := [view for view in _dense_views(parameters) if view.grad is not None]:
+        torch.nn.utils.clip_grad_value_(views, clip_value, foreach)

@@ -1,0 +1,48 @@
+"""A parameter's gradient as rows, which is how the kernels see it."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import lossext
+
+from .._arrays import Array
+from .._kernels import grouping
+from ._tensors import DTYPES, to_array, to_tensor
+
+
+def is_sparse_here(tensor: Tensor) -> bool:
+    """Whether it is a sparse tensor that the kernels can read."""
+    return tensor.is_sparse and tensor.is_cpu and tensor.dtype in DTYPES and tensor.sparse_dim() > 0
+
+
+def as_matrix(tensor: Tensor, row_axes: int) -> tuple[int, int]:
+    return math.prod(tensor.shape[:row_axes]), math.prod(tensor.shape[row_axes:])
+
+
+def to_rows(tensor: Tensor, row_axes: int) -> lossext.SparseRows:
+    """The first `row_axes` number the rows; for a sparse tensor they are its sparse axes."""
+    rows, width = shape = as_matrix(tensor, row_axes)
+    if not tensor.is_sparse:
+        return lossext.SparseRows(np.arange(rows), to_array(tensor.reshape(shape)), shape)
+    places = to_array(tensor._indices())
+    flat: Array = places[0]
+    if row_axes > 1:
+        flat = np.ravel_multi_index(tuple(places), tensor.shape[:row_axes])
+    flat, values = np.ascontiguousarray(flat), to_array(tensor._values()).reshape(len(flat), width)
+    # Autograd drops the flag that marks a gradient as coalesced, so look at the rows.
+    if grouping.first_unsorted(flat, rows) < 0:
+        return lossext.SparseRows(flat, values, shape)
+    return lossext.embedding_backward(values, flat, rows)
+
+
+def from_rows(rows: lossext.SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor:
+    """A coalesced sparse tensor."""
+    places = rows.indices[None]
+    if row_axes > 1:
+        places = np.array(np.unravel_index(rows.indices, shape[:row_axes]))
+    values = rows.values.reshape(len(rows.indices), *shape[row_axes:])
+    parts = to_tensor(places), to_tensor(values), shape
+    return torch.sparse_coo_tensor(*parts, device="cpu", is_coalesced=True, check_invariants=False)
