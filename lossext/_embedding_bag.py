@@ -11,6 +11,7 @@ from ._embedding import as_table, padding_row
 from ._kernels import BadElement, grouping
 from ._kernels import bags as kernels
 from ._kernels.segment_sum import segment_sum
+from ._linear import scale_into
 from ._sparse import SparseRows, row_error, sum_by_row
 from ._weights import sum_weights
 
@@ -138,7 +139,9 @@ def _weights_gradient(bags: Bags, upstream: Array) -> Array:
         raise ValueError("wrt names per_sample_weights, but none were given")
     gradient = np.empty(bags.indices.shape, FLOAT64)
     kernels.find_weight_gradient(bags, precision_of(upstream) is FLOAT64, upstream, gradient)
-    return gradient.astype(float_type(bags.weights), copy=False)
+    narrowed = np.empty(gradient.shape, float_type(bags.weights))
+    scale_into(1.0, gradient, narrowed)
+    return narrowed
 
 
 def _check(

@@ -54,7 +54,7 @@ cdef inline void _multi_margin(const Tile* tile, bint by_item, real* value) noex
         for i in range(tile.rows * width):
             second[i] = select(slope[i] > 0, bend, zero)
         sum_to_label(tile, by_item, second, one)
-    elif tile.order == PRODUCT:
+    elif second:
         for k in range(items):
             own[k] = v[place_of(tile, by_item, k, tile.label[k])]
         for r in range(tile.rows):

@@ -358,5 +358,5 @@ def evaluate(formula, list arrays, cnp.ndarray lead, request):
         if frame.size:
             sum_back(&job, frame, arrays, request, k)
         else:
-            outs[k].fill(0)
+            outs[k].view(f"u{outs[k].itemsize}").fill(0)
     return value

@@ -172,7 +172,7 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
         tile.vector[a] = read_tile(job, &job.vector[a], start, n, &scratch)
         tile.gradient[a] = tile.product[a] = NULL
         wanted = job.out[a].data != NULL
-        if a == 0 or job.vector[a].data or (wanted and not second):
+        if a == 0 or job.vector[a].data or wanted:
             tile.gradient[a] = result_tile(job, a, wanted and not second, start, &scratch)
         if wanted and second:
             tile.product[a] = result_tile(job, a, True, start, &scratch)
@@ -235,7 +235,7 @@ cdef int tiles_needed(const Job* job, real* like) noexcept:
         count += job.array[a].data != NULL and not lies_as_tile(job, &job.array[a], like)
         count += job.vector[a].data != NULL and not lies_as_tile(job, &job.vector[a], like)
         count += job.out[a].data != NULL and not in_place
-        count += (is_second(job) or not job.out[a].data) and (a == 0 or job.vector[a].data != NULL)
+        count += is_second(job) if job.out[a].data else a == 0 or job.vector[a].data != NULL
     return count
 
 

@@ -31,7 +31,8 @@ cdef struct Tile:
     const void* vector[ARRAYS]
     const int64_t* label
     const void* weight
-    # To fill where not NULL: tiles. gradient[0] is always there, as scratch if nothing else.
+    # To fill where not NULL: tiles. gradient[0] is always there, as scratch if nothing else, and
+    # so is the gradient of an array that has a vector or a product.
     # DIAGONAL fills gradient[0] and puts the diagonal in product[0]; KEEP fills `gradient`.
     void* gradient[ARRAYS]
     void* product[ARRAYS]

@@ -72,8 +72,8 @@ class CosineEmbeddingLoss(DistanceLoss):
         return self._chosen
 
     def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
-        if request.outs and request.outs[2] is not None:
-            request.outs[2].fill(0)  # the loss is a step function of the target
+        if request.outs and (out := request.outs[2]) is not None:
+            out[...] = np.zeros((), out.dtype)  # the loss is a step function of the target
         request.outs, request.vectors, request.wide = request.outs[:2], request.vectors[:2], True
         return super()._compute(batch, request, (batch.arrays[2],))
 

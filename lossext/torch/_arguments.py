@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import _reduction
 
-from ._tensors import kernels_take
+from ._tensors import BadValue, kernels_take
 
 _P = ParamSpec("_P")
 Shape = tuple[int, ...]
@@ -38,8 +38,9 @@ def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
 
     choose.__module__ = "lossext.torch.functional"
     choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
-    # torch.compile then traces only the operators that the function calls.
-    torch.compiler.allow_in_graph(choose)  # type: ignore[no-untyped-call]
+    # torch.compile then traces only the operators that they call. It enters `choose` only when
+    # that is the function being compiled.
+    torch.compiler.allow_in_graph([choose, function])  # type: ignore[no-untyped-call]
     return choose
 
 
@@ -55,7 +56,7 @@ def reduction_of(
     if reduction in _REDUCTIONS:
         return reduction
     if strict:
-        raise ValueError(f"{reduction} is not a valid value for reduction")
+        raise BadValue(f"{reduction} is not a valid value for reduction")
     return _REDUCTIONS[_reduction.get_enum(reduction)]
 
 

@@ -127,10 +127,7 @@ def cross_entropy(
 
 
 def _check_layer(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
-    fits = 1 <= input.ndim <= 2 <= linear_weight.ndim and (input.ndim, linear_weight.ndim > 2) != (
-        1,
-        True,
-    )
+    fits = (input.ndim, linear_weight.ndim) == (1, 2) or input.ndim == 2 <= linear_weight.ndim
     if not fits or input.shape[-1] != linear_weight.shape[-1]:
         raise RuntimeError(
             "input must be (items, features) and linear_weight (classes, ..., features), "
@@ -171,7 +168,8 @@ def _linear_cross_entropy(
     options = _softmax_options(
         -100 if ignore_index is None else ignore_index, label_smoothing, z_loss
     )
-    if chunked and _can_chunk(linear_weight, target, label_smoothing):
+    has_work = linear_weight.numel() and input.is_floating_point()
+    if chunked and _can_chunk(linear_weight, target, label_smoothing) and has_work:
         shape, dtype = _check_labels(scores, target, weight), result_type(input)
         # NumPy's BLAS has no half types.
         x, table, bias = (

@@ -117,7 +117,8 @@ def _decode(spec: str) -> _Plan:
 def _weighted(loss: lossext.Loss, weight: Tensor) -> lossext.Loss:
     if isinstance(loss, lossext.BCEWithLogitsLoss):
         return _with(loss, pos_weight=to_array(weight))
-    if isinstance(loss, lossext.SoftmaxFocalLoss):  # which keeps lossext's checks
+    # One keeps lossext's checks, and the other caches a loss that holds its weight.
+    if isinstance(loss, lossext.SoftmaxFocalLoss | lossext.LinearCrossEntropyLoss):
         return replace(loss, weight=to_array(weight.double()))
     return _with(loss, weight=to_array(weight.double().contiguous()))
 

@@ -19,6 +19,7 @@ from ._arguments import (
     warn,
 )
 from ._loss_operators import run_loss
+from ._tensors import BadValue
 
 Legacy = bool | None
 
@@ -49,10 +50,11 @@ def _of_difference(
     dtype = result_type(*typed, weight, autocast=False)
     if not is_differentiated(weight):
         return run_loss(kind, tensors, shape, dtype, reduction, None, weight, **options)
-    items = run_loss(kind, tensors, shape, dtype, "none", **options) * weight
+    weight = weight.to(torch.promote_types(dtype, torch.float32))
+    items = run_loss(kind, tensors, shape, weight.dtype, "none", **options) * weight
     if reduction == "mean" and kind is not lx.HuberLoss:
-        return items.sum() / weight.sum()
-    return reduced(items, reduction)
+        return (items.sum() / weight.sum()).to(dtype)
+    return reduced(items, reduction).to(dtype)
 
 
 @drop_in
@@ -104,9 +106,9 @@ def huber_loss(
     delta: float = 1.0,
     weight: Tensor | None = None,
 ) -> Tensor:
-    reduction = reduction_of(reduction, strict=weight is not None)
     if not delta > 0:
-        raise RuntimeError(f"delta must be above 0, not {delta}")
+        raise BadValue(f"delta must be above 0, not {delta}")
+    reduction = reduction_of(reduction, strict=weight is not None)
     return _of_difference(lx.HuberLoss, input, target, reduction, weight, delta=float(delta))
 
 

@@ -51,7 +51,9 @@ class Draw(random.Random):
 
     def labels(self, shape, classes):
         drawn = self.whole(shape, 0, classes)
-        return drawn + classes if self.rarely(0.03) else drawn.float() if self.rarely(0.02) else drawn
+        return (
+            drawn + classes if self.rarely(0.03) else drawn.float() if self.rarely(0.02) else drawn
+        )
 
     def weight(self, shape, grad=0.0):
         return self.choice([None, self.floats(shape, 0.2, 2, grad)])
@@ -113,7 +115,7 @@ def _class_options(d, classes, **choices):
 def _labelled(d, **choices):
     shape = d.shape(1)
     classes, items = (shape[0], ()) if len(shape) == 1 else (shape[1], shape[:1] + shape[2:])
-    labels = d.labels(d.shape() if d.rarely(0.04) else items, classes)
+    labels = d.labels(d.shape(2) if d.rarely(0.04) else items, classes)
     options = _class_options(d, classes, ignore_index=[0, 7], **choices)
     return (d.input(shape), labels), d.reduction() | options
 
@@ -130,14 +132,15 @@ def _cross_entropy(d):
 
 
 def _linear(d):
-    batch, (classes, features), more = d.shape(0, 1), d.shape(2, 2), d.shape(0, 1)
+    batch, more, classes, features = d.shape(0, 1), d.shape(0, 1), d.randint(1, 5), d.randint(1, 4)
     more = more if batch and d.rarely(0.4) else ()
     scores = (*batch, classes, *more)
     t = d.floats(scores, 0, 1) if d.rarely(0.2) else d.labels((*batch, *more), classes)
     layer = d.input((*batch, features), -1, 1), d.floats((classes, *more, features), -1, 1)
     options = _class_options(d, classes, linear_bias=[d.floats((classes, *more))])
     options |= d.some(ignore_index=[None, 0] if t.shape != scores else [None])
-    if d.rarely(0.4):
+    weight = options.get("weight")
+    if d.rarely(0.4) and (weight is None or len(weight) == classes):  # torch's chunks do not check
         options["options"] = torch.nn.LinearCrossEntropyOptions()
     return (*layer, t), options | d.reduction(False) | d.some(label_smoothing=[0.0, 0.2])
 
@@ -165,7 +168,7 @@ def _multilabel_soft_margin(d):
 
 
 def _cosine(d):
-    shape = d.shape(1, 2)
+    shape = tuple(n or 1 for n in d.shape(1, 2))
     tensors = d.input(shape), d.floats(d.near(shape)), d.signs(d.near(shape[:-1]))
     return tensors, d.reduction() | d.some(margin=[-0.5, 0.3])
 
@@ -183,8 +186,8 @@ def _ctc(d):
     scores = d.input((steps, *batch, classes)).detach().log_softmax(-1).requires_grad_()
     targets = d.whole((*batch, 3), 0, classes - 1) + (blank == 0)
     lengths = d.whole(batch, 6, steps + 1 + d.rarely(0.03)), d.whole(batch, 0, 4)
-    if batch and d.random() < 0.5:
-        targets = targets[torch.arange(3) < lengths[1][:, None]]
+    if not batch or d.random() < 0.5:
+        targets = targets[torch.arange(3) < lengths[1][..., None]]
     if batch and d.rarely(0.4):
         lengths = [tuple(each.tolist()) for each in lengths]
     options = d.reduction(False) | {"blank": blank} | d.some(zero_infinity=[True])
@@ -197,12 +200,16 @@ def _table(d, shape):
     options = d.some(padding_idx=[0, -1, rows if d.rarely() else 1], sparse=[not d.plain])
     if d.rarely(0.3):
         options |= {"max_norm": 1.5} | d.some(norm_type=[1.0, 3.0, float("inf")])
-    return (indices.int() if d.rarely(0.3) and not indices.is_floating_point() else indices,
-            d.input((rows, *d.shape(1, 1)))), options
+    return (
+        indices.int() if d.rarely(0.3) and not indices.is_floating_point() else indices,
+        d.input((rows, *d.shape(1, 1))),
+    ), options
 
 
 def _embedding(d):
     tensors, options = _table(d, d.shape())
+    if not tensors[0].ndim:  # torch's sparse backward pass fails on it
+        options.pop("sparse", None)
     return tensors, options | {"scale_grad_by_freq": not options.get("sparse") and d.rarely(0.4)}
 
 
@@ -210,6 +217,8 @@ def _bag(d):
     shape = tuple(n or 1 for n in d.shape(1, 2))
     tensors, options = _table(d, shape)
     options["mode"] = d.choice(["sum", "mean", "sum" if options.get("sparse") else "max"])
+    if options["mode"] == "max" and d.dtype.itemsize == 2:  # rounding would make ties
+        options.pop("max_norm", None)
     if len(shape) == 1 or d.rarely(0.03):
         last = options["include_last_offset"] = d.random() < 0.5
         starts = sorted(d.randint(0, shape[0]) for _ in range(d.randint(0, 3)))

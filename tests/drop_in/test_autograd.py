@@ -41,6 +41,16 @@ def test_second_derivatives(name):
 
 
 @pytest.mark.parametrize("name", TWICE)
+def test_each_block_of_the_hessian_alone(name):
+    for function, leaves in smooth_calls(name):
+        slopes = grad(function(*leaves).sum(), leaves, create_graph=True)
+        for slope in (each for each in slopes if each.requires_grad):
+            blocks = partial(grad, slope, retain_graph=True, materialize_grads=True)
+            vector = slope.detach().cos()
+            assert_close([blocks(leaf, vector)[0] for leaf in leaves], blocks(leaves, vector))
+
+
+@pytest.mark.parametrize("name", TWICE)
 def test_torch_func(name):
     for function, (x, *others) in smooth_calls(name, 2):
         slope = torch.func.grad(lambda x, f=function, others=others: f(x, *others).square().sum())
@@ -103,7 +113,7 @@ def test_a_third_derivative_raises():
         grad(second.sum(), x)
     function = partial(ours.binary_cross_entropy_with_logits, target=t)
     with pytest.raises(NotImplementedError, match="third"):
-        torch.func.jacfwd(torch.func.hessian(function))(x)
+        torch.func.jacrev(torch.func.hessian(function))(x)
     with pytest.raises(NotImplementedError, match="forward-over-forward"):
         torch.func.jacfwd(torch.func.jacfwd(function))(x)
 

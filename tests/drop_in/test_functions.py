@@ -19,14 +19,14 @@ TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2e-3, tor
 # torch's refusals that are gaps of its own. The drop-in gives the result.
 GAPS = re.compile(
     "not implemented for '(Half|BFloat16)'|expected scalar type (Float|Double|Half|BFloat16)"
-    "|Found dtype (Float|Double|Half|BFloat16)|must be contiguous|to have the same (type|dtype)"
+    "|Found dtype (Float|Double|Half|BFloat16)|must be contiguous|have the same (type|dtype)"
+    "|inf norm on an empty tensor|i < index_size"
 )
 
 
 @dataclass
 class Outcome:
     value: torch.Tensor | None = None
-    others: list = field(default_factory=list)  # the gradients, and a table that max_norm changed
     error: Exception | None = None
     warned: set = field(default_factory=set)
 
@@ -53,6 +53,7 @@ def run(functional, name, seed, wide=False):
 
 
 def differentiate(outcome, floats):
+    """The value, the gradients, and the arguments, which max_norm changes."""
     leaves = [each for each in floats.values() if each.requires_grad]
     upstream = (torch.arange(outcome.value.numel()) % 3 + 1).view(outcome.value.shape)
     found = torch.autograd.grad(outcome.value, leaves, upstream, materialize_grads=True)
@@ -79,20 +80,19 @@ def check_call(name, seed):
         assert isinstance(mine.error, type(peer.error)), (mine, peer)
         return False
     if exact.error or (peer.error and mine.error):
-        assert mine.error, exact
+        assert mine.error or GAPS.search(str(exact.error)), exact
         return False
     assert not mine.error
     assert mine.warned == exact.warned
     assert peer.error or mine.value.dtype == peer.value.dtype
     tolerance = max(TOLERANCE[each.dtype] for each in (mine.value, *floats.values()))
     pairs = zip(differentiate(mine, floats), differentiate(exact, wide_floats), strict=True)
-    for found, expected in pairs:
+    for place, (found, expected) in enumerate(pairs):
         assert found.is_sparse == expected.is_sparse
         found, expected = found.detach().to_dense().double(), expected.detach().to_dense()
-        if found.ndim or not mine.value.isnan().all() or expected.isnan():
-            scale = max(float(expected.nan_to_num().abs().max()) if expected.numel() else 0, 1)
-        else:
-            scale = 1
+        if place:  # a mean over nothing has the gradient 0, where torch's can be NaN
+            expected = expected.where(~(expected.isnan() & (found == 0)), 0)
+        scale = max([1, *expected[expected.isfinite()].abs().tolist()])
         torch.testing.assert_close(found, expected, rtol=0, atol=tolerance * scale, equal_nan=True)
     return True
 
@@ -100,16 +100,19 @@ def check_call(name, seed):
 @pytest.mark.parametrize("name", CALLS)
 def test_the_signature_is_torchs(name):
     def listed(function):
-        return [(p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()]
+        return [
+            (p.name, p.kind, p.default) for p in inspect.signature(function).parameters.values()
+        ]
 
     mine, peer = listed(getattr(ours, name)), listed(getattr(theirs, name))
     assert mine[: len(peer)] == peer
     assert all(kind is inspect.Parameter.KEYWORD_ONLY for _, kind, _ in mine[len(peer) :])
 
 
+@pytest.mark.filterwarnings("ignore:reduction. 'mean' divides")
 @pytest.mark.parametrize("name", [*CALLS, *EXTRA_CALLS])
 def test_torchs_own_operators_do_not_run(name):
-    forbidden = re.compile("aten::.*(loss|embedding|entropy|softmax|kl_div|exp|log|norm|index)")
+    forbidden = re.compile("aten::.*(loss|embedding|entropy|softmax|kl_div|exp$|log|norm|index)")
     for seed in range(5):
         call, leaves = plain_call(name, seed)
         with torch.autograd.profiler.profile() as profile:

@@ -57,7 +57,9 @@ class Run:
 
 
 def both(*arguments, **keywords):
-    return Run(nn, optim, *arguments, **keywords), Run(torch.nn, torch.optim, *arguments, **keywords)
+    return Run(nn, optim, *arguments, **keywords), Run(
+        torch.nn, torch.optim, *arguments, **keywords
+    )
 
 
 @each_rule
