@@ -12,13 +12,24 @@ BAG = 32
 LR = 0.01
 
 
+def draw_rows(draw: str, rows: int, count: int) -> np.ndarray:
+    """By "Zipf", "uniform", or "hot": one row takes half of the hits."""
+    rng = np.random.default_rng(0)
+    if draw == "Zipf":
+        odds = np.arange(1, rows + 1) ** -1.05
+        # Popular rows are scattered, as hashed features are.
+        return rng.choice(rng.permutation(rows), count, p=odds / odds.sum())
+    indices = rng.integers(0, rows, count)
+    return np.where(rng.random(count) < 0.5, rows // 2, indices) if draw == "hot" else indices
+
+
 @dataclass
 class EmbeddingWorkload:
     """`job` is "backward", "bag" (the forward pass), or an optimizer's name for a whole step:
     summed bags, their backward pass and the update."""
 
     job: str
-    draw: str  # "Zipf", "uniform", or "hot": one row takes half of the hits
+    draw: str
     target: float | None  # eager torch's time over ours
     fbgemm_target: float | None = None
     count: int = 4096 * BAG
@@ -27,14 +38,7 @@ class EmbeddingWorkload:
 
     def arrays(self) -> list[np.ndarray]:
         """Indices, grad_output and the table."""
-        rng = np.random.default_rng(0)
-        indices = rng.integers(0, self.rows, self.count)
-        if self.draw == "Zipf":
-            odds = np.arange(1, self.rows + 1) ** -1.05
-            # Popular rows are scattered, as hashed features are.
-            indices = rng.choice(rng.permutation(self.rows), self.count, p=odds / odds.sum())
-        elif self.draw == "hot":
-            indices[rng.random(self.count) < 0.5] = self.rows // 2
+        rng, indices = np.random.default_rng(1), draw_rows(self.draw, self.rows, self.count)
         if self.job != "backward":
             indices = indices.reshape(-1, BAG)
         upstream = rng.standard_normal((len(indices), self.width), np.float32)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,26 @@ def channels_last(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarra
     return np.moveaxis(normal(rng, (shape[0], *shape[2:], shape[1])), -1, 1)
 
 
+def bordered(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.where(rng.random(shape[:1] + shape[2:]) < 0.1, 255, labels(rng, shape))
+
+
+def mask(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.random(shape, np.float32) < 0.8
+
+
+def one_row(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, shape[1:])
+
+
+def one_column(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, (shape[0], 1))
+
+
+def unit64(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.random(shape)
+
+
 def bfloat16(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     import ml_dtypes
 
@@ -63,7 +84,7 @@ def float64(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.standard_normal(shape)
 
 
-@dataclass
+@dataclass(eq=False)
 class LossWorkload:
     """Value and gradient into a fresh array, or with `second` the double backward."""
 
@@ -74,11 +95,14 @@ class LossWorkload:
     options: dict[str, Any] = field(default_factory=dict)
     second: bool = False
     wrt: tuple[str, ...] | None = None  # the leading arrays, if not the first alone
+    weights: Maker | None = None  # sample_weight
+    tuned_target: float | None = None  # tuned torch's time over ours
+    limit_target: float | None = None  # our time over the memory limit's
 
     def arrays(self) -> list[np.ndarray]:
-        """The loss's arrays, then the vector if there is one."""
-        rng = np.random.default_rng(0)
-        return [make(rng, self.shape) for make in self.makers + self.makers[:1] * self.second]
+        """The loss's arrays, then the vector or the weights if there are any."""
+        rng, last = np.random.default_rng(0), self.makers[0] if self.second else self.weights
+        return [make(rng, self.shape) for make in (*self.makers, last) if make]
 
     def ours(self, arrays: list[np.ndarray], out: np.ndarray | None = None) -> Callable[[], Any]:
         loss = getattr(lx, self.loss)(**self.options)
@@ -86,6 +110,8 @@ class LossWorkload:
             return lambda: loss.double_backward(*arrays[:-1], vector=arrays[-1])[::-1]
         if self.wrt:
             return lambda: _flat(*loss.value_and_grad(*arrays, wrt=self.wrt))
+        if self.weights:
+            return lambda: loss.value_and_grad(*arrays[:-1], sample_weight=arrays[-1], out=out)
         return lambda: loss.value_and_grad(*arrays, out=out)
 
 
@@ -109,6 +135,11 @@ _LAYER: tuple[Maker, ...] = (
 
 
 W = LossWorkload
+_simple = partial(W, target=3.5, tuned_target=1.5, limit_target=1.5)
+_exp = partial(W, target=4, tuned_target=2, limit_target=1.5)
+_nll = partial(W, "NLLLoss", target=2, tuned_target=1.3, limit_target=1.5)
+_softmax = partial(_exp, "CrossEntropyLoss")
+_images = partial(_softmax, limit_target=2.5)
 _SIMPLE = {
     "L1": (normal, normal),
     "MSE": (normal, normal),
@@ -117,36 +148,34 @@ _SIMPLE = {
     "KLDiv": (normal, unit),
 }
 _OTHERS = {
-    "Pinball": (3.5, (normal, normal)),
-    "HingeEmbedding": (3.5, (normal, signs)),
-    "MarginRanking": (3.5, (normal, normal, signs)),
-    "BCE": (4, (unit, unit)),
-    "BCEWithLogits": (4, (normal, unit)),
-    "SigmoidFocal": (4, (normal, unit)),
-    "SoftMargin": (4, (normal, signs)),
-    "PoissonNLL": (4, (normal, unit)),
-    "GaussianNLL": (4, (normal, normal, unit)),
-    "LogCosh": (4, (normal, normal)),
-    "Tweedie": (4, (normal, unit)),
+    "Pinball": (_simple, (normal, normal)),
+    "HingeEmbedding": (_simple, (normal, signs)),
+    "MarginRanking": (_simple, (normal, normal, signs)),
+    "BCE": (_exp, (unit, unit)),
+    "BCEWithLogits": (_exp, (normal, unit)),
+    "SigmoidFocal": (_exp, (normal, unit)),
+    "SoftMargin": (_exp, (normal, signs)),
+    "PoissonNLL": (_exp, (normal, unit)),
+    "GaussianNLL": (_exp, (normal, normal, unit)),
+    "LogCosh": (_exp, (normal, normal)),
+    "Tweedie": (_exp, (normal, unit)),
 }
-_CE = "CrossEntropyLoss"
+_CE, _BCE = "CrossEntropyLoss", "BCEWithLogitsLoss"
 LOSSES: dict[str, LossWorkload] = {
-    **{f"{name} 2^24": W(f"{name}Loss", LARGE, made, 3.5) for name, made in _SIMPLE.items()},
-    **{f"{name} 2^20": W(f"{name}Loss", CACHED, made, 3.5) for name, made in _SIMPLE.items()},
-    **{f"{name} 2^24": W(f"{name}Loss", LARGE, made, aim) for name, (aim, made) in _OTHERS.items()},
-    "NLL 8x21x256x256": W("NLLLoss", IMAGES, (normal, labels), 2),
-    "NLL 1x19x1024x2048": W("NLLLoss", ONE_IMAGE, (normal, labels), 2),
-    "NLL 8x21x256x256 channels-last": W("NLLLoss", IMAGES, (channels_last, labels), 2),
-    "CrossEntropy 8x21x256x256": W(_CE, IMAGES, (normal, labels), 4),
-    "CrossEntropy 1x19x1024x2048": W(_CE, ONE_IMAGE, (normal, labels), 4),
-    "CrossEntropy 8x21x256x256 channels-last": W(_CE, IMAGES, (channels_last, labels), 4),
-    "CrossEntropy 1x19x1024x2048 channels-last": W(_CE, ONE_IMAGE, (channels_last, labels), 4),
-    "CrossEntropy 512x50257": W(_CE, VOCABULARY, (normal, labels), 4),
+    **{f"{name} 2^24": _simple(f"{name}Loss", LARGE, made) for name, made in _SIMPLE.items()},
+    **{f"{name} 2^20": _simple(f"{name}Loss", CACHED, made) for name, made in _SIMPLE.items()},
+    **{f"{name} 2^24": kind(f"{name}Loss", LARGE, made) for name, (kind, made) in _OTHERS.items()},
+    "NLL 8x21x256x256": _nll(IMAGES, (normal, labels)),
+    "NLL 1x19x1024x2048": _nll(ONE_IMAGE, (normal, labels)),
+    "NLL 8x21x256x256 channels-last": _nll(IMAGES, (channels_last, labels)),
+    "CrossEntropy 8x21x256x256": _images(IMAGES, (normal, labels)),
+    "CrossEntropy 1x19x1024x2048": _images(ONE_IMAGE, (normal, labels)),
+    "CrossEntropy 8x21x256x256 channels-last": _images(IMAGES, (channels_last, labels)),
+    "CrossEntropy 1x19x1024x2048 channels-last": _images(ONE_IMAGE, (channels_last, labels)),
+    "CrossEntropy 512x50257": _softmax(VOCABULARY, (normal, labels)),
     "CrossEntropy 512x50257 smoothed": W(
         _CE, VOCABULARY, (normal, labels), 4, {"label_smoothing": 0.1}
     ),
-    "CrossEntropy 4194304x2": W(_CE, (2**22, 2), (normal, labels), None),
-    "CrossEntropy 131072x100": W(_CE, (2**17, 100), (normal, labels), None),
     "Distillation 512x50257": W("DistillationLoss", VOCABULARY, (normal, normal), 4),
     "SoftmaxFocal 8x21x256x256": W("SoftmaxFocalLoss", IMAGES, (normal, labels), 4),
     "Dice 8x21x256x256": W("DiceLoss", IMAGES, (normal, labels), 4),
@@ -172,10 +201,42 @@ LOSSES: dict[str, LossWorkload] = {
     "KLDiv 2^24 double backward": W("KLDivLoss", LARGE, (normal, unit), 4, second=True),
     "CrossEntropy 512x50257 double backward": W(_CE, VOCABULARY, (normal, labels), 4, second=True),
     "CrossEntropy 8x21x256x256 double backward": W(_CE, IMAGES, (normal, labels), 4, second=True),
-    "MSE 2^24 float64": W("MSELoss", LARGE, (float64, float64), None),
-    "MSE 2^24 float16": W("MSELoss", LARGE, (float16, float16), None),
-    "CrossEntropy 512x50257 bfloat16": W(_CE, VOCABULARY, (bfloat16, labels), None),
     "MSE 64 elements": W("MSELoss", (64,), (normal, normal), 3),
     "NLL 64 elements": W("NLLLoss", (8, 8), (normal, labels), 3),
     "CrossEntropy 64 elements": W(_CE, (8, 8), (normal, labels), 3),
+}
+
+# Away from the usual shapes, where the target is to be no slower than eager torch.
+_odd = partial(W, target=1)
+_NONE, _WEIGHTED = {"reduction": "none"}, {"weight": np.linspace(1, 3, 21), "ignore_index": 255}
+CLIFFS: dict[str, LossWorkload] = {
+    "MSE 2^24 float64": _odd("MSELoss", LARGE, (float64, float64)),
+    "MSE 2^24 float16": _odd("MSELoss", LARGE, (float16, float16)),
+    "MSE 2^20 bfloat16": _odd("MSELoss", CACHED, (bfloat16, bfloat16)),
+    "BCEWithLogits 2^20 float64": _odd(_BCE, CACHED, (float64, unit64)),
+    "CrossEntropy 512x50257 bfloat16": _odd(_CE, VOCABULARY, (bfloat16, labels)),
+    "CrossEntropy 1024x1000 float64": _odd(_CE, (1024, 1000), (float64, labels)),
+    "MSE 2^20 weights": _odd("MSELoss", CACHED, (normal, normal), weights=unit),
+    "BCEWithLogits 2^20 mask": _odd(_BCE, CACHED, (normal, unit), weights=mask),
+    "NLL 8x21x256x256 weights, ignored": _odd("NLLLoss", IMAGES, (normal, bordered), options=_WEIGHTED),
+    "CrossEntropy 8x21x256x256 weights, ignored": _odd(
+        _CE, IMAGES, (normal, bordered), options=_WEIGHTED
+    ),
+    "CrossEntropy 1024x1000 probabilities": _odd(_CE, (1024, 1000), (normal, unit)),
+    "MSE 4096x256 against a row": _odd("MSELoss", (4096, 256), (normal, one_row)),
+    "MSE 349525x3 against a row": _odd("MSELoss", (349525, 3), (normal, one_row)),
+    "MSE 349525x3 against a column": _odd("MSELoss", (349525, 3), (normal, one_column)),
+    "MSE 2^20 unreduced": _odd("MSELoss", CACHED, (normal, normal), options=_NONE),
+    "NLL 65536x10 unreduced": _odd("NLLLoss", (65536, 10), (normal, labels), options=_NONE),
+    "CrossEntropy 65536x10 unreduced": _odd(_CE, (65536, 10), (normal, labels), options=_NONE),
+    "NLL 1048576x2": _odd("NLLLoss", (2**20, 2), (normal, labels)),
+    **{
+        f"CrossEntropy {rows}x{classes}": _odd(_CE, (rows, classes), (normal, labels))
+        for rows, classes in [(2**22, 2), (349525, 3), (16411, 65), (2**17, 100), (7, 33), (1, 50257)]
+    },
+    **{
+        f"{name[:-4]} {length} elements": _odd(name, (length,), (normal, unit))
+        for name in ("MSELoss", _BCE)
+        for length in (4099, 32771, 65535, 65537, 131101)  # around where threads start
+    },
 }

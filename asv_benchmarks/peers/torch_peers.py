@@ -1,4 +1,4 @@
-"""Each workload as its peers do it. A peer returns the same list of results as we do."""
+"""torch, eager and compiled, FBGEMM, and the memory limit."""
 
 from collections.abc import Callable
 from typing import Any
@@ -52,12 +52,26 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 }
 
 
-def torch_loss(workload: LossWorkload, arrays: list[np.ndarray], compiled: bool) -> Call | None:
+def _function(workload: LossWorkload, nn: Any) -> Callable[..., Tensor]:
+    if workload.loss in _COMPOSED:
+        return _COMPOSED[workload.loss]
+    options = workload.options | ({"reduction": "none"} if workload.weights else {})
+    if "weight" in options:
+        options["weight"] = tensor(options["weight"]).float()
+    module = getattr(nn, workload.loss)(**options)
+    if workload.weights:
+        return lambda x, t, weights: (module(x, t) * weights).sum() / weights.sum()
+    if type(module) is torch.nn.NLLLoss:  # whose backward pass refuses channels-last
+        return lambda x, t: module(x.contiguous(), t)
+    return module
+
+
+def torch_loss(
+    workload: LossWorkload, arrays: list[np.ndarray], compiled: bool = False, nn: Any = torch.nn
+) -> Call | None:
     x, *others = map(tensor, arrays)
     leaves = [each.requires_grad_() for each in [x, *others][: len(workload.wrt or "x")]]
-    loss = _COMPOSED.get(workload.loss) or getattr(torch.nn, workload.loss)(**workload.options)
-    if workload.loss == "NLLLoss":  # whose backward pass refuses channels-last
-        loss = lambda x, t: F.nll_loss(x.contiguous(), t)  # noqa: E731
+    loss = _function(workload, nn)
     if workload.second:
         if compiled:
             return None  # torch.compile has no double backward
@@ -71,18 +85,17 @@ def torch_loss(workload: LossWorkload, arrays: list[np.ndarray], compiled: bool)
         torch.compiler.reset()
         eager = loss
         loss = torch.compile(lambda *tensors: eager(*tensors), dynamic=False)
+    ones = torch.ones_like(loss(x, *others))
 
     def call() -> tuple[Tensor, ...]:
         value = loss(x, *others)
-        return value, *torch.autograd.grad(value, leaves)
+        return value, *torch.autograd.grad(value, leaves, ones)
 
     return call
 
 
-def memory_limit(arrays: list[np.ndarray], out: np.ndarray) -> Call | None:
+def memory_limit(arrays: list[np.ndarray], out: np.ndarray) -> Call:
     """A threaded loop that only reads the full-size arrays and writes `out`."""
-    if out.itemsize < 4:
-        return None
     full = [
         torch.from_numpy(array)
         for array in arrays

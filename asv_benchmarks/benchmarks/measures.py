@@ -1,0 +1,34 @@
+"""How a call is measured."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from typing import Any
+
+Call = Callable[[], Any]
+
+
+def ratio(ours: Call, peer: Call, rounds: int = 7) -> tuple[float, float]:
+    """Our median seconds, and the peer's over ours. They alternate in short bursts."""
+    times: tuple[list[float], list[float]] = ([], [])
+    for _ in range(rounds):
+        for call, seen in zip((ours, peer), times, strict=True):
+            call()  # each gets a warm cache
+            end = time.perf_counter() + 0.04
+            while (start := time.perf_counter()) < end:
+                call()
+                seen.append(time.perf_counter() - start)
+    mine, theirs = map(statistics.median, times)
+    return mine, theirs / mine
+
+
+def scratch_bytes(call: Call) -> int:
+    """The call's peak memory beyond what it returns. All of ours comes from NumPy's allocator,
+    which tracemalloc sees; asv's peakmem would count the whole process."""
+    tracemalloc.start()
+    result = call()
+    kept, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    del result
+    return peak - kept

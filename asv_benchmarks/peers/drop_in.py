@@ -1,0 +1,78 @@
+"""Programs that run unchanged on torch's modules and on lossext.torch's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from benchmarks.embedding_workloads import draw_rows
+from benchmarks.loss_workloads import LOSSES
+
+from .torch_peers import torch_loss
+
+Call = Callable[[], Any]
+
+
+@dataclass
+class Program:
+    make: Callable[[Any, Any, bool], Call | None]  # from nn, optim, and whether to compile
+    target: float | None  # eager torch's time over ours
+
+
+def _loss(name: str, nn: Any, optim: Any, compiled: bool) -> Call | None:
+    return torch_loss(LOSSES[name], LOSSES[name].arrays(), compiled, nn)
+
+
+def _step(model: Any, loss: Any, optimizer: Any, x: Any, t: Any, compiled: bool) -> Call:
+    torch.compiler.reset()
+    loss = torch.compile(loss) if compiled else loss
+
+    def step() -> list[torch.Tensor]:
+        optimizer.zero_grad()
+        value = loss(model(x), t)
+        value.backward()
+        optimizer.step()
+        return [value]
+
+    return step
+
+
+def _fasttext(nn: Any, optim: Any, compiled: bool) -> Call:
+    torch.manual_seed(0)
+    words = torch.from_numpy(draw_rows("Zipf", 500_000, 256 * 128)).view(256, 128)
+    model = nn.Sequential(nn.EmbeddingBag(500_000, 64, sparse=True), nn.Linear(64, 20))
+    optimizer = optim.Adagrad(model.parameters())
+    return _step(model, nn.CrossEntropyLoss(), optimizer, words, torch.arange(256) % 20, False)
+
+
+def _vocabulary(nn: Any, optim: Any, compiled: bool) -> Call:
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Embedding(50257, 64, sparse=True), nn.Linear(64, 50257))
+    optimizer, words = optim.SGD(model.parameters()), torch.randint(50257, (2, 512))
+    return _step(model, nn.CrossEntropyLoss(), optimizer, *words, compiled)
+
+
+def _convolutions(nn: Any, optim: Any, compiled: bool) -> Call:
+    torch.manual_seed(0)
+    hidden = [each for n in (3, 64, 64, 64) for each in (nn.Conv2d(n, 64, 3, padding=1), nn.ReLU())]
+    model = nn.Sequential(*hidden, nn.Conv2d(64, 21, 1)).to(memory_format=torch.channels_last)
+    x, t = torch.randn(4, 3, 96, 96), torch.randint(21, (4, 96, 96))
+    return _step(model, nn.CrossEntropyLoss(), optim.SGD(model.parameters()), x, t, compiled)
+
+
+_TARGETS = {
+    "MSE 2^24": 2.5,
+    "BCEWithLogits 2^24": 3,
+    "CrossEntropy 8x21x256x256": 3,
+    "CrossEntropy 8x21x256x256 channels-last": 3,
+    "CrossEntropy 512x50257": 2.5,
+    "MSE 64 elements": 0.33,
+    "CrossEntropy 64 elements": 0.33,
+}
+PROGRAMS = {
+    **{f"drop-in {name}": Program(partial(_loss, name), aim) for name, aim in _TARGETS.items()},
+    "step of fastText, 500000x64, Adagrad": Program(_fasttext, 3),
+    "step of a 50257-word model, width 64": Program(_vocabulary, None),
+    "step of a 5-layer segmentation network": Program(_convolutions, None),
+}
