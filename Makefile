@@ -1,9 +1,15 @@
 # Every target sets up what it needs in .venv, and rebuilds only what has changed.
 VENV := .venv
-BIN := $(VENV)/bin
+BIN := $(CURDIR)/$(VENV)/bin
+export PATH := $(BIN):$(PATH)
 PYTHON ?= python3
+ASV := cd asv_benchmarks && $(BIN)/asv
+# For asv: the name that results are kept under, the commits, and the branch to judge.
+MACHINE ?= $(shell uname -n)
+COMMITS ?= main~5..main
+BRANCH ?= HEAD
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint docs bench bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-%
 
 build: $(VENV)/group-build
@@ -14,7 +20,7 @@ demo: build $(VENV)/group-demo
 	$(BIN)/python docs/examples/demo.py build/demo.png
 
 test: build $(VENV)/group-test
-	$(BIN)/python -m pytest -q $(ARGS)
+	$(BIN)/python -m pytest -q -n auto $(ARGS)
 
 lint: $(VENV)/group-lint
 	$(BIN)/ruff check .
@@ -22,8 +28,27 @@ lint: $(VENV)/group-lint
 	$(BIN)/cython-lint lossext/_kernels/*.pyx lossext/_kernels/*.pxd
 	$(BIN)/mypy
 
-bench: build $(VENV)/group-bench
+docs: build $(VENV)/group-docs
+	$(BIN)/sphinx-build -q -W --keep-going docs build/manual
+
+bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
+
+machine: $(VENV)/group-asv
+	$(ASV) machine --yes --machine $(MACHINE) --arch $(shell uname -m) --os $(shell uname -s) \
+		--num_cpu $(shell getconf _NPROCESSORS_ONLN)
+
+bench-quick: build machine
+	$(ASV) run -m $(MACHINE) --python=same --quick --show-stderr \
+		--bench 'Headlines|import|Relative|InstructionSets|Methods.*, 1\)|Losses.*64 elements'
+
+dashboard: machine
+	$(ASV) run -m $(MACHINE) --skip-existing --show-stderr $(ARGS) $(COMMITS)
+	$(ASV) publish
+
+regressions: machine
+	$(ASV) continuous -m $(MACHINE) --bench Headlines --factor 1.25 --interleave-rounds \
+		--attribute rounds=4 $(ARGS) main $(BRANCH)
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

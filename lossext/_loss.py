@@ -162,9 +162,6 @@ class Loss(Immutable):
     def _new_derivative(self, array: Array) -> Array:
         return np.empty_like(array, float_type(array))
 
-    def _clear(self, out: Array) -> None:
-        """Bring the user's `out` to the state of `_new_derivative`."""
-
     # ---- shared steps
 
     def _check(self, arrays: tuple[ArrayLike, ...], sample_weight: ArrayLike | None) -> Batch:
@@ -244,9 +241,7 @@ class Loss(Immutable):
             return request.outs[places[0]]
         for place, given in zip(places, _one_per_name("out", out, wrt), strict=True):
             request.outs[place] = self._check_out(batch, request, place, given)
-        for checked in request.outs:
-            if checked is not None:
-                self._clear(checked)
+        request.reused = True
         return out
 
     def _check_out(self, batch: Batch, request: Request, place: int, given: Any) -> Array:

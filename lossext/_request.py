@@ -105,3 +105,4 @@ class Request:
     class_sums: Array | None = None  # float64 rows, to which a formula over classes adds
     slopes: Array | None = None  # with DIAGONAL, receives the gradient
     newton: Newton | None = None
+    reused: bool = False  # `outs` are the user's, and not from `Loss._new_derivative`

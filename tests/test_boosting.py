@@ -108,13 +108,16 @@ def test_focal_losses_learn(library, interface):
 )
 def test_losses_with_linear_tails_learn_from_zero_at_any_scale(library, scale, loss):
     x, y = datasets.make_friedman1(3000, noise=1.5, random_state=0)
-    data = x[:2000], scale * y[:2000], None, x[2000:], scale * y[2000:]
+    y, seen, held_out = scale * y, slice(2000), slice(2000, None)
+    data = x[seen], y[seen], None, x, y
     # XGBoost's defaults assume a Hessian near 1.
     options = {"min_child_weight": 0, "reg_lambda": 0} if library == "XGBoost" else {}
     found = scores(library, "train", lx.boosting_objective(loss), data, rounds=100, **options)
     quantile = getattr(loss, "quantile", 0.5)
-    assert np.mean(found > data[4]) == pytest.approx(quantile, abs=0.06)
-    assert loss(found, data[4]) < 0.5 * loss(np.quantile(data[1], quantile), data[4])
+    # The minimum has this share of the training rows below it; overfitting moves a held-out share.
+    assert np.mean(found[seen] > y[seen]) == pytest.approx(quantile, abs=0.03)
+    constant = np.quantile(y[seen], quantile)
+    assert loss(found[held_out], y[held_out]) < 0.5 * loss(constant, y[held_out])
 
 
 @pytest.mark.parametrize("quantile", [0.2, 0.5])

@@ -32,7 +32,9 @@ def printed(code, **environment):
 @pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
 def test_the_suite_passes_on_every_other_instruction_set(isa):
     here = Path(__file__)
-    arguments = ["-q", str(here.parent), "--ignore", str(here), "-p", "no:cacheprovider"]
+    others = "test_runtime.py", "drop_in", "test_examples.py", "test_boosting.py", "test_manual.py"
+    arguments = ["-q", str(here.parent), "-p", "no:cacheprovider"]
+    arguments += [f"--ignore={here.parent / name}" for name in others]  # these add no kernel
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
     assert done.returncode == 0, done.stdout[-5000:]
 

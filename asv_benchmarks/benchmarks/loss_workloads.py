@@ -218,7 +218,9 @@ CLIFFS: dict[str, LossWorkload] = {
     "CrossEntropy 1024x1000 float64": _odd(_CE, (1024, 1000), (float64, labels)),
     "MSE 2^20 weights": _odd("MSELoss", CACHED, (normal, normal), weights=unit),
     "BCEWithLogits 2^20 mask": _odd(_BCE, CACHED, (normal, unit), weights=mask),
-    "NLL 8x21x256x256 weights, ignored": _odd("NLLLoss", IMAGES, (normal, bordered), options=_WEIGHTED),
+    "NLL 8x21x256x256 weights, ignored": _odd(
+        "NLLLoss", IMAGES, (normal, bordered), options=_WEIGHTED
+    ),
     "CrossEntropy 8x21x256x256 weights, ignored": _odd(
         _CE, IMAGES, (normal, bordered), options=_WEIGHTED
     ),
@@ -232,7 +234,14 @@ CLIFFS: dict[str, LossWorkload] = {
     "NLL 1048576x2": _odd("NLLLoss", (2**20, 2), (normal, labels)),
     **{
         f"CrossEntropy {rows}x{classes}": _odd(_CE, (rows, classes), (normal, labels))
-        for rows, classes in [(2**22, 2), (349525, 3), (16411, 65), (2**17, 100), (7, 33), (1, 50257)]
+        for rows, classes in [
+            (2**22, 2),
+            (349525, 3),
+            (16411, 65),
+            (2**17, 100),
+            (7, 33),
+            (1, 50257),
+        ]
     },
     **{
         f"{name[:-4]} {length} elements": _odd(name, (length,), (normal, unit))

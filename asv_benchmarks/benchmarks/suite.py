@@ -1,45 +1,156 @@
 """What asv tracks. It needs no peer, so that it runs on any commit."""
 
-import tracemalloc
-from collections.abc import Callable
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+import lossext as lx
 
 from .embedding_workloads import EMBEDDINGS
-from .loss_workloads import LOSSES
+from .loss_workloads import CLIFFS, LOSSES, LossWorkload
+from .measures import ratio, scratch_bytes
+
+_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS
+# One of each kind of kernel.
+_HEADLINES = [
+    "MSE 2^20",
+    "BCEWithLogits 2^24",
+    "NLL 8x21x256x256",
+    "CrossEntropy 8x21x256x256",
+    "CrossEntropy 512x50257",
+    "backward Zipf 65536",
+    "Adagrad Zipf",
+]
 
 
-def scratch_bytes(call: Callable[[], Any]) -> int:
-    """The call's peak memory beyond what it returns. All of ours comes from NumPy's allocator,
-    which tracemalloc sees; asv's peakmem would count the whole process."""
-    tracemalloc.start()
-    result = call()
-    kept, peak = tracemalloc.get_traced_memory()
-    tracemalloc.stop()
-    del result
-    return peak - kept
+def _need(loss: str) -> None:
+    if not hasattr(lx, loss):
+        raise NotImplementedError("this commit lacks the loss")  # which asv takes as a skip
 
 
-class _Suite:
-    param_names = ("workload",)
+class _Timed:
+    param_names: tuple[str, ...] = ("workload",)
     timeout = 300
+    repeat = (3, 5, 5.0)
 
-    def setup(self, name: str) -> None:
-        workload = (LOSSES | EMBEDDINGS)[name]
-        self.call = workload.ours(workload.arrays())
+    def setup(self, name: str, *_: object) -> None:
+        workload = _WORKLOADS[name]
+        if isinstance(workload, LossWorkload):
+            _need(workload.loss)
+        self.arrays = workload.arrays()
+        self.call = workload.ours(self.arrays)
         self.call()
 
-    def time_call(self, name: str) -> None:
+    def time_call(self, *_: object) -> None:
         self.call()
 
+
+class _Measured(_Timed):
     def track_scratch(self, name: str) -> int:
         return scratch_bytes(self.call)
 
     track_scratch.unit = "bytes"
 
 
-class Losses(_Suite):
+class Losses(_Measured):
     params = (list(LOSSES),)
 
 
-class Embeddings(_Suite):
+class OtherShapes(_Measured):
+    params = (list(CLIFFS),)
+
+
+class Embeddings(_Measured):
     params = (list(EMBEDDINGS),)
+
+
+class Headlines(_Timed):
+    """The rows that a branch is judged on."""
+
+    params = ([*_HEADLINES, "MSE 64 elements"],)
+
+
+class Threads(_Timed):
+    param_names = ("workload", "threads")
+    params = (_HEADLINES, [1, 2, 4, 8, 16])
+
+    def setup(self, name: str, threads: int) -> None:
+        if threads > lx.get_num_threads():
+            raise NotImplementedError("this machine has fewer cores")
+        lx.set_num_threads(threads)
+        super().setup(name)
+
+
+class Relative:
+    """Our time over that of NumPy moving the same memory, which a busy machine slows as much."""
+
+    param_names = ("workload",)
+    params = (_HEADLINES,)
+
+    def track_over_memory_limit(self, name: str) -> float:
+        workload, threads = _WORKLOADS[name], lx.get_num_threads()
+        arrays = workload.arrays()
+        if isinstance(workload, LossWorkload):
+            out = np.empty_like(arrays[0])
+            ours, move = workload.ours(arrays, out), np.add
+            given = arrays[0], arrays[1] if arrays[1].shape == out.shape else arrays[0], out
+        else:
+            indices, table = arrays[0].ravel(), arrays[2]
+            ours, given = workload.ours(arrays), (indices, table[indices])
+            move = lambda rows, out: table.take(rows, 0, out, "clip")  # noqa: E731
+        parts = [np.array_split(a.ravel() if move is np.add else a, threads) for a in given]
+        with ThreadPoolExecutor(threads) as pool:
+            return 1 / ratio(ours, lambda: list(pool.map(move, *parts)))[1]
+
+    track_over_memory_limit.unit = "ratio"
+
+
+class Methods:
+    """Each family's value, gradient and double backward: small, cached and large."""
+
+    param_names = ("family", "rows")
+    _MAKERS = {  # noqa: RUF012
+        workload.loss: workload.makers
+        for name, workload in reversed(LOSSES.items())
+        if name.split()[0]
+        in ("MSE", "BCEWithLogits", "NLL", "CrossEntropy", "Dice", "MultiMargin", "TripletMargin")
+    }
+    params = (sorted(_MAKERS), [1, 2**11, 2**18])  # of 64 elements
+
+    def setup(self, family: str, rows: int) -> None:
+        _need(family)
+        self.loss = getattr(lx, family)()
+        self.arrays = LossWorkload(family, (rows, 64), self._MAKERS[family], None).arrays()
+
+    def time_value(self, *_: object) -> None:
+        self.loss(*self.arrays)
+
+    def time_gradient(self, *_: object) -> None:
+        self.loss.grad(*self.arrays)
+
+    def time_double_backward(self, *_: object) -> None:
+        self.loss.double_backward(*self.arrays, vector=self.arrays[0])
+
+
+class InstructionSets:
+    """A process picks its instruction set once, so each sample is a new one."""
+
+    param_names = ("loss", "isa")
+    params = (["MSELoss", "BCEWithLogitsLoss", "CrossEntropyLoss"], ["baseline", "avx2", "avx512"])
+    number, repeat = 20, 3
+
+    def setup(self, loss: str, isa: str) -> None:
+        if isa not in lx.runtime_info()["available_isas"]:
+            raise NotImplementedError("this machine or build lacks it")
+
+    def timeraw_call(self, loss: str, isa: str) -> tuple[str, str]:
+        setup = (
+            f"import os; os.environ['LOSSEXT_ISA'] = {isa!r}; import lossext, numpy\n"
+            "x = numpy.random.default_rng(0).random((1024, 1024), 'f')\n"
+            f"call = lossext.{loss}().value_and_grad; call(x, x)"
+        )
+        return "call(x, x)", setup
+
+
+def timeraw_import() -> tuple[str, str]:
+    return "import lossext", "import numpy"

@@ -6,7 +6,8 @@ from .jobs cimport DIAGONAL, KEEP, PRODUCT, VALUE
 from .softmax cimport (LOG_SUM, MISS, PEAK, SUMMARY, below, centre, focus_terms,
                        hessian_diagonal, hessian_product, softmax, unless_tied)
 from .targets cimport add_target_step, spread_labels, weigh
-from .tiles cimport ITEMS, Tile, dispatch, find_max, find_place, find_sum, item_of, place_of
+from .tiles cimport (ITEMS, Tile, dispatch, fetch_ahead, find_max, find_place, find_sum, item_of,
+                     place_of)
 from .vmath cimport decay, log1p, real, select, times
 
 
@@ -23,6 +24,7 @@ cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
     find_max(tile, x, &peak[0])
     for r in range(tile.rows):
+        fetch_ahead(tile, r)
         for j in range(width):
             i = r * width + j
             e[i] = decay(below(x[i], peak[item_of(by_item, r, j)]))

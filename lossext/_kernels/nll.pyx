@@ -7,7 +7,7 @@ from libc.string cimport memset
 from .jobs cimport (BLOCK, GRADIENT, PRODUCT, Outcome, Request, conclude, fresh_outcome,
                     item_factors, unpack_request)
 from .operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
-                        frame_like, load_at, locate, store, store_at)
+                        frame_like, load_at, locate, move_axis, store, store_at)
 from .sums cimport add_block, block_sum, is_moderate
 from .threads cimport run, team_size
 from .vmath cimport real, select, times
@@ -16,8 +16,8 @@ from .weights cimport Labels, read_labels, unpack_labels, weigh_classes
 cnp.import_array()
 
 cdef enum:
-    ITEMS = 4 * BLOCK  # to a task
-    CLEARED = 64 * BLOCK  # elements zeroed by a task
+    MOST_ITEMS = 4 * BLOCK  # to a task
+    TASK_ELEMENTS = 128 * BLOCK
 
 # An array with a class axis: its items' first classes, and the step to the next class.
 cdef struct Scores:
@@ -28,12 +28,10 @@ cdef struct Job:
     Request request
     Labels labels
     Scores input, vector, out
-    Py_ssize_t size
+    Operand stale  # a gradient to clear, over (items, classes) if by_item, or else the reverse
+    bint by_item
+    Py_ssize_t size, classes, task_items
     Outcome* outcomes
-
-cdef struct Clearing:
-    Operand out
-    Py_ssize_t size
 
 
 cdef void bind_scores(Scores* scores, object array, const Frame* items, int axis) noexcept:
@@ -91,10 +89,29 @@ cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* out
     return True
 
 
+cdef void clear(const Operand* out, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+    cdef float zeros[BLOCK]
+    cdef Py_ssize_t offset, length = out.shape[out.ndim - 1]
+    if out.strides[out.ndim - 1] == out.itemsize and start % length + end - start <= length:
+        locate(out, start, 1, &offset)
+        memset(out.data + offset, 0, (end - start) * out.itemsize)
+        return
+    memset(zeros, 0, sizeof(zeros))
+    while start < end:
+        store(out, start, min(end - start, <Py_ssize_t>BLOCK), &zeros[0])
+        start += BLOCK
+
+
 cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Outcome outcome = fresh_outcome()
-    cdef Py_ssize_t n, start = task * ITEMS, end = min(start + ITEMS, job.size)
+    cdef Py_ssize_t n, c, start = task * job.task_items, end = min(start + job.task_items, job.size)
+    # Cleared a task at a time, so that the labels' elements are still in the cache.
+    if job.stale.data and job.by_item:
+        clear(&job.stale, start * job.classes, end * job.classes)
+    elif job.stale.data:
+        for c in range(job.classes):
+            clear(&job.stale, c * job.size + start, c * job.size + end)
     while start < end:
         n = min(end - start, <Py_ssize_t>BLOCK)
         if job.request.wide or not try_block(job, start, n, &outcome, <float*>NULL):
@@ -103,36 +120,17 @@ cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     job.outcomes[task] = outcome
 
 
-cdef void clear_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Clearing* job = <Clearing*>context
-    cdef float zeros[BLOCK]
-    cdef Py_ssize_t start = task * CLEARED, end = min(start + CLEARED, job.size)
-    if job.out.dense:
-        memset(job.out.data + start * job.out.itemsize, 0, (end - start) * job.out.itemsize)
-        return
-    memset(zeros, 0, sizeof(zeros))
-    while start < end:
-        store(&job.out, start, min(end - start, <Py_ssize_t>BLOCK), &zeros[0])
-        start += BLOCK
-
-
-def clear(cnp.ndarray out):
-    """Fill with zeros."""
-    cdef Clearing job
-    cdef Frame frame
-    frame_like(&frame, out)
-    bind(&job.out, out, &frame)
-    job.size = frame.size
-    cdef Py_ssize_t tasks = ceil_div(frame.size, CLEARED)
-    with nogil:
-        run(clear_task, &job, tasks, team_size(tasks, frame.size // 4))
-
-
 def evaluate(cnp.ndarray input, int axis, labels, request):
-    """Fill the request's outputs and return its reduced value. The gradient starts as zeros."""
+    """Fill the request's outputs and return its reduced value. A fresh gradient is all zeros."""
     cdef Job job
-    cdef Frame items
+    cdef Frame items, frame
     frame_like(&items, input)
+    frame = items
+    job.classes = input.shape[axis]
+    job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
+    job.by_item = frame.order[frame.ndim - 1] == axis
+    move_axis(&frame, axis, frame.ndim - 1 if job.by_item else 0)
+    bind(&job.stale, request.outs[0] if request.reused else None, &frame)
     drop_axis(&items, axis)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
@@ -140,8 +138,9 @@ def evaluate(cnp.ndarray input, int axis, labels, request):
     bind_scores(&job.vector, request.vectors[0] if request.vectors else None, &items, axis)
     bind_scores(&job.out, request.outs[0] if request.outs else None, &items, axis)
     job.size = items.size
-    cdef Py_ssize_t tasks = ceil_div(items.size, ITEMS)
+    cdef Py_ssize_t tasks = ceil_div(items.size, job.task_items)
+    cdef Py_ssize_t work = 8 * items.size + (frame.size // 4 if job.out.first.data else 0)
     _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
     with nogil:
-        run(item_task, &job, tasks, team_size(tasks, 8 * items.size))
+        run(item_task, &job, tasks, team_size(tasks, work))
     return conclude(job.outcomes, tasks, request.divisor, &items)

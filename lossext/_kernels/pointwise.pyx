@@ -142,8 +142,6 @@ cdef bint try_block(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t 
             &job.array[k], start, n, scratch + (ARRAY_ROW + k) * PITCH)
     if request.weight.data:
         weight = read(&request.weight, start, n, scratch + WEIGHT_ROW * PITCH)
-    if not in_domain(job, &block, weight, start, outcome):
-        return True
     if request.order != VALUE:
         factor = item_factors(request, weight, start, n, scratch + FACTOR_ROW * PITCH)
     if request.values.data:
@@ -156,6 +154,9 @@ cdef bint try_block(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t 
         block.slope = window(&job.out[0], start, <real*>block.slope)
         block.scale = request.scale
     job.sweep(&block)
+    # Checked second, since the formula can compute while it waits for memory.
+    if not in_domain(job, &block, weight, start, outcome):
+        return True
     if block.saw_nan or (job.array[2].data and any_nan(<const real*>block.array[2], n)):
         spread_nans(&block, scratch)
 

@@ -9,10 +9,10 @@ from .jobs cimport (ARRAYS, DIAGONAL, KEEP, OPTIONS, PRODUCT, VALUE, Domain, Out
                     any_outside, conclude, fail, fresh_outcome, is_outside, item_factors, stiffen,
                     unpack_formula, unpack_request)
 from .operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, ceil_div, data_of, drop_axis,
-                        frame_like, holds, load, move_axis, store, window)
+                        frame_like, holds, load, locate, move_axis, store, window)
 from .sums cimport add_block, block_sum
 from .threads cimport run, team_size
-from .tiles cimport ITEMS, WORK, RowFormula, Tile, class_of, find_dot, item_of
+from .tiles cimport ITEMS, WORK, RowFormula, Stream, Tile, class_of, find_dot, item_of
 from .vmath cimport real, select, times
 from .weights cimport Labels, read_labels, unpack_labels
 
@@ -63,6 +63,19 @@ cdef inline bint lies_transposed(const Job* job, const Operand* operand, real* l
             and operand.strides[1] == job.classes * <Py_ssize_t>sizeof(real))
 
 
+cdef Stream stream_of(const Job* job, const Operand* operand, Py_ssize_t start,
+                      Py_ssize_t width) noexcept nogil:
+    """The memory of the tile that starts at an item. The processor follows long runs by itself."""
+    cdef Py_ssize_t first, below, size = width * operand.itemsize
+    if not operand.data or start >= job.items or job.classes < 2 or size > 4096:
+        return Stream(0, 0, 0)
+    locate(operand, start * job.classes if job.by_item else start, 1, &first)
+    below = first + size
+    if not job.by_item and operand.strides[operand.ndim - 1] == operand.itemsize:
+        locate(operand, job.items + start, 1, &below)
+    return Stream(<size_t>operand.data + first, below - first, size // CACHE_LINE + 1)
+
+
 cdef inline real* take(const Job* job, real** scratch) noexcept nogil:
     cdef real* tile = scratch[0]
     scratch[0] += job.tile_bytes // sizeof(real)
@@ -95,6 +108,17 @@ cdef real* result_tile(const Job* job, int array, bint is_output, Py_ssize_t sta
     return take(job, scratch)
 
 
+cdef inline real* run_window(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
+                             real* buffer) noexcept nogil:
+    """The array's own memory if these positions are one run of `real` there, or else the buffer."""
+    cdef Py_ssize_t offset, length = operand.shape[operand.ndim - 1]
+    if not (holds(operand, buffer) and operand.strides[operand.ndim - 1] == sizeof(real)
+            and start % length + n <= length):
+        return buffer
+    locate(operand, start, 1, &offset)
+    return <real*>(operand.data + offset)
+
+
 cdef void write_tile(const Job* job, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
                      real* tile, const real* factor) noexcept nogil:
     cdef Py_ssize_t k, c, classes = job.classes
@@ -113,9 +137,10 @@ cdef void write_tile(const Job* job, const Operand* operand, Py_ssize_t start, P
     cdef bint transposed = lies_transposed(job, operand, tile)
     for c in range(classes):
         row = tile + c * n
+        to = row if transposed else run_window(operand, c * job.items + start, n, row)
         for k in range(n):
-            row[k] = times(factor[k], row[k])
-        if not transposed:
+            to[k] = times(factor[k], row[k])
+        if to == row and not transposed:
             store(operand, c * job.items + start, n, row)
     if transposed:
         transpose(tile, classes, n, <real*>operand.data + start * classes, sizeof(real))
@@ -186,6 +211,8 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
         return
     for k in range(n):
         factor[k] = 1
+    tile.upcoming[0] = stream_of(job, &job.array[0], start + n, tile.width)
+    tile.upcoming[1] = stream_of(job, &job.out[0], start, tile.width)
     job.formula(&tile)
 
     for k in range(n):  # a NaN in an item reaches all its derivatives

@@ -12,8 +12,8 @@ from .jobs cimport Outcome, conclude, fail, fresh_outcome
 from .operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, c_frame, data_of, load,
                         read_whole)
 from .segments cimport Segments, cut_segments, first_from
-from .tables cimport (Table, bind_table, is_direct, prefetch_row, read_row, row_bytes, row_window,
-                      rows_ahead, write_row)
+from .tables cimport (MOST_AHEAD, Table, bind_table, is_direct, prefetch_row, read_row, row_bytes,
+                      row_window, rows_ahead, write_row)
 from .threads cimport run, team_size
 from .vmath cimport fma, prefetch, real, select
 
@@ -21,7 +21,6 @@ cnp.import_array()
 
 cdef enum:
     RUN = 32  # rows added in `real` before a sum moves to float64
-    MOST_AHEAD = 32
     STAGED = 3 * 1024 + MOST_AHEAD  # a task's own piece, and a short segment that starts in it
     SKIP = -1
 
@@ -188,6 +187,13 @@ cdef inline bint is_long(const Segments* segments, Py_ssize_t s) noexcept nogil:
     return segments.starts[s + 1] - segments.starts[s] >= 2 * segments.piece
 
 
+cdef inline bint any_long(const Segments* segments) noexcept nogil:
+    cdef Py_ssize_t s, count = 0
+    for s in range(segments.count):
+        count += is_long(segments, s)
+    return count != 0
+
+
 cdef void sum_piece(const Job* job, Py_ssize_t task, real* part, real* buffer) noexcept nogil:
     """Sum the piece of a long segment that starts in this task, if there is one.
 
@@ -300,7 +306,7 @@ def segment_sum(cnp.ndarray table, cnp.ndarray members, cnp.ndarray starts, cnp.
     job.outcomes = <Outcome*>(job.pieces + pieces)
     with nogil:
         job.summing_pieces = True
-        run(task, &job, tasks, team if tasks > 2 else 1)
+        run(task, &job, tasks, team if any_long(&job.segments) else 1)
         job.summing_pieces = False
         run(task, &job, tasks, team)
     conclude(job.outcomes, tasks, 1, &frame)

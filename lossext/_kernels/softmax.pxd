@@ -3,7 +3,7 @@
 
 from libc.math cimport NAN
 
-from .tiles cimport ITEMS, Tile, find_dot, find_max, find_place, find_sum, item_of
+from .tiles cimport ITEMS, Tile, fetch_ahead, find_dot, find_max, find_place, find_sum, item_of
 from .vmath cimport (at_most, decay, is_infinite, log, log1p, real, select, smallest_normal,
                      times)
 
@@ -34,6 +34,7 @@ cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real sha
     find_max(tile, x, summary + PEAK)
     find_place(tile, x, summary + PEAK, top)
     for r in range(tile.rows):
+        fetch_ahead(tile, r)
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
             p[i] = decay(below(x[i], summary[PEAK + k]) * sharpness)

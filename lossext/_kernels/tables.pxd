@@ -5,6 +5,9 @@ cimport numpy as cnp
 from .operands cimport (CACHE_LINE, Frame, Operand, bind, c_frame, ceil_div, holds, load, store)
 from .vmath cimport prefetch, real
 
+cdef enum:
+    MOST_AHEAD = 48
+
 cdef struct Table:
     Operand all
     Py_ssize_t rows, width
@@ -69,5 +72,5 @@ cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil
 
 
 cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:
-    """How far ahead to prefetch, to keep a few kilobytes on their way from memory."""
-    return max(2, min(32, 4096 // max(table.width * table.all.itemsize, 1)))
+    """How far ahead to prefetch, in rows, to cover the time that memory takes."""
+    return max(2, min(<Py_ssize_t>MOST_AHEAD, 16384 // max(table.width * table.all.itemsize, 1)))

@@ -12,11 +12,17 @@
 from libc.stdint cimport int64_t
 
 from .jobs cimport ARRAYS, BLOCK, Order
-from .vmath cimport real
+from .operands cimport CACHE_LINE
+from .vmath cimport prefetch_far, real
 
 cdef enum:
     ITEMS = BLOCK  # the most in a tile
     WORK = 6
+
+# Memory that the driver will soon need: some cache lines for each run, `pitch` bytes apart.
+cdef struct Stream:
+    size_t start, pitch
+    Py_ssize_t lines
 
 cdef struct Tile:
     Py_ssize_t items, classes, rows, width
@@ -41,6 +47,7 @@ cdef struct Tile:
     void* value
     void* factor
     void* kept[2]  # written by KEEP; otherwise given
+    Stream upcoming[2]  # the next tile's input, and this one's output
 
 ctypedef void (*RowFormula)(const Tile* tile) noexcept nogil
 ctypedef void (*RowFormula32)(const Tile* tile, bint by_item, float* value) noexcept nogil
@@ -67,6 +74,16 @@ cdef inline Py_ssize_t class_of(bint by_item, Py_ssize_t r, Py_ssize_t j) noexce
 cdef inline Py_ssize_t place_of(const Tile* tile, bint by_item, Py_ssize_t item,
                                 Py_ssize_t label) noexcept nogil:
     return item * tile.width + label if by_item else label * tile.width + item
+
+
+cdef inline void fetch_ahead(const Tile* tile, Py_ssize_t r) noexcept nogil:
+    """Called for each run of a formula's slowest loop, so that memory works while it computes."""
+    cdef Py_ssize_t line
+    cdef int k
+    for k in range(2):
+        for line in range(tile.upcoming[k].lines):
+            prefetch_far(<char*>(tile.upcoming[k].start + r * tile.upcoming[k].pitch
+                                 + line * CACHE_LINE))
 
 
 cdef inline void dispatch(const Tile* tile, RowFormula32 single, RowFormula64 wide) noexcept nogil:

@@ -18,6 +18,7 @@ cdef extern from "machine.h" nogil:
     bint lx_unorderedf "isunordered"(float, float)
     bint lx_unordered "isunordered"(double, double)
     void prefetch "lx_prefetch"(const void*)
+    void prefetch_far "lx_prefetch_far"(const void*)  # to the second-level cache
 
 cdef union Bits32:
     float value

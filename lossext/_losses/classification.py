@@ -35,11 +35,10 @@ class NLLLoss(Loss):
 
     def _new_derivative(self, array: Array) -> Array:
         # Large arrays from numpy.zeros are fresh pages, which need no filling. zeros_like fills.
+        if array.flags.c_contiguous:
+            return np.zeros(array.shape, float_type(array))
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         return empty_in_order(array.shape, order, float_type(array), np.zeros)
-
-    def _clear(self, out: Array) -> None:
-        nll.clear(out)
 
     def _compute(self, batch: Batch, request: Request) -> float:
         return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request)

@@ -40,7 +40,7 @@ def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
     # torch.compile then traces only the operators that they call. It enters `choose` only when
     # that is the function being compiled.
-    torch.compiler.allow_in_graph([choose, function])  # type: ignore[no-untyped-call]
+    torch.compiler.allow_in_graph([choose, function])
     return choose
 
 
@@ -85,7 +85,7 @@ def broadcast(*tensors: Tensor) -> tuple[tuple[Tensor, ...], Shape]:
     shape = tensors[0].shape
     for tensor in tensors:
         if tensor.shape != shape:
-            shape = torch.broadcast_shapes(*(each.shape for each in tensors))  # type: ignore[no-untyped-call]
+            shape = torch.broadcast_shapes(*(each.shape for each in tensors))
             if all(each.shape != shape for each in tensors):
                 return (tensors[0].expand(shape), *tensors[1:]), shape
             break
@@ -93,7 +93,7 @@ def broadcast(*tensors: Tensor) -> tuple[tuple[Tensor, ...], Shape]:
 
 
 def check_fits(name: str, tensor: Tensor | None, shape: Shape) -> None:
-    if tensor is not None and torch.broadcast_shapes(tensor.shape, shape) != shape:  # type: ignore[no-untyped-call]
+    if tensor is not None and torch.broadcast_shapes(tensor.shape, shape) != shape:
         raise RuntimeError(
             f"{name} of shape {tuple(tensor.shape)} does not broadcast to {tuple(shape)}"
         )

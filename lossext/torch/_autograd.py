@@ -103,7 +103,7 @@ class _Map(torch.autograd.Function):
             return cls.apply(*arguments)
         if not torch.is_grad_enabled() and forward_ad._current_level < 0:
             return cls.forward(*arguments)
-        return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))
+        return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))  # type: ignore[misc]
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
@@ -156,7 +156,7 @@ class _Value(_Map):
         ctx.save_for_backward(*ctx.operation.kept(ctx.needs_input_grad[2:], tensors))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Any) -> Any:
         wanted = ctx.needs_input_grad[2:]
         return None, None, *_gradient(ctx.operation, wanted, upstream, ctx.saved_tensors)
 
@@ -190,7 +190,7 @@ class _Slope(_Map):
         return arguments[0].slope(*_halves(arguments[2:]))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Any) -> Any:
         (tensors, vectors), needs = _halves(ctx.saved_tensors), _halves(ctx.needs_input_grad[2:])
         by_tensors = _product(ctx.operation, needs[0], upstream, tensors, vectors)
         return None, None, *by_tensors, *_gradient(ctx.operation, needs[1], upstream, tensors)

@@ -210,7 +210,7 @@ def linear_cross_entropy(
         )
     # torch.compile could not pass `options` on to a drop-in function.
     how = reduction, ignore_index, label_smoothing, z_loss, options is not None
-    return _linear_cross_entropy(*tensors, linear_bias, weight, *how)
+    return _linear_cross_entropy(input, linear_weight, target, linear_bias, weight, *how)
 
 
 def _as_rows(input: Tensor) -> Tensor:
@@ -259,7 +259,7 @@ def multilabel_margin_loss(
     reduction: str = "mean",
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
-    rows, labels = _as_rows(input), torch.atleast_1d(target)  # type: ignore[no-untyped-call]
+    rows, labels = _as_rows(input), torch.atleast_1d(target)
     if labels.shape != rows.shape:
         raise RuntimeError(f"target must have the input's shape {input.shape}, not {target.shape}")
     check_whole("target", target)
@@ -280,7 +280,7 @@ def multilabel_soft_margin_loss(
     if not (input.ndim and input.shape[-1] and input.is_floating_point()):
         raise ForTorch
     dtype = result_type(input, target, *[] if weight is None else [weight], autocast=False)
-    tensors = torch.broadcast_tensors(input, target)  # type: ignore[no-untyped-call]
+    tensors = torch.broadcast_tensors(input, target)
     shape = tensors[0].shape
     if weight is None or (weight.shape == shape[-1:] and not is_differentiated(weight)):
         return run_loss(lx.MultiLabelSoftMarginLoss, tensors, shape[:-1], dtype, reduction, weight)
@@ -333,7 +333,7 @@ def triplet_margin_loss(
             "anchor, positive and negative must have the same number of axes, not "
             f"{anchor.ndim}, {positive.ndim} and {negative.ndim}"
         )
-    tensors, shape = broadcast(*torch.atleast_1d(anchor, positive, negative))  # type: ignore[no-untyped-call]
+    tensors, shape = broadcast(*torch.atleast_1d(anchor, positive, negative))
     narrow = sum(each.shape[-1:] != shape[-1:] for each in (anchor, positive, negative))
     if not (p > 0 and shape[-1]) or (anchor.ndim and narrow > 1):
         raise ForTorch

@@ -163,7 +163,8 @@ def _start(
 
 def _order(tensor: Tensor) -> list[int]:
     """The axes from the slowest, as numpy.empty_like lays them."""
-    return sorted(range(tensor.ndim), key=lambda axis: -tensor.stride(axis))
+    strides = tensor.stride()
+    return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
 
 
 def _value_order(shape: list[int], first: Tensor) -> list[int]:
@@ -199,7 +200,7 @@ def _gradient(spec: str, wanted: list[bool], upstream: Tensor, *slots: Any) -> t
 def _fake_gradient(spec: str, wanted: list[bool], upstream: Tensor, *slots: Any) -> tuple[Any, ...]:
     return tuple(
         torch.empty_permuted(each.shape, _order(each), dtype=each.dtype, device=each.device)
-        if needed
+        if needed and each is not None
         else None
         for each, needed in zip((*slots, None, None), wanted, strict=False)
     )

@@ -182,8 +182,8 @@ def binary_cross_entropy_with_logits(
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
     dtype = result_type(target if target.is_floating_point() else input)
     given = (input, target), input.shape, dtype, reduction, pos_weight, weight
-    options = {"pos_weight": pos_weight is not None, "label_smoothing": float(label_smoothing)}
-    return run_loss(lx.BCEWithLogitsLoss, *given, **options)
+    weighted, smoothing = pos_weight is not None, float(label_smoothing)
+    return run_loss(lx.BCEWithLogitsLoss, *given, pos_weight=weighted, label_smoothing=smoothing)
 
 
 @drop_in

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings(
 
 
 def smooth_calls(name, count=3):
-    """Calls whose gradient is the value's true derivative, which a lookup's padding row's is not."""
+    """Calls whose gradient is the true derivative, which a lookup's padding row's is not."""
     for seed in range(count):
         call, leaves = plain_call(name, seed)
         if name == "embedding":

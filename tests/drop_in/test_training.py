@@ -72,7 +72,8 @@ def test_a_bag_of_words_classifier_reaches_torchs_quality():
 RANK = """
 import runpy, sys, torch, torch.distributed as dist
 example, folder, rank, ranks = sys.argv[1:]
-dist.init_process_group("gloo", f"file://{folder}/store{ranks}", rank=int(rank), world_size=int(ranks))
+store = f"file://{folder}/store{ranks}"
+dist.init_process_group("gloo", store, rank=int(rank), world_size=int(ranks))
 torch.set_default_dtype(torch.float64)
 torch.save(runpy.run_path(example)["train"](20).state_dict(), f"{folder}/{rank}of{ranks}")
 dist.destroy_process_group()
