@@ -8,8 +8,11 @@ ASV := cd asv_benchmarks && $(BIN)/asv
 MACHINE ?= $(shell uname -n)
 COMMITS ?= main~5..main
 BRANCH ?= HEAD
+# For the sanitizers. Python keeps memory until it exits, so leaks have a test of their own.
+ISA ?= baseline
+ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test lint docs bench bench-quick machine dashboard regressions
+.PHONY: build demo test lint sanitize docs bench bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-%
 
 build: $(VENV)/group-build
@@ -27,6 +30,14 @@ lint: $(VENV)/group-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint lossext/_kernels/*.pyx lossext/_kernels/*.pxd
 	$(BIN)/mypy
+
+# A second build, with AddressSanitizer and UndefinedBehaviorSanitizer. It needs GCC on Linux.
+sanitize: $(VENV)/group-build $(VENV)/group-test
+	LOSSEXT_SANITIZE=1 LOSSEXT_BUILD_ISAS=$(ISA) $(BIN)/python setup.py -q build \
+		--build-base build/sanitized-$(ISA) --build-lib build/sanitized-$(ISA)/lib
+	PYTHONPATH=$(CURDIR)/build/sanitized-$(ISA)/lib PYTHONSAFEPATH=1 ASAN_OPTIONS=$(ASAN) \
+		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
+		$(BIN)/pytest -q -n auto --capture=sys $(ARGS)
 
 docs: build $(VENV)/group-docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/manual

@@ -33,6 +33,10 @@ if MSVC:
 elif "clang" not in subprocess.getoutput(f"{COMPILER} --version"):
     FLAGS += GCC_FLAGS
 
+SANITIZERS = []
+if os.environ.get("LOSSEXT_SANITIZE"):
+    SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-O1", "-g1"]
+
 # cpu.pyx checks for the same features.
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64" and sys.platform == "linux":
@@ -53,8 +57,8 @@ def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Exte
         depends=[path.as_posix() for path in (*depends, *KERNELS.glob("*.h"))],
         include_dirs=[str(KERNELS), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=FLAGS + flags,
-        extra_link_args=[] if MSVC else flags,
+        extra_compile_args=FLAGS + flags + SANITIZERS,
+        extra_link_args=[] if MSVC else flags + SANITIZERS,
     )
 
 

@@ -1,5 +1,6 @@
 """Taking in the user's arrays, and allocating or checking the ones that receive results."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -14,6 +15,8 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 # How lossext.torch holds bfloat16 without ml_dtypes. Only the kernels can read it.
 BFLOAT16_BITS: DType = np.dtype([("bfloat16", "V2")])
+# A broadcast view can be far larger than memory. Below this, no kernel's sizes overflow.
+_MOST_ELEMENTS = 2**40
 _MOST_WORK: Any = 100_000  # deciding whether strided arrays overlap can take for ever
 
 
@@ -22,6 +25,11 @@ def as_array(name: str, value: Any) -> Array:
     if type(value) is not np.ndarray:
         value = _from_other(name, value)
     array: Array = value
+    if (
+        not 0 < array.size <= _MOST_ELEMENTS
+        and math.prod(filter(None, array.shape)) > _MOST_ELEMENTS
+    ):
+        raise ValueError(f"{name} has shape {array.shape}, past the limit of 2**40 elements")
     if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
         return array
     if array.dtype.name == "bfloat16" or array.dtype == BFLOAT16_BITS:

@@ -122,7 +122,7 @@ class Case:
         one_hot, options = self.one_hot(arrays), dict(self.options)
         x, *others = (m.moveaxis(a, 1, -1) if self.axis == 1 and a.ndim > 1 else a for a in arrays)
         if self.weighted:
-            options["w"] = class_weight(x.shape[-1])
+            options["w"] = f.constant(m, class_weight(x.shape[-1]))
         if one_hot is not None:
             others = [f.constant(m, one_hot)]
             if self.kind in (lx.CrossEntropyLoss, lx.DiceLoss):

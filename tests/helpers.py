@@ -1,9 +1,13 @@
 """Comparisons and awkward arrays that several test files use."""
 
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
 
+LONG = bool(os.environ.get("LOSSEXT_LONG_TESTS"))
 TOLERANCE = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
 
 
@@ -73,3 +77,15 @@ LAYOUTS = {
     "read-only": _read_only,
 }
 INTEGER_TYPES = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+
+
+def python(*arguments, timeout=60, **environment):
+    command = [sys.executable, *arguments]
+    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | environment
+    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
+
+
+def printed(code, **environment):
+    done = python("-c", code, **environment)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.split()

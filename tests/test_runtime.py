@@ -1,13 +1,14 @@
 """Instruction sets, threads and processes."""
 
-import os
-import subprocess
+import multiprocessing
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from threading import Event, Thread
 
+import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, printed, python
 
 import lossext as lx
 from lossext._runtime import _cpu_quota
@@ -17,22 +18,17 @@ needs_openmp = pytest.mark.skipif(not INFO["openmp"], reason="built without Open
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, affinity or /proc")
 
 
-def python(*arguments, timeout=60, **environment):
-    command = [sys.executable, *arguments]
-    environment = {k: v for k, v in os.environ.items() if k != "OMP_NUM_THREADS"} | environment
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=timeout)
-
-
-def printed(code, **environment):
-    done = python("-c", code, **environment)
-    assert done.returncode == 0, done.stderr
-    return done.stdout.split()
-
-
 @pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
 def test_the_suite_passes_on_every_other_instruction_set(isa):
     here = Path(__file__)
-    others = "test_runtime.py", "drop_in", "test_examples.py", "test_boosting.py", "test_manual.py"
+    others = (
+        "test_runtime.py",
+        "drop_in",
+        "test_examples.py",
+        "test_boosting.py",
+        "test_manual.py",
+        "test_resources.py",
+    )
     arguments = ["-q", str(here.parent), "-p", "no:cacheprovider"]
     arguments += [f"--ignore={here.parent / name}" for name in others]  # these add no kernel
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
@@ -142,6 +138,55 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.map_async(work, [0]).get(30) == [value], work(0) == value)
 """
     assert printed(code, OMP_NUM_THREADS="2") == ["True", "True"]
+
+
+def test_spawned_workers_take_a_pickled_loss(rng):
+    x, t, loss = rng.random((300, 1000)), rng.integers(0, 1000, 300), lx.CrossEntropyLoss(z_loss=1)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        assert_same_bits(pool.submit(loss.grad, x, t).result(60), loss.grad(x, t))
+
+
+@needs_openmp
+@needs_linux
+def test_a_small_job_does_not_restart_the_workers():
+    code = """
+import os, numpy as np, lossext
+seen = set()
+for size in (10**6, 70_000, 10**6):
+    lossext.MSELoss()(np.ones(size), 0)
+    seen.add(frozenset(os.listdir("/proc/self/task")))
+print(len(set.union(*map(set, seen))) - len(os.listdir("/proc/self/task")))
+"""
+    assert printed(code, OMP_NUM_THREADS="7") == ["0"]
+
+
+def kernel_calls(rng):
+    x, labels = rng.random((2000, 500), np.float32), rng.integers(0, 500, 2000)
+    rows, lengths = lx.embedding_backward(x, np.arange(2000), 2000), np.full(4, 500)
+    optimizer = lx.optim.Adagrad(x.copy())
+    return {
+        "pointwise": lambda: lx.MSELoss()(x, x),
+        "rowwise": lambda: lx.CrossEntropyLoss()(x, labels),
+        "ctc": lambda: lx.CTCLoss()(x.reshape(500, 4, 500), [[1] * 99] * 4, lengths, [99] * 4),
+        "lookup": lambda: lx.embedding(labels, x),
+        "bag": lambda: lx.embedding_bag(labels.reshape(4, -1), x),
+        "update": lambda: optimizer.step(rows),
+    }
+
+
+@pytest.mark.parametrize("name", ["pointwise", "rowwise", "ctc", "lookup", "bag", "update"])
+def test_kernels_release_the_gil(name, rng):
+    """Python itself is kept from switching threads, so the other runs only if a call lets it."""
+    call, interval, start, ran = kernel_calls(rng)[name], sys.getswitchinterval(), Event(), []
+    sys.setswitchinterval(1000)
+    other = Thread(target=lambda: ran.append(start.wait()))
+    try:
+        other.start()
+        start.set()
+        assert any((call(), ran)[1] for _ in range(2000))
+    finally:
+        sys.setswitchinterval(interval)
+        other.join()
 
 
 def test_python_threads_may_call_at_once(rng):

@@ -2,7 +2,7 @@
 
 from libc.math cimport NAN
 
-from .jobs cimport DIAGONAL, PRODUCT, VALUE
+from .jobs cimport DIAGONAL, VALUE
 from .logistic cimport COST_P, COST_Q, P, PARTS, Q, logistic, logistic_slope
 from .softmax cimport below
 from .targets cimport weigh

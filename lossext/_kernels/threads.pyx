@@ -4,38 +4,19 @@ Kernels cut their work into tasks by size alone and combine the tasks' results i
 thread runs a task never shows in the result.
 """
 
-from cython.parallel cimport prange, threadid
+from cython.parallel cimport prange
 
-cdef extern from *:
-    """
-    #ifdef _OPENMP
-    #include <omp.h>
-    #define LX_OPENMP 1
-    #else
-    #define LX_OPENMP 0
-    #define omp_get_max_threads() 1
-    #define omp_set_num_threads(n) ((void)0)
-    #endif
-    #if defined(_OPENMP) && !defined(_WIN32)
-    #define lx_release_pool() omp_pause_resource_all(omp_pause_soft)
-    #else
-    #define lx_release_pool() ((void)0)
-    #endif
-    #ifdef _MSC_VER
-    static __declspec(thread) long lx_applied;
-    #else
-    static _Thread_local long lx_applied;
-    #endif
-    """
+cdef extern from "pool.h" nogil:
     bint LX_OPENMP
-    int omp_get_max_threads() nogil
-    void omp_set_num_threads(int) nogil
-    void lx_release_pool() nogil
+    enum: MOST_THREADS "LX_MOST_THREADS"
+    int omp_get_max_threads()
+    void omp_set_num_threads(int)
+    long long lx_fetch_add(long long*, long long)
+    bint lx_can_start(int)
+    void lx_release_pool()
     long lx_applied
 
 cdef enum:
-    # libgomp ends the process when it cannot start a thread.
-    MOST_THREADS = 1024
     # In elements of a cheap loss. Less than this takes about as long as waking a thread.
     WORK_PER_THREAD = 32768
 
@@ -66,15 +47,28 @@ cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil:
     return 1 if useful <= 1 else <int>min(useful, <Py_ssize_t>available())
 
 
+cdef void take_tasks(Task task, void* job, Py_ssize_t tasks, int team, int member,
+                     long long* taken) noexcept nogil:
+    """Long runs of neighbouring tasks keep two threads from faulting in the same huge page."""
+    cdef Py_ssize_t index, first = 0, count
+    while first < tasks:
+        count = max((tasks - <Py_ssize_t>lx_fetch_add(taken, 0)) // team, 1)
+        first = lx_fetch_add(taken, count)
+        for index in range(first, min(first + count, tasks)):
+            task(job, index, member)
+
+
 cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
     cdef Py_ssize_t index
-    if team == 1:
+    cdef long long taken = 0
+    # A smaller region would make libgomp end its other workers, and start them again for the next.
+    cdef int member, pool = 1 if team == 1 else available()
+    if pool == 1 or not lx_can_start(pool):
         for index in range(tasks):
             task(job, index, 0)
     else:
-        # Long runs of neighbouring tasks keep two threads from faulting in the same huge page.
-        for index in prange(tasks, num_threads=team, schedule="guided"):
-            task(job, index, threadid())
+        for member in prange(team, num_threads=pool, schedule="static", chunksize=1):
+            take_tasks(task, job, tasks, team, member, &taken)
 
 
 def get_count():

@@ -70,7 +70,7 @@ def _product(
     if upstream is None or not any(wanted) or not _given(vectors):
         return (None,) * len(tensors)
     point = [
-        _NoThird.apply(each) if each is not None and each.is_floating_point() else each
+        _no_third(each) if each is not None and each.is_floating_point() else each
         for each in (upstream, *tensors)
     ]
     return _Product.call(operation, wanted, *point, *vectors)
@@ -100,7 +100,7 @@ class _Map(torch.autograd.Function):
     def call(cls, *arguments: Any) -> Any:
         """`apply`, whose Python part takes longer than a small loss and serves only torch.func."""
         if torch._C._are_functorch_transforms_active():
-            return cls.apply(*arguments)
+            return cls.apply(*arguments)  # type: ignore[no-untyped-call]
         if not torch.is_grad_enabled() and forward_ad._current_level < 0:
             return cls.forward(*arguments)
         return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))  # type: ignore[misc]
@@ -241,3 +241,6 @@ class _NoThird(torch.autograd.Function):
         raise NotImplementedError("lossext has no third derivatives")
 
     jvp = backward
+
+
+_no_third: Callable[[Tensor], Tensor] = _NoThird.apply

@@ -145,7 +145,7 @@ def _start(
     arrays = [to_array(tensor) for tensor in slots[:_ARRAYS] if tensor is not None]
     weight, item_weight = (*slots[_ARRAYS:_SLOTS], None, None)[:2]
     loss = loss if weight is None else _weighted(loss, weight)
-    batch = loss._batch(arrays, None)
+    batch = loss._check(tuple(arrays), None)
     if dtype is torch.float64:
         batch.precision = FLOAT64
     if item_weight is not None:

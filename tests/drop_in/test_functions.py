@@ -1,7 +1,6 @@
 """Each function beside torch's, on seeded random calls."""
 
 import inspect
-import os
 import re
 import warnings
 from dataclasses import dataclass, field
@@ -10,11 +9,12 @@ import pytest
 import torch
 import torch.nn.functional as theirs
 from calls import CALLS, EXTRA_CALLS, Draw, plain_call
+from helpers import LONG
 
 import lossext as lx
 from lossext.torch import functional as ours
 
-SEEDS = 3000 if os.environ.get("LOSSEXT_LONG_TESTS") else 150
+SEEDS = 3000 if LONG else 150
 TOLERANCE = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 2e-3, torch.bfloat16: 2e-2}
 # torch's refusals that are gaps of its own. The drop-in gives the result.
 GAPS = re.compile(

@@ -1,0 +1,58 @@
+/* What threads.pyx needs from OpenMP and the system, and stand-ins where they lack it. */
+#ifndef LOSSEXT_POOL_H
+#define LOSSEXT_POOL_H
+
+#ifdef _OPENMP
+#include <omp.h>
+#define LX_OPENMP 1
+#else
+#define LX_OPENMP 0
+#define omp_get_max_threads() 1
+#define omp_set_num_threads(n) ((void)0)
+#endif
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#define LX_THREAD_LOCAL __declspec(thread)
+#define lx_fetch_add(counter, n) _InterlockedExchangeAdd64(counter, n)
+#else
+#define LX_THREAD_LOCAL _Thread_local
+#define lx_fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
+#endif
+
+#define LX_MOST_THREADS 1024
+static LX_THREAD_LOCAL long lx_applied;
+
+#if defined(_OPENMP) && !defined(_WIN32)
+#include <pthread.h>
+
+static LX_THREAD_LOCAL int lx_started; /* OpenMP keeps a pool for each calling thread */
+
+static void *lx_wait_at(void *gate) {
+    pthread_mutex_lock(gate);
+    pthread_mutex_unlock(gate);
+    return NULL;
+}
+
+/* OpenMP ends the process when a limit on memory or processes stops a thread from starting, so a
+   pool's threads are tried out first. */
+static int lx_can_start(int count) {
+    if (count <= lx_started) return 1;
+    pthread_t threads[LX_MOST_THREADS];
+    pthread_mutex_t gate = PTHREAD_MUTEX_INITIALIZER;
+    int made = 1;
+    pthread_mutex_lock(&gate);
+    while (made < count && !pthread_create(&threads[made], NULL, lx_wait_at, &gate)) made++;
+    pthread_mutex_unlock(&gate);
+    for (int k = 1; k < made; k++) pthread_join(threads[k], NULL);
+    if (made == count) lx_started = count;
+    return made == count;
+}
+
+#define lx_release_pool() (lx_started = 0, (void)omp_pause_resource_all(omp_pause_soft))
+#else
+#define lx_can_start(count) 1
+#define lx_release_pool() ((void)0)
+#endif
+
+#endif

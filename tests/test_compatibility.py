@@ -1,0 +1,101 @@
+"""What a release promised: its signatures, and the objects that users stored with it.
+
+Run this file as a script to record a new release. The files of earlier ones never change.
+"""
+
+import inspect
+import json
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from cases import CASES
+from helpers import assert_close, flatten
+
+import lossext as lx
+import lossext.torch
+
+STORED = Path(__file__).parent / "stored"
+MODULES = lx, lx.optim, lx.torch, lx.torch.functional, lx.torch.nn, lx.torch.optim
+
+
+def parameters(function):
+    listed = inspect.signature(function).parameters.values()
+    return [
+        f"{p.kind.name} {p.name}" + f"={p.default!r}" * (p.default is not p.empty) for p in listed
+    ]
+
+
+def is_ours(thing):
+    return callable(thing) and str(getattr(thing, "__module__", "")).startswith("lossext")
+
+
+def signatures():
+    found = {}
+    for module in MODULES:
+        for name in module.__all__:
+            if is_ours(thing := getattr(module, name)):
+                found[path := f"{module.__name__}.{name}"] = parameters(thing)
+                for part, member in inspect.getmembers(thing, inspect.isfunction):
+                    if is_ours(member) and (part[0] != "_" or part == "__call__"):
+                        found[f"{path}.{part}"] = parameters(member)
+    return found
+
+
+@pytest.mark.parametrize("file", sorted(STORED.glob("signatures-*.json")), ids=lambda f: f.stem)
+def test_every_released_call_still_works(file):
+    now = signatures()
+    for name, released in json.loads(file.read_text()).items():
+        assert set(released) <= set(now[name]), name
+        positional = [each for each in released if each.startswith("POSITIONAL")]
+        assert now[name][: len(positional)] == positional, name
+        assert all("=" in each for each in set(now[name]) - set(released)), name
+
+
+def objects():
+    """Callable things that users store, each with its arguments."""
+    rng, nn = np.random.default_rng(0), lx.torch.nn
+    x, labels = rng.normal(size=(5, 3)), np.array([0, 2, 1, 1, 2])
+    rows, tensors = lx.embedding_backward(x, labels, 4), (torch.tensor(x), torch.tensor(labels))
+    yield from ((case.loss((5, 3), reduction="sum"), case.arrays(rng, (5, 3))) for case in CASES)
+    yield lx.CTCLoss(blank=1, zero_infinity=True), (x, [2, 0], 5, 2)
+    yield lx.LinearCrossEntropyLoss(weight=[1, 2, 3], z_loss=0.1), (x, x[:3], labels)
+    yield lx.boosting_objective(lx.HuberLoss(delta=0.5)), (x[:, 0], x[:, 1])
+    yield rows.to_dense, ()
+    for name in lx.optim.__all__:
+        optimizer = getattr(lx.optim, name)(np.ones((4, 3)), lr=0.3)
+        optimizer.step(rows)
+        yield optimizer, (rows,)
+    yield nn.CrossEntropyLoss(tensors[0][0].abs(), z_loss=0.1), tensors
+    yield nn.DiceLoss(smooth=0.5), tensors
+    yield nn.EmbeddingBag.from_pretrained(tensors[0], mode="max"), (tensors[1][None],)
+
+
+def use(thing, arguments):
+    if callable(thing):
+        return flatten(thing(*arguments))
+    thing.step(*arguments)
+    return [thing.weight]
+
+
+@pytest.mark.parametrize("file", sorted(STORED.glob("objects-*.pickle")), ids=lambda f: f.stem)
+def test_every_stored_object_opens_and_gives_its_result(file):
+    for stored, expected in pickle.loads(file.read_bytes()):
+        for found, before in zip(use(*pickle.loads(stored)), expected, strict=True):
+            assert_close(found, before)
+
+
+def test_every_loss_is_among_the_objects_that_a_release_stores():
+    kinds = {type(thing).__name__ for thing, _ in objects()}
+    assert {name for name in lx.__all__ if name.endswith("Loss")} - kinds == {"Loss"}
+
+
+if __name__ == "__main__":
+    lines = [f"{json.dumps(name)}: {json.dumps(each)}" for name, each in signatures().items()]
+    with open(STORED / f"signatures-{sys.argv[1]}.json", "x") as file:
+        file.write("{\n" + ",\n".join(lines) + "\n}\n")
+    with open(STORED / f"objects-{sys.argv[1]}.pickle", "xb") as file:
+        pickle.dump([(pickle.dumps(pair), use(*pair)) for pair in objects()], file)
