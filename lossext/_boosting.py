@@ -25,6 +25,10 @@ def boosting_objective(loss: Loss) -> "BoostingObjective":
     `loss` is a pointwise loss of input and target, or CrossEntropyLoss, SoftmaxFocalLoss or
     DistillationLoss. The objective returns the gradient of the weighted sum, whatever the loss's
     reduction, and a Hessian that is positive wherever the gradient is not 0.
+
+    >>> objective = lossext.boosting_objective(lossext.BCEWithLogitsLoss())
+    >>> print(*objective([0, 1], [0.0, 0.0]))
+    [ 0.5 -0.5] [0.25 0.25]
     """
     if not isinstance(loss, PointwiseLoss | SoftmaxLoss) or loss._names != ("input", "target"):
         raise TypeError(

@@ -40,7 +40,11 @@ def padding_row(padding_idx: int | None, rows: int) -> int:
 
 
 def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
-    """The rows of `weight` at `indices`, in the shape (*indices.shape, width)."""
+    """The rows of `weight` at `indices`, in the shape (*indices.shape, width).
+
+    >>> print(lossext.embedding([2, 0], [[1], [10], [100]]).ravel())
+    [100.   1.]
+    """
     chosen, table = as_indices("indices", indices), as_table(weight)
     out = np.empty((*chosen.shape, table.shape[1]), float_type(table))
     try:
@@ -62,6 +66,10 @@ def embedding_backward(
 
     The row `padding_idx` (negative counts from the end) is left out. `scale_grad_by_freq` divides
     each row by the number of times that it was looked up.
+
+    >>> rows = lossext.embedding_backward([[1], [2], [4]], [7, 3, 7], num_embeddings=10)
+    >>> print(rows.indices, rows.values.ravel())
+    [3 7] [2. 5.]
     """
     upstream, chosen = as_array("grad_output", grad_output), as_indices("indices", indices)
     rows = check_integer("num_embeddings", num_embeddings, 0)
@@ -80,6 +88,11 @@ def embedding_renorm(
     """Multiply each row at `indices` whose norm exceeds `max_norm` by max_norm / (norm + 1e-7).
 
     It works in place, once on each distinct row. `norm_type` is positive, or infinity.
+
+    >>> table = numpy.array([[3.0, 4.0]])
+    >>> lossext.embedding_renorm(table, [0], max_norm=1)
+    >>> print(table.round(4))
+    [[0.6 0.8]]
     """
     table = as_writable_table(weight)
     if check_real("max_norm", max_norm) != math.inf:

@@ -49,6 +49,9 @@ def embedding_bag(
     with `include_last_offset`, end at len(indices). `padding_idx` entries are left out, and an
     empty bag gives 0. `per_sample_weights` has the shape of `indices`; "mean" then needs them
     non-negative and divides by their sum, and "max" does not take them.
+
+    >>> print(lossext.embedding_bag([0, 1, 2], [[1], [10], [100]], [0, 2], mode="sum").ravel())
+    [ 11. 100.]
     """
     bags = _check(
         indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
@@ -84,6 +87,10 @@ def embedding_bag_backward(
     `wrt` is "weight", for a SparseRows of every row that the bags hold, or "per_sample_weights",
     or a tuple of both. `scale_grad_by_freq` divides each row's gradient by the number of times
     that the row occurs in `indices`. A tie for a maximum goes to the first entry.
+
+    >>> rows = lossext.embedding_bag_backward([[8]], [[0, 2]], [[1], [10], [100]])
+    >>> print(rows.indices, rows.values.ravel())
+    [0 2] [4. 4.]
     """
     bags = _check(
         indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx

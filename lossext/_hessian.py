@@ -17,6 +17,9 @@ class HessianOperator:
     `H @ vector` takes the shape of the loss's first array, or that array flattened in C order,
     and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's
     `aslinearoperator` expects.
+
+    >>> print(lossext.MSELoss(reduction="sum").hessian_operator([1, 2], 0) @ [1, 10])
+    [ 2. 20.]
     """
 
     def __init__(self, array_shape: Shape, dtype: DType, product: Product) -> None:

@@ -29,6 +29,9 @@ class SparseRows:
     `indices` is int64, sorted and without repeats, and `values` is (len(indices), shape[1]). To
     make one from unsorted or repeated rows, use `embedding_backward(values, indices, shape[0])`.
     Two of the same shape add, and one multiplies by a number.
+
+    >>> print(lossext.SparseRows([1], [[3, 4]], shape=(5, 2)).norm())
+    5.0
     """
 
     __array_ufunc__ = None  # so that a NumPy scalar on the left defers to __rmul__

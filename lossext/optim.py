@@ -16,6 +16,11 @@ class SGD(_Optimizer):
 
     Momentum is lazy: a row's buffer decays, and the row moves, only in steps whose gradient holds
     it. `nesterov` steps by g + momentum b. As in torch, the first step is not dampened.
+
+    >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
+    >>> lossext.optim.SGD(table, lr=0.5).step(rows)
+    >>> print(table[1].round(4))
+    [-0.5 -3.5]
     """
 
     momentum: float
@@ -52,7 +57,13 @@ class SGD(_Optimizer):
 
 
 class Adagrad(_Optimizer):
-    """sum += g**2, weight -= lr / (1 + (step - 1) lr_decay) g / (sqrt(sum) + eps)."""
+    """sum += g**2, weight -= lr / (1 + (step - 1) lr_decay) g / (sqrt(sum) + eps).
+
+    >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
+    >>> lossext.optim.Adagrad(table, lr=0.5).step(rows)
+    >>> print(table[1].round(4))
+    [-0.5 -0.5]
+    """
 
     lr_decay: float
     initial_accumulator_value: float
@@ -86,7 +97,13 @@ class Adagrad(_Optimizer):
 
 
 class RowwiseAdagrad(Adagrad):
-    """Adagrad with one number of state per row: sum += mean(g**2)."""
+    """Adagrad with one number of state per row: sum += mean(g**2).
+
+    >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
+    >>> lossext.optim.RowwiseAdagrad(table, lr=0.5).step(rows)
+    >>> print(table[1].round(4))
+    [-0.1 -0.7]
+    """
 
     _rowwise = True
 
@@ -99,6 +116,11 @@ class SparseAdam(_Optimizer):
     weight -= lr sqrt(1 - beta2**step) / (1 - beta1**step) m / (sqrt(v) + eps).
 
     As in torch, all rows share the step count, and the moments of other rows do not decay.
+
+    >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
+    >>> lossext.optim.SparseAdam(table, lr=0.5).step(rows)
+    >>> print(table[1].round(4))
+    [-0.5 -0.5]
     """
 
     betas: tuple[float, float]

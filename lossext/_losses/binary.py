@@ -14,6 +14,11 @@ class BCELoss(PointwiseLoss):
     """-t log(x) - (1 - t) log(1 - x), each logarithm at least -100.
 
     Arrays: input (probabilities), target; both from 0 to 1.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.BCELoss(reduction="none")([0.5, 0.0], [1, 1]).round(4))
+    [  0.6931 100.    ]
     """
 
     def _formula(self) -> Formula:
@@ -25,6 +30,11 @@ class BCEWithLogitsLoss(PointwiseLoss):
 
     Arrays: input (logits), target (from 0 to 1). `pos_weight` broadcasts to the items' shape and
     does not enter the mean's divisor. `label_smoothing` moves t that share of the way to 1/2.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.BCEWithLogitsLoss(pos_weight=2)([0.0], [True]).round(4))
+    1.3863
     """
 
     pos_weight: ArrayLike | None = options.weights()
@@ -49,6 +59,11 @@ class SigmoidFocalLoss(PointwiseLoss):
     where miss = t sigmoid(-x) + (1 - t) sigmoid(x).
 
     Arrays: input (logits), target (from 0 to 1). `alpha=None` drops the first factor.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.SigmoidFocalLoss(reduction="none")([-2, 0, 2], 1).round(4))
+    [0.4125 0.0433 0.0005]
     """
 
     alpha: float | None = options.number_or_none(0.25, 0, 1)
@@ -61,7 +76,13 @@ class SigmoidFocalLoss(PointwiseLoss):
 
 
 class SoftMarginLoss(PointwiseLoss):
-    """log(1 + exp(-t x)). Arrays: input, target (usually 1 or -1)."""
+    """log(1 + exp(-t x)). Arrays: input, target (usually 1 or -1).
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.SoftMarginLoss(reduction="none")([-95, 0], 1).round(4))
+    [95.      0.6931]
+    """
 
     def _formula(self) -> Formula:
         return Formula("binary.soft_margin")
@@ -71,6 +92,11 @@ class HingeEmbeddingLoss(PointwiseLoss):
     """x where t = 1, max(0, margin - x) where t = -1, and their sum for any other t.
 
     Arrays: input (distances), target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.HingeEmbeddingLoss(reduction="none")(0.25, [1, -1]))
+    [0.25 0.75]
     """
 
     margin: float = options.number(1.0)
@@ -80,7 +106,13 @@ class HingeEmbeddingLoss(PointwiseLoss):
 
 
 class MarginRankingLoss(PointwiseLoss):
-    """max(0, margin - t (input1 - input2)). Arrays: input1, input2, target (usually 1 or -1)."""
+    """max(0, margin - t (input1 - input2)). Arrays: input1, input2, target (usually 1 or -1).
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.MarginRankingLoss(reduction="none")(3, 1, [1, -1]))
+    [0. 2.]
+    """
 
     margin: float = options.number(0.0)
 

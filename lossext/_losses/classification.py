@@ -22,6 +22,9 @@ class NLLLoss(Loss):
 
     Arrays: input (log-probabilities), target (labels, in the input's shape less `axis`). Only the
     labelled class of an item is read. The mean divides by the kept labels' class weights.
+
+    >>> print(lossext.NLLLoss(weight=[1, 3])([[-1, -2], [-3, -4]], [0, 1]))
+    3.25
     """
 
     axis: int = options.integer(1)
@@ -57,6 +60,9 @@ class CrossEntropyLoss(SoftmaxLoss):
     those weights; with probabilities the mean divides by the number of items.
 
     `out=input` overwrites the logits with their gradient, once the target has been checked.
+
+    >>> print(lossext.CrossEntropyLoss().grad([[0, 0, 0, 0]], [2]))
+    [[ 0.25  0.25 -0.75  0.25]]
     """
 
     weight: ArrayLike | None = options.weights(ndim=1)
@@ -96,6 +102,9 @@ class SoftmaxFocalLoss(SoftmaxLoss):
 
     Arrays: input (logits), target (labels, or probabilities in the input's shape). The mean is
     that of CrossEntropyLoss, which is the case gamma=0.
+
+    >>> print(lossext.SoftmaxFocalLoss()([[0, 0]], [1]).round(4))
+    0.1733
     """
 
     weight: ArrayLike | None = options.weights(ndim=1)
@@ -128,6 +137,9 @@ class DistillationLoss(SoftmaxLoss):
     """T**2 KL(softmax(target / T) || softmax(input / T)), where T is the temperature.
 
     Arrays: input (the student's logits), target (the teacher's logits, in the same shape).
+
+    >>> print(lossext.DistillationLoss(temperature=2)([[0, 0]], [[0, 2]]).round(4))
+    0.4438
     """
 
     temperature: float = options.number(1.0, 1e-30, 1e30)

@@ -18,6 +18,9 @@ class DiceLoss(RowLoss):
     Arrays: input (logits), target (labels, or probabilities in the input's shape). The sums run
     over the whole batch, less the pixels labelled `ignore_index`. An item is a class, so
     `sample_weight` weighs the classes and reduction="none" gives a value for each.
+
+    >>> print(lossext.DiceLoss(reduction="none")([[0, 0], [0, 99]], [0, 1]).round(4))
+    [0.3333 0.2   ]
     """
 
     ignore_index: int = options.integer(-100)

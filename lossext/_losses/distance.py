@@ -52,6 +52,9 @@ class CosineEmbeddingLoss(DistanceLoss):
 
     Arrays: input1, input2, target (one per item). As in torch, for vectors a and b,
     cos = a.b / sqrt((a.a + 1e-12)(b.b + 1e-12)).
+
+    >>> print(lossext.CosineEmbeddingLoss()([[1, 0]], [[3, 4]], [1]).round(4))
+    0.4
     """
 
     margin: float = options.number(0.0)
@@ -88,6 +91,9 @@ class TripletMarginLoss(DistanceLoss):
 
     Arrays: anchor, positive, negative. `p` is positive, or infinity. With `swap`, the second
     distance is replaced by d(positive, negative) where that is smaller.
+
+    >>> print(lossext.TripletMarginLoss()([[0, 0]], [[3, 4]], [[0, 2]]).round(4))
+    4.0
     """
 
     margin: float = options.number(1.0, 0, above=True)

@@ -27,6 +27,10 @@ class LinearCrossEntropyLoss(Loss):
     Arrays: input (..., features), linear_weight (classes, features), target (labels, or
     probabilities along the last axis), and linear_bias (classes,), which is optional and may be
     given by keyword. NumPy's BLAS does the products, for the kept items alone. First order only.
+
+    >>> x, layer = [[1, 2]], [[1, 0], [0, 1], [1, 1]]
+    >>> print(lossext.LinearCrossEntropyLoss()(x, layer, [2], linear_bias=[2, 1, 0]).round(4))
+    1.0986
     """
 
     weight: ArrayLike | None = options.weights(ndim=1)

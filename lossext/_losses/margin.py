@@ -25,6 +25,9 @@ class MultiMarginLoss(RowLoss):
 
     Arrays: input (scores), target (labels). As for every loss with class labels, the mean divides
     by the labels' class weights; torch's divides by their number.
+
+    >>> print(lossext.MultiMarginLoss()([[1, 2, 4, 0]], [1]))
+    0.75
     """
 
     p: int = options.option(1, _check_power)
@@ -52,6 +55,9 @@ class MultiLabelMarginLoss(RowLoss):
 
     Arrays: input (scores), target (in the input's shape: each item lists its labels, up to the
     first -1). A label listed twice counts twice. An item takes O(C log C) time.
+
+    >>> print(lossext.MultiLabelMarginLoss()([[1, 2, 4, 0]], [[0, 1, -1, -1]]))
+    1.75
     """
 
     def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
@@ -74,6 +80,9 @@ class MultiLabelSoftMarginLoss(RowLoss):
     """-sum(weight (t log(sigmoid(x)) + (1 - t) log(sigmoid(-x)))) / C, over the classes.
 
     Arrays: input (logits), target (from 0 to 1, in the input's shape).
+
+    >>> print(lossext.MultiLabelSoftMarginLoss()([[0, 99]], [[0, 1]]).round(4))
+    0.3466
     """
 
     weight: ArrayLike | None = options.weights(ndim=1)

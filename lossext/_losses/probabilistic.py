@@ -13,6 +13,11 @@ class KLDivLoss(PointwiseLoss):
 
     Arrays: input (log-probabilities), target. reduction="batchmean" divides the sum by the first
     length of the broadcast shape, whatever the weights.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.KLDivLoss(reduction="batchmean")(numpy.log([[0.5, 0.5]]), [[1, 0]]).round(4))
+    0.6931
     """
 
     reduction: str = options.choice("mean", "sum", "none", "batchmean")
@@ -35,6 +40,11 @@ class PoissonNLLLoss(PointwiseLoss):
 
     Arrays: input (log-rates or rates), target (counts). `full` adds Stirling's approximation of
     log(t!) where t > 1.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.PoissonNLLLoss(reduction="none")([0, 1], [2, 2]).round(4))
+    [1.     0.7183]
     """
 
     log_input: bool = options.flag(True)
@@ -51,6 +61,11 @@ class GaussianNLLLoss(PointwiseLoss):
     """(log(v) + (x - t)**2 / v) / 2, where v = max(var, eps). `full` adds log(2 pi) / 2.
 
     Arrays: input (means), target, var. Below `eps`, var's derivatives are those at `eps`.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.GaussianNLLLoss()([1, 3], [0, 0], 1))
+    2.5
     """
 
     full: bool = options.flag(False)
@@ -72,6 +87,11 @@ class TweedieLoss(PointwiseLoss):
         t**(2 - p) / ((1 - p)(2 - p)) - t m**(1 - p) / (1 - p) + m**(2 - p) / (2 - p).
 
     Arrays: input (log-means), target. The powers 1 (Poisson) and 2 (gamma, t > 0) are the limits.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.TweedieLoss(reduction="none")(0, [0, 1, 4]).round(4))
+    [2. 0. 2.]
     """
 
     power: float = options.number(1.5, 1, 2)

@@ -6,21 +6,41 @@ from .pointwise import PointwiseLoss
 
 
 class L1Loss(PointwiseLoss):
-    """|d|, with slope 0 at d = 0. Arrays: input, target."""
+    """|d|, with slope 0 at d = 0. Arrays: input, target; d = input - target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.L1Loss()([1, 4], [0, 2]))
+    1.5
+    """
 
     def _formula(self) -> Formula:
         return Formula("regression.l1")
 
 
 class MSELoss(PointwiseLoss):
-    """d**2. Arrays: input, target."""
+    """d**2. Arrays: input, target; d = input - target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.MSELoss()([1, 4], [0, 2]))
+    2.5
+    """
 
     def _formula(self) -> Formula:
         return Formula("regression.mse")
 
 
 class SmoothL1Loss(PointwiseLoss):
-    """d**2 / (2 beta) where |d| < beta, and |d| - beta / 2 elsewhere. Arrays: input, target."""
+    """d**2 / (2 beta) where |d| < beta, and |d| - beta / 2 elsewhere.
+
+    Arrays: input, target; d = input - target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.SmoothL1Loss(beta=2, reduction="none")([1, 4], 0))
+    [0.25 3.  ]
+    """
 
     beta: float = options.number(1.0, 0)
 
@@ -31,7 +51,15 @@ class SmoothL1Loss(PointwiseLoss):
 
 
 class HuberLoss(PointwiseLoss):
-    """d**2 / 2 where |d| < delta, and delta (|d| - delta / 2) elsewhere. Arrays: input, target."""
+    """d**2 / 2 where |d| < delta, and delta (|d| - delta / 2) elsewhere.
+
+    Arrays: input, target; d = input - target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.HuberLoss(delta=2, reduction="none")([1, 4], 0))
+    [0.5 6. ]
+    """
 
     delta: float = options.number(1.0, 0, above=True)
 
@@ -40,9 +68,14 @@ class HuberLoss(PointwiseLoss):
 
 
 class PinballLoss(PointwiseLoss):
-    """max(-quantile d, (1 - quantile) d), with slope 0 at d = 0. Arrays: input, target.
+    """max(-quantile d, (1 - quantile) d), with slope 0 at d = 0.
 
-    Its minimum is at that quantile of the targets.
+    Arrays: input, target; d = input - target. Its minimum is at that quantile of the targets.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.PinballLoss(quantile=0.75, reduction="none")([-1, 1], 0))
+    [0.75 0.25]
     """
 
     quantile: float = options.number(0.5, 0, 1)
@@ -52,7 +85,13 @@ class PinballLoss(PointwiseLoss):
 
 
 class LogCoshLoss(PointwiseLoss):
-    """log(cosh(d)). Arrays: input, target."""
+    """log(cosh(d)). Arrays: input, target; d = input - target.
+
+    Shapes: any that broadcast; each element is an item.
+
+    >>> print(lossext.LogCoshLoss(reduction="none")([0, 1, 100], 0).round(4))
+    [ 0.      0.4338 99.3069]
+    """
 
     def _formula(self) -> Formula:
         return Formula("regression.log_cosh")

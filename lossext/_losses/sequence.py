@@ -36,6 +36,10 @@ class CTCLoss(Loss):
 
     Labels that no alignment fits give infinity and a NaN gradient, or zeros with `zero_infinity`.
     The gradient is the true one, whether or not log_probs is normalised. First order only.
+
+    >>> log_probs = numpy.log(numpy.full((2, 1, 2), 0.5))  # 3 of the 4 paths spell [1]
+    >>> print(lossext.CTCLoss()(log_probs, [[1]], [2], [1]).round(4))
+    0.2877
     """
 
     blank: int = options.option(0, partial(check_integer, low=0))
