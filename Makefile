@@ -4,6 +4,9 @@ BIN := $(CURDIR)/$(VENV)/bin
 export PATH := $(BIN):$(PATH)
 PYTHON ?= python3
 ASV := cd asv_benchmarks && $(BIN)/asv
+# For wheels: each of pyenv's Pythons from 3.11 up.
+PYENV := $(shell pyenv root 2>/dev/null)
+PYTHONS ?= $(or $(wildcard $(PYENV)/versions/3.1[1-9].*/bin/python),$(PYTHON))
 # For asv: the name that results are kept under, the commits, and the branch to judge.
 MACHINE ?= $(shell uname -n)
 COMMITS ?= main~5..main
@@ -12,7 +15,7 @@ BRANCH ?= HEAD
 ISA ?= baseline
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test lint sanitize docs bench bench-quick machine dashboard regressions
+.PHONY: build demo test lint sanitize docs wheels bench bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-%
 
 build: $(VENV)/group-build
@@ -41,6 +44,20 @@ sanitize: $(VENV)/group-build $(VENV)/group-test
 
 docs: build $(VENV)/group-docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/manual
+
+# The sdist, and from it a repaired wheel for each of PYTHONS, tried in an empty environment.
+wheels: $(VENV)/group-wheels
+	rm -rf dist build/wheels
+	$(BIN)/pyproject-build -q --sdist
+	set -e; for python in $(PYTHONS); do \
+		$$python -m venv --clear build/wheels/env; \
+		build/wheels/env/bin/pip wheel -q --no-deps --no-cache-dir -w build/wheels dist/*.tar.gz; \
+		auditwheel repair --strip -w dist build/wheels/*.whl; \
+		rm build/wheels/*.whl; \
+		build/wheels/env/bin/pip install -q numpy; \
+		build/wheels/env/bin/pip install -q --no-index -f dist --only-binary lossext lossext; \
+		build/wheels/env/bin/python tests/check_installed.py; \
+	done
 
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)

@@ -29,7 +29,7 @@ GCC_FLAGS = [
 ]
 COMPILER = os.environ.get("CC") or sysconfig.get_config_var("CC")
 if MSVC:
-    FLAGS = ["/O2"]
+    FLAGS = ["/O2", "/std:c11"]
 elif "clang" not in subprocess.getoutput(f"{COMPILER} --version"):
     FLAGS += GCC_FLAGS
 
