@@ -13,8 +13,8 @@ from setuptools import Extension, setup
 
 KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated")
-# These hold no arithmetic, and two run before an instruction set is chosen.
-PORTABLE = {"cpu", "memory", "threads"}
+# These hold no arithmetic, and are built for any processor.
+PORTABLE = {"cpu", "memory", "openmp", "threads"}
 
 MSVC = sys.platform == "win32"
 # Contraction is off so that an expression has the same bits in every loop that it is inlined in;
@@ -62,21 +62,24 @@ def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Exte
     )
 
 
+def copy_in(folder: str, source: Path, flags: list[str]) -> Extension:
+    # Object files are named after their source, so each copy needs a source of its own.
+    stub = source.parent / folder / source.name
+    if not stub.exists():
+        stub.parent.mkdir(exist_ok=True)
+        stub.write_text(f'#include "inline.h"\n#include "../{source.name}"\n')
+    (KERNELS / folder).mkdir(exist_ok=True)
+    return extension(f"{folder}.{source.stem}", stub, flags, source)
+
+
 def variants(source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
+    if source.stem == "openmp":  # lossext/torch/_tensors.py says why there are two
+        flags = ["/openmp" if MSVC else "-fopenmp"] if OPENMP else []
+        return [extension("openmp", source, flags), copy_in("late", source, flags)]
     if source.stem in PORTABLE:
-        openmp = ["/openmp" if MSVC else "-fopenmp"] if OPENMP and source.stem == "threads" else []
-        return [extension(source.stem, source, openmp)]
-    found = []
-    for isa, flags in INSTRUCTION_SETS.items():
-        # Object files are named after their source, so each variant needs a source of its own.
-        stub = source.parent / isa / source.name
-        if not stub.exists():
-            stub.parent.mkdir(exist_ok=True)
-            stub.write_text(f'#include "inline.h"\n#include "../{source.name}"\n')
-        (KERNELS / isa).mkdir(exist_ok=True)
-        found.append(extension(f"{isa}.{source.stem}", stub, flags, source))
-    return found
+        return [extension(source.stem, source, [])]
+    return [copy_in(isa, source, flags) for isa, flags in INSTRUCTION_SETS.items()]
 
 
 translated = cythonize(  # type: ignore[unused-ignore]

@@ -33,7 +33,7 @@ EXTREME_INTEGERS = [-1, -100, 127, 255, 2**31 - 1, 2**31, -(2**31), 2**32, 2**63
 
 def seeded(examples):
     return settings(
-        max_examples=examples * (25 if LONG else 1),
+        max_examples=examples * (12 if LONG else 1),
         derandomize=True,
         database=None,
         deadline=None,

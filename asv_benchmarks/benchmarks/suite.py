@@ -152,5 +152,21 @@ class InstructionSets:
         return "call(x, x)", setup
 
 
+def track_matmul_step_over_one_thread() -> float:
+    """A step that alternates BLAS and a loss, whose two pools of workers can fight."""
+    rng, loss, threads = np.random.default_rng(0), lx.CrossEntropyLoss(), lx.get_num_threads()
+    x, w = rng.random((512, 256), np.float32), rng.random((256, 1000), np.float32)
+    labels = rng.integers(0, 1000, 512)
+
+    def step(count: int) -> np.ndarray:
+        lx.set_num_threads(count)
+        return x.T @ loss.grad(x @ w, labels)
+
+    return ratio(lambda: step(1), lambda: step(threads), 15)[1]
+
+
+track_matmul_step_over_one_thread.unit = "ratio"
+
+
 def timeraw_import() -> tuple[str, str]:
     return "import lossext", "import numpy"

@@ -1,4 +1,4 @@
-/* What threads.pyx needs from OpenMP and the system, and stand-ins where they lack it. */
+/* What the threads need from OpenMP and the system, and stand-ins where they lack it. */
 #ifndef LOSSEXT_POOL_H
 #define LOSSEXT_POOL_H
 
@@ -21,7 +21,6 @@
 #endif
 
 #define LX_MOST_THREADS 1024
-static LX_THREAD_LOCAL long lx_applied;
 
 #if defined(_OPENMP) && !defined(_WIN32)
 #include <pthread.h>

@@ -1,29 +1,29 @@
-"""The one OpenMP loop, and the number of threads that run it.
+"""Running tasks, and the number of threads that do.
 
 Kernels cut their work into tasks by size alone and combine the tasks' results in order, so which
 thread runs a task never shows in the result.
 """
 
-from cython.parallel cimport prange
+from . import openmp
+
+from .runtime cimport Runtime, Task
 
 cdef extern from "pool.h" nogil:
-    bint LX_OPENMP
+    """
+    static LX_THREAD_LOCAL long lx_applied;
+    """
     enum: MOST_THREADS "LX_MOST_THREADS"
-    int omp_get_max_threads()
-    void omp_set_num_threads(int)
-    long long lx_fetch_add(long long*, long long)
-    bint lx_can_start(int)
-    void lx_release_pool()
     long lx_applied
 
 cdef enum:
     # In elements of a cheap loss. Less than this takes about as long as waking a thread.
     WORK_PER_THREAD = 32768
 
-OPENMP = LX_OPENMP
+OPENMP = openmp.PRESENT
 MAX_THREADS = MOST_THREADS
 
-cdef int openmp_default = omp_get_max_threads()
+cdef Runtime* runtime = <Runtime*><size_t>openmp.ADDRESS
+cdef int openmp_default = runtime.get_count()
 cdef int default = openmp_default
 cdef int requested = 0
 cdef long requests = 0
@@ -35,8 +35,8 @@ cdef int available() noexcept nogil:
     # Reading the count back from OpenMP is what lets threadpoolctl change it.
     if lx_applied != requests:
         lx_applied = requests
-        omp_set_num_threads(requested)
-    cdef int count = omp_get_max_threads()
+        runtime.set_count(requested)
+    cdef int count = runtime.get_count()
     if requests == 0 and count == openmp_default:
         count = default
     return min(count, <int>MOST_THREADS)
@@ -47,28 +47,18 @@ cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil:
     return 1 if useful <= 1 else <int>min(useful, <Py_ssize_t>available())
 
 
-cdef void take_tasks(Task task, void* job, Py_ssize_t tasks, int team, int member,
-                     long long* taken) noexcept nogil:
-    """Long runs of neighbouring tasks keep two threads from faulting in the same huge page."""
-    cdef Py_ssize_t index, first = 0, count
-    while first < tasks:
-        count = max((tasks - <Py_ssize_t>lx_fetch_add(taken, 0)) // team, 1)
-        first = lx_fetch_add(taken, count)
-        for index in range(first, min(first + count, tasks)):
-            task(job, index, member)
-
-
 cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
     cdef Py_ssize_t index
-    cdef long long taken = 0
-    # A smaller region would make libgomp end its other workers, and start them again for the next.
-    cdef int member, pool = 1 if team == 1 else available()
-    if pool == 1 or not lx_can_start(pool):
+    if team == 1 or not runtime.share(task, job, tasks, team, available()):
         for index in range(tasks):
             task(job, index, 0)
-    else:
-        for member in prange(team, num_threads=pool, schedule="static", chunksize=1):
-            take_tasks(task, job, tasks, team, member, &taken)
+
+
+def move_to(size_t address):
+    """Run on the runtime at this `openmp.ADDRESS` from now on."""
+    global runtime
+    runtime.release()
+    runtime = <Runtime*>address
 
 
 def get_count():
@@ -89,4 +79,4 @@ def cap_default(int count):
 
 def release_pool():
     """End the caller's idle workers. A forked child would wait for them for ever."""
-    lx_release_pool()
+    runtime.release()

@@ -1,0 +1,2 @@
+ADDRESS: int
+PRESENT: bool
