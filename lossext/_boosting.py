@@ -88,7 +88,7 @@ class BoostingObjective:
                 # Every class's tree steps at once. XGBoost, whose scores are float32, allows for
                 # that by a factor of 2, and LightGBM by K / (K - 1).
                 classes = scores.shape[1]
-                return Newton(2.0 if scores.dtype == FLOAT32 else classes / (classes - 1), floor)
+                return Newton(2.0 if batch.precision is FLOAT32 else classes / (classes - 1), floor)
             case PoissonNLLLoss():
                 return Newton(math.exp(0.7), 0.1)  # from both libraries' max_delta_step
             case TweedieLoss():
