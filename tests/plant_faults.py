@@ -45,7 +45,9 @@ def is_caught(copy, kernel, text, fault):
     # The slowest file goes last.
     files = sorted(copy.glob("tests/test_*.py"), key=lambda f: "properties" in f.name)
     tests = [file for file in files if file.name not in SKIPPED]
-    done = subprocess.run([sys.executable, "-m", "pytest", "-qx", "--tb=no", *tests], **how)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", "-nauto", "--tb=no", *tests], **how
+    )
     source.write_text(sound)
     failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
     print(f"{kernel}: {fault}: {failed[0][:90] if failed else done.returncode or 'SURVIVED'}")
