@@ -19,6 +19,7 @@ FAULTS = [
         "c * job.size + start, c * job.size + end",
         "c * job.size + start + 1, c * job.size + end",
     ),
+    ("nll", "end - start <= length", "end - start <= length + 1"),
     ("weights", "bad |= (<uint64_t>raw[i] >= classes)", "bad |= (<uint64_t>raw[i] > classes)"),
     ("cross_entropy", "shift[k] *= z_loss + z_loss", "shift[k] *= z_loss"),
     ("tiles", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),

@@ -239,6 +239,14 @@ def test_out_is_filled_and_returned(case, layout, rng):
         assert_same_bits(out, outs[0])
 
 
+@each(CLASSWISE)
+def test_a_block_that_ends_one_item_into_the_next_image(case, rng):
+    for shape in [(3, 3, 2**power - 1) for power in range(7, 13)]:
+        arrays, loss = case.arrays(rng, shape, np.float32), case.loss(shape)
+        out = loss.grad(*arrays, out=np.full(shape, np.nan, np.float32))
+        assert_close(out, loss.grad(LAYOUTS["channels-last"](arrays[0]), *arrays[1:]))
+
+
 @each([case for case in CLASSWISE if case.kind is lx.CrossEntropyLoss])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_cross_entropy_overwrites_its_logits(case, dtype, rng):
