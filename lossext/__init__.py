@@ -1,6 +1,7 @@
 """Fast, exact training losses and embedding gradients on the CPU."""
 
 from . import optim
+from ._arrays import aligned_zeros
 from ._boosting import boosting_objective
 from ._embedding import embedding, embedding_backward, embedding_renorm
 from ._embedding_bag import embedding_bag, embedding_bag_backward
@@ -57,6 +58,7 @@ __all__ = [
     "SparseRows",
     "TripletMarginLoss",
     "TweedieLoss",
+    "aligned_zeros",
     "boosting_objective",
     "embedding",
     "embedding_backward",

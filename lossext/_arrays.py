@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -17,6 +17,7 @@ FLOAT64: DType = np.dtype(np.float64)
 BFLOAT16_BITS: DType = np.dtype([("bfloat16", "V2")])
 # A broadcast view can be far larger than memory. Below this, no kernel's sizes overflow.
 _MOST_ELEMENTS = 2**40
+_CACHE_LINE = 64
 _MOST_WORK: Any = 100_000  # deciding whether strided arrays overlap can take for ever
 
 
@@ -81,6 +82,21 @@ def empty_in_order(shape: Shape, order: list[int], dtype: DType, allocate: Any =
     """`order` lists the axes from the slowest."""
     array: Array = allocate([shape[axis] for axis in order], dtype)
     return array.transpose([order.index(axis) for axis in range(len(shape))])
+
+
+def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
+    """Like `numpy.zeros`, but starting on a cache line, which makes an embedding table faster.
+
+    NumPy aligns to 16 bytes, so that a row of 64 float32 lies on five lines instead of four.
+
+    >>> table = lossext.aligned_zeros((1000, 64))
+    >>> print(table.dtype, table.ctypes.data % 64)
+    float32 0
+    """
+    like = as_array("dtype", np.zeros((), dtype))
+    lengths = np.broadcast_shapes(shape)
+    memory = np.zeros(math.prod(lengths) * like.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(lengths, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, Shape, as_array, check_apart, check_shape, precision_of
+from ._arrays import Array, Shape, aligned_zeros, as_array, check_apart, check_shape, precision_of
 from ._checks import check_flag, check_integer, check_number
 from ._embedding import as_writable_table
 from ._kernels import updates
@@ -153,7 +153,8 @@ class Optimizer:
             array = check_shape(name, as_array(name, stored(name)), expected)
             if array.dtype.name != precision.name:
                 raise ValueError(f"{name} is {array.dtype}, but this table needs {precision}")
-            arrays[name] = np.array(array, precision, order="C")
+            arrays[name] = aligned_zeros(expected, precision)
+            arrays[name][...] = array
         vars(self).update(options, _step=step, _state=arrays)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -194,7 +195,7 @@ class Optimizer:
         self._state = {
             name: check_shape(name, self._state[name], shape)
             if name in self._state
-            else np.zeros(shape, precision_of(self._weight))
+            else aligned_zeros(shape, precision_of(self._weight))
             for name, shape in self._state_shapes(self._options()).items()
         }
         return self._state

@@ -217,3 +217,25 @@ def test_norm_neither_overflows_nor_underflows(dtype, size):
 def test_sparse_rows_that_break_the_rules(indices, shape, error, words):
     with pytest.raises(error, match=words):
         lx.SparseRows(indices, np.ones((2, 2)), shape)
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("shape", [(3, 5), (0, 4), 7, (), [2**16, 16]], ids=str)
+def test_aligned_zeros(shape, dtype):
+    for table in [lx.aligned_zeros(shape, dtype) for _ in range(8)]:
+        assert_same_bits(table, np.zeros(shape, dtype))
+        assert table.ctypes.data % 64 == 0 and table.flags.writeable and table.flags.c_contiguous
+
+
+@pytest.mark.parametrize(
+    ("shape", "dtype", "error"),
+    [
+        ((-1, 4), "f", ValueError),
+        ((2**62, 8), "f", ValueError),
+        (2.5, "f", TypeError),
+        (3, object, TypeError),
+    ],
+)
+def test_aligned_zeros_refuses(shape, dtype, error):
+    with pytest.raises(error):
+        lx.aligned_zeros(shape, dtype)

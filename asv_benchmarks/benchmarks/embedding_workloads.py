@@ -35,6 +35,7 @@ class EmbeddingWorkload:
     count: int = 4096 * BAG
     rows: int = 1_000_000
     width: int = 64
+    aligned: bool = False  # our table; the peers always have an aligned copy
 
     def arrays(self) -> list[np.ndarray]:
         """Indices, grad_output and the table."""
@@ -42,7 +43,8 @@ class EmbeddingWorkload:
         if self.job != "backward":
             indices = indices.reshape(-1, BAG)
         upstream = rng.standard_normal((len(indices), self.width), np.float32)
-        return [indices, upstream, rng.random((self.rows, self.width), np.float32)]
+        table = (lx.aligned_zeros if self.aligned else np.empty)((self.rows, self.width), "f")
+        return [indices, upstream, rng.random(dtype=np.float32, out=table)]
 
     def ours(self, arrays: list[np.ndarray]) -> Callable[[], Any]:
         indices, upstream, table = arrays
@@ -74,6 +76,9 @@ for draw in ("Zipf", "uniform", "hot"):
         EMBEDDINGS[f"backward {draw} {count}"] = W("backward", draw, 3, count=count)
     for job, targets in _JOBS.items():
         EMBEDDINGS[f"{job} {draw}"] = W(job, draw, *targets)
+for draw in ("Zipf", "uniform"):
+    for job in ("bag", "SGD", "Adagrad", "RowwiseAdagrad"):
+        EMBEDDINGS[f"{job} {draw}, aligned"] = W(job, draw, *_JOBS[job], aligned=True)
 for width in (16, 256):
     for draw in ("Zipf", "uniform"):
         EMBEDDINGS[f"backward {draw} 65536 width {width}"] = W(

@@ -23,9 +23,9 @@ _HEADLINES = [
 ]
 
 
-def _need(loss: str) -> None:
-    if not hasattr(lx, loss):
-        raise NotImplementedError("this commit lacks the loss")  # which asv takes as a skip
+def _need(name: str) -> None:
+    if not hasattr(lx, name):
+        raise NotImplementedError("this commit lacks it")  # which asv takes as a skip
 
 
 class _Timed:
@@ -37,6 +37,8 @@ class _Timed:
         workload = _WORKLOADS[name]
         if isinstance(workload, LossWorkload):
             _need(workload.loss)
+        elif workload.aligned:
+            _need("aligned_zeros")
         self.arrays = workload.arrays()
         self.call = workload.ours(self.arrays)
         self.call()

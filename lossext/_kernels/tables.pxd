@@ -73,4 +73,4 @@ cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil
 
 cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:
     """How far ahead to prefetch, in rows, to cover the time that memory takes."""
-    return max(2, min(<Py_ssize_t>MOST_AHEAD, 16384 // max(table.width * table.all.itemsize, 1)))
+    return max(2, min(<Py_ssize_t>MOST_AHEAD, 8192 // max(table.width * table.all.itemsize, 1)))
