@@ -40,12 +40,15 @@ def _agreed(ours: Call, peer: Call | None, target: float | None, count: int = 9)
         tolerance = 2e-2 if pair[1].dtype.itemsize == 2 else 2e-3  # the peers sum less exactly
         floor = 1.2e-7 if pair[1].dtype is torch.float16 else 0  # two of its smallest steps
         mine, other = (
-            each.detach().float().numpy() if torch.is_tensor(each) else np.float32(each)
+            np.asarray(each.detach().float() if torch.is_tensor(each) else each, "f").ravel()
             for each in pair
         )
+        bound = tolerance * max(other.max(), -other.min()) + floor
+        # In parts, since the largest tables leave no room for temporaries.
+        parts = zip(np.array_split(mine, 64), np.array_split(other, 64), strict=True)
+        close = sum(np.count_nonzero(np.abs(a - b) <= bound) for a, b in parts)
         # Adagrad's and Adam's first step is a sign, so a rare sum near 0 may go either way.
-        apart = ~(np.abs(mine - other) <= tolerance * np.abs(other).max() + floor)
-        assert apart.mean() <= 1e-6, "the peer computes something else"
+        assert close >= (1 - 1e-6) * other.size, "the peer computes something else"
     return ours, peer, target
 
 
