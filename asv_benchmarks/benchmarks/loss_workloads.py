@@ -165,6 +165,7 @@ LOSSES: dict[str, LossWorkload] = {
     **{f"{name} 2^24": _simple(f"{name}Loss", LARGE, made) for name, made in _SIMPLE.items()},
     **{f"{name} 2^20": _simple(f"{name}Loss", CACHED, made) for name, made in _SIMPLE.items()},
     **{f"{name} 2^24": kind(f"{name}Loss", LARGE, made) for name, (kind, made) in _OTHERS.items()},
+    "Tweedie 2^24 power 1.2": _exp("TweedieLoss", LARGE, (normal, unit), options={"power": 1.2}),
     "NLL 8x21x256x256": _nll(IMAGES, (normal, labels)),
     "NLL 1x19x1024x2048": _nll(ONE_IMAGE, (normal, labels)),
     "NLL 8x21x256x256 channels-last": _nll(IMAGES, (channels_last, labels)),

@@ -1,6 +1,7 @@
 """torch, eager and compiled, FBGEMM, and the memory limit."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,11 +38,18 @@ def _dice(x: Tensor, t: Tensor) -> Tensor:
     return (1 - (2 * overlap + 1e-5) / (size + 1e-5)).mean()
 
 
-# Losses that torch lacks, at their default options.
+def _tweedie(x: Tensor, t: Tensor, power: float = 1.5) -> Tensor:
+    if power == 1.5:
+        return 2 * ((h := (0.5 * x).exp()) + t / h - 2 * t.sqrt()).mean()
+    a, b = 2 - power, power - 1
+    return ((a * x).exp() / a + t * (-b * x).exp() / b - t**a / (a * b)).mean()
+
+
+# Losses that torch lacks.
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
     "PinballLoss": lambda x, t: torch.maximum(0.5 * (t - x), 0.5 * (x - t)).mean(),
     "LogCoshLoss": lambda x, t: (x - t).cosh().log().mean(),
-    "TweedieLoss": lambda x, t: 2 * ((h := (0.5 * x).exp()) + t / h - 2 * t.sqrt()).mean(),
+    "TweedieLoss": _tweedie,
     "SigmoidFocalLoss": _focal,
     "SoftmaxFocalLoss": _softmax_focal,
     "DiceLoss": _dice,
@@ -54,7 +62,7 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 
 def _function(workload: LossWorkload, nn: Any) -> Callable[..., Tensor]:
     if workload.loss in _COMPOSED:
-        return _COMPOSED[workload.loss]
+        return partial(_COMPOSED[workload.loss], **workload.options)
     options = workload.options | ({"reduction": "none"} if workload.weights else {})
     if "weight" in options:
         options["weight"] = tensor(options["weight"]).float()
@@ -81,7 +89,8 @@ def torch_loss(
         return lambda: torch.autograd.grad(
             gradient, (one, x), others[-1], retain_graph=True, materialize_grads=True
         )
-    if compiled:
+    # Compiled, torch 2.13's multilabel margin gives other numbers than its eager one.
+    if compiled and workload.loss != "MultiLabelMarginLoss":
         torch.compiler.reset()
         eager = loss
         loss = torch.compile(lambda *tensors: eager(*tensors), dynamic=False)

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 
 from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, sweep
 from .vmath cimport (at_least, exp, exp_excess, expm1_small, is_infinite, log, log_sum, magnitude,
-                     real, select, times)
+                     real, root, select, times)
 
 
 cdef inline void _kl(real x, real t, real z, const real* option, real* f) noexcept nogil:
@@ -134,3 +134,21 @@ cdef inline void _tweedie(real x, real t, real z, const real* option, real* f) n
 
 cdef api void tweedie(Block* block) noexcept nogil:
     sweep(block, _tweedie[float], _tweedie[double])
+
+
+cdef inline void _tweedie_roots(real x, real t, real z, const real* option, real* f) noexcept nogil:
+    """The usual power, 1.5: 2 (h - s)**2 / h, where h and s are the roots of the mean and of t."""
+    cdef real zero = 0, one = 1, half = 0.5, h = exp(half * x), s = root(t)
+    cdef bint near_one = (magnitude(x) < half) & (t < <real>2)
+    cdef real gap = select(near_one, expm1_small(half * x) + (one - t) / (one + s), h - s)
+    cdef real share = select((t == 0) | is_infinite(h), one, gap / h)
+    f[LOSS] = (gap + gap) * share
+    f[DX] = (h + s) * share
+    f[DT] = select(t == 0, zero, -(share + share) / s)
+    f[DXX] = half * (h + select(t == 0, zero, t / h))
+    f[DXT] = select((t == 0) & is_infinite(x), zero, -one / h)
+    f[DTT] = select(t == 0, zero, one / s / t)
+
+
+cdef api void tweedie_roots(Block* block) noexcept nogil:
+    sweep(block, _tweedie_roots[float], _tweedie_roots[double])

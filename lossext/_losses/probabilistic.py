@@ -98,6 +98,5 @@ class TweedieLoss(PointwiseLoss):
 
     def _formula(self) -> Formula:
         targets = POSITIVE if self.power == 2 else NON_NEGATIVE
-        return Formula(
-            "probabilistic.tweedie", 2 - self.power, self.power - 1, domains=(None, targets)
-        )
+        name = "probabilistic.tweedie_roots" if self.power == 1.5 else "probabilistic.tweedie"
+        return Formula(name, 2 - self.power, self.power - 1, domains=(None, targets))
