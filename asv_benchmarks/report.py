@@ -36,7 +36,9 @@ def _hardware(info: dict[str, Any]) -> str:
 
 
 def _cell(column: str, figure: float, target: float | None) -> str:
-    text = f"{figure:.3g}" if column == "ms" else f"{figure:.{1 if figure >= 3 else 2}f}"
+    text = f"{figure:.{1 if figure >= 3 else 2}f}"
+    if column == "ms":
+        text = f"{float(f'{figure:.3g}'):g}"  # three digits, with no exponent
     if target is None:
         return text
     missed = figure > target if column == "limit" else figure < target

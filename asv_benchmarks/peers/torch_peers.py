@@ -47,7 +47,7 @@ def _tweedie(x: Tensor, t: Tensor, power: float = 1.5) -> Tensor:
 
 # Losses that torch lacks.
 _COMPOSED: dict[str, Callable[..., Tensor]] = {
-    "PinballLoss": lambda x, t: torch.maximum(0.5 * (t - x), 0.5 * (x - t)).mean(),
+    "PinballLoss": lambda x, t: 0.5 * F.l1_loss(x, t),
     "LogCoshLoss": lambda x, t: (x - t).cosh().log().mean(),
     "TweedieLoss": _tweedie,
     "SigmoidFocalLoss": _focal,
