@@ -62,9 +62,10 @@ wheels: $(VENV)/group-wheels
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
 
+# Given a name, asv leaves out the hardware; so it describes the machine first, and then names it.
 machine: $(VENV)/group-asv
-	$(ASV) machine --yes --machine $(MACHINE) --arch $(shell uname -m) --os $(shell uname -s) \
-		--num_cpu $(shell getconf _NPROCESSORS_ONLN)
+	$(ASV) machine --yes > /dev/null
+	$(ASV) machine --yes --machine $(MACHINE) > /dev/null
 
 bench-quick: build machine
 	$(ASV) run -m $(MACHINE) --python=same --quick --show-stderr \
