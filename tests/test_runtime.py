@@ -29,7 +29,7 @@ def test_the_suite_passes_on_every_other_instruction_set(isa):
         "test_manual.py",
         "test_resources.py",
     )
-    arguments = ["-q", str(here.parent), "-p", "no:cacheprovider"]
+    arguments = ["-q", "-nauto", str(here.parent), "-p", "no:cacheprovider"]
     arguments += [f"--ignore={here.parent / name}" for name in others]  # these add no kernel
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
     assert done.returncode == 0, done.stdout[-5000:]
