@@ -44,4 +44,4 @@ def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
 if "OMP_NUM_THREADS" not in os.environ and (_quota := _cpu_quota()):
     threads.cap_default(_quota)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=threads.release_pool)
+    os.register_at_fork(before=threads.release_pool, after_in_child=threads.note_fork)

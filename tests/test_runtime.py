@@ -48,7 +48,7 @@ def test_an_unknown_instruction_set_is_an_error():
     done = python("-c", "import lossext", LOSSEXT_ISA="mmx")
     assert done.returncode
     assert "LOSSEXT_ISA is 'mmx'" in done.stderr
-    assert "baseline" in done.stderr
+    assert INFO["isa"] in done.stderr
 
 
 def test_importing_needs_only_numpy_and_leaves_the_environment():
@@ -137,7 +137,8 @@ value = work(0)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(pool.map_async(work, [0]).get(30) == [value], work(0) == value)
 """
-    assert printed(code, OMP_NUM_THREADS="2") == ["True", "True"]
+    # Importing scikit-learn sets the second variable, which stops LLVM's runtime from recovering.
+    assert printed(code, OMP_NUM_THREADS="2", KMP_INIT_AT_FORK="FALSE") == ["True", "True"]
 
 
 def test_spawned_workers_take_a_pickled_loss(rng):

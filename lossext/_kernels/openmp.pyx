@@ -11,6 +11,7 @@ cdef extern from "pool.h" nogil:
     long long lx_fetch_add(long long*, long long)
     bint lx_can_start(int)
     void lx_release_pool()
+    bint lx_keeps_workers()
 
 
 cdef void take_tasks(Task task, void* job, Py_ssize_t tasks, int team, int member,
@@ -50,5 +51,6 @@ cdef void release() noexcept nogil:
 cdef Runtime runtime
 runtime.share, runtime.release = share, release
 runtime.get_count, runtime.set_count = get_count, set_count
+runtime.keeps_workers = lx_keeps_workers()
 ADDRESS = <size_t>&runtime
 PRESENT = LX_OPENMP

@@ -49,7 +49,12 @@ static int lx_can_start(int count) {
 }
 
 #define lx_release_pool() (lx_started = 0, (void)omp_pause_resource_all(omp_pause_soft))
+
+/* LLVM's and Intel's runtimes, which can also stand in for libgomp, only put workers to sleep. */
+extern int kmp_get_blocktime(void) __attribute__((weak));
+#define lx_keeps_workers() (&kmp_get_blocktime != NULL)
 #else
+#define lx_keeps_workers() 0
 #define lx_can_start(count) 1
 #define lx_release_pool() ((void)0)
 #endif

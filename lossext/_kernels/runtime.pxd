@@ -8,3 +8,4 @@ cdef struct Runtime:
     int (*get_count)() noexcept nogil
     void (*set_count)(int count) noexcept nogil
     void (*release)() noexcept nogil
+    bint keeps_workers  # after `release`

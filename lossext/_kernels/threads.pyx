@@ -27,10 +27,13 @@ cdef int openmp_default = runtime.get_count()
 cdef int default = openmp_default
 cdef int requested = 0
 cdef long requests = 0
+cdef bint stranded = False
 
 
 cdef int available() noexcept nogil:
     global lx_applied
+    if stranded:
+        return 1
     # OpenMP keeps a count per calling thread, so each caller applies the latest request once.
     # Reading the count back from OpenMP is what lets threadpoolctl change it.
     if lx_applied != requests:
@@ -80,3 +83,12 @@ def cap_default(int count):
 def release_pool():
     """End the caller's idle workers. A forked child would wait for them for ever."""
     runtime.release()
+
+
+def note_fork():
+    """A child keeps to one thread if the runtime may still count on its parent's workers.
+
+    LLVM's starts afresh in a child unless KMP_INIT_AT_FORK is off, as scikit-learn sets it.
+    """
+    global stranded
+    stranded |= runtime.keeps_workers

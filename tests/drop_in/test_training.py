@@ -9,6 +9,7 @@ import zlib
 from pathlib import Path
 from pydoc_data.topics import topics
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
@@ -95,9 +96,10 @@ def test_two_processes_match_one_on_the_joined_batch(tmp_path):
 
 
 def mean_square(batch):
-    x = torch.arange(1e6, dtype=torch.float64) + batch[0]
+    # NumPy makes the data, since torch's own threaded operators can hang in a forked worker.
+    x, t = map(torch.from_numpy, (np.arange(1e6) + batch[0], np.zeros(10**6)))
     torch.set_num_threads(2)
-    return lossext.torch.functional.mse_loss(x.view(-1, 1), torch.zeros_like(x)[:, None])
+    return lossext.torch.functional.mse_loss(x, t)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
