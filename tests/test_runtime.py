@@ -48,7 +48,7 @@ def test_an_unknown_instruction_set_is_an_error():
     done = python("-c", "import lossext", LOSSEXT_ISA="mmx")
     assert done.returncode
     assert "LOSSEXT_ISA is 'mmx'" in done.stderr
-    assert INFO["isa"] in done.stderr
+    assert str(INFO["available_isas"]) in done.stderr
 
 
 def test_importing_needs_only_numpy_and_leaves_the_environment():
