@@ -74,7 +74,7 @@ def copy_in(folder: str, source: Path, flags: list[str]) -> Extension:
 
 def variants(source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
-    if source.stem == "openmp":  # lossext/torch/_tensors.py says why there are two
+    if source.stem == "openmp":  # lossext/torch/_bridge/tensors.py says why there are two
         flags = ["/openmp" if MSVC else "-fopenmp"] if OPENMP else []
         return [extension("openmp", source, flags), copy_in("late", source, flags)]
     if source.stem in PORTABLE:

@@ -1,12 +1,13 @@
 """Fast, exact training losses and embedding gradients on the CPU."""
 
 from . import optim
-from ._arrays import aligned_zeros
 from ._boosting import boosting_objective
-from ._embedding import embedding, embedding_backward, embedding_renorm
-from ._embedding_bag import embedding_bag, embedding_bag_backward
-from ._hessian import HessianOperator
-from ._loss import Loss
+from ._core.arrays import aligned_zeros
+from ._core.runtime import get_num_threads, runtime_info, set_num_threads
+from ._embeddings.bags import embedding_bag, embedding_bag_backward
+from ._embeddings.lookup import embedding, embedding_backward, embedding_renorm
+from ._embeddings.sparse import SparseRows
+from ._losses.base import Loss
 from ._losses.binary import (
     BCELoss,
     BCEWithLogitsLoss,
@@ -18,13 +19,12 @@ from ._losses.binary import (
 from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss, SoftmaxFocalLoss
 from ._losses.dice import DiceLoss
 from ._losses.distance import CosineEmbeddingLoss, TripletMarginLoss
+from ._losses.hessian import HessianOperator
 from ._losses.linear import LinearCrossEntropyLoss
 from ._losses.margin import MultiLabelMarginLoss, MultiLabelSoftMarginLoss, MultiMarginLoss
 from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, TweedieLoss
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
 from ._losses.sequence import CTCLoss
-from ._runtime import get_num_threads, runtime_info, set_num_threads
-from ._sparse import SparseRows
 
 __all__ = [
     "BCELoss",

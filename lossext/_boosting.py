@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import FLOAT32, Array, as_array, float_type
-from ._loss import Loss
+from ._core.arrays import FLOAT32, Array, as_array, float_type
+from ._core.request import Batch, Newton, Order
+from ._losses.base import Loss
 from ._losses.binary import HingeEmbeddingLoss, SigmoidFocalLoss
 from ._losses.classification import SoftmaxFocalLoss
 from ._losses.classwise import SoftmaxLoss
 from ._losses.pointwise import PointwiseLoss
 from ._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
-from ._request import Batch, Newton, Order
 
 _SAMPLE = 2048  # residuals from which the typical one is judged
 

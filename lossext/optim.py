@@ -2,11 +2,11 @@
 
 from typing import Any as _Any
 
-from . import _optimizer as _rules
-from ._arrays import Array as _Array
+from ._core.arrays import Array as _Array
+from ._embeddings import optimizer as _rules
+from ._embeddings.optimizer import Optimizer as _Optimizer
+from ._embeddings.optimizer import Update as _Update
 from ._kernels import updates as _updates
-from ._optimizer import Optimizer as _Optimizer
-from ._optimizer import Update as _Update
 
 __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 

@@ -11,7 +11,7 @@ import pytest
 from helpers import assert_same_bits, printed, python
 
 import lossext as lx
-from lossext._runtime import _cpu_quota
+from lossext._core.runtime import _cpu_quota
 
 INFO = lx.runtime_info()
 needs_openmp = pytest.mark.skipif(not INFO["openmp"], reason="built without OpenMP")

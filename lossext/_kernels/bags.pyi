@@ -1,5 +1,5 @@
-from .._arrays import Array
-from .._embedding_bag import Bags
+from .._core.arrays import Array
+from .._embeddings.bags import Bags
 
 def find_maxima(bags: Bags, wide: bool, out: Array, winners: Array | None) -> None: ...
 def find_shares(

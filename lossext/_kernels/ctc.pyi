@@ -1,4 +1,4 @@
-from .._arrays import Array
+from .._core.arrays import Array
 from .._losses.sequence import Alignment
 
 def evaluate(

@@ -1,3 +1,3 @@
-from .._arrays import Array, DType, Shape
+from .._core.arrays import Array, DType, Shape
 
 def borrow(owner: object, address: int, shape: Shape, steps: Shape, dtype: DType) -> Array: ...

@@ -1,4 +1,4 @@
-from .._arrays import Array
-from .._request import Labels, Request
+from .._core.arrays import Array
+from .._core.request import Labels, Request
 
 def evaluate(input: Array, axis: int, labels: Labels | None, request: Request) -> float: ...

@@ -1,4 +1,4 @@
-from .._arrays import Array
-from .._request import Formula, Request
+from .._core.arrays import Array
+from .._core.request import Formula, Request
 
 def evaluate(formula: Formula, arrays: list[Array], lead: Array, request: Request) -> float: ...

@@ -1,5 +1,5 @@
-from .._arrays import Array
-from .._request import Formula, Labels, Request
+from .._core.arrays import Array
+from .._core.request import Formula, Labels, Request
 
 def evaluate(
     formula: Formula,

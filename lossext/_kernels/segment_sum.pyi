@@ -1,4 +1,4 @@
-from .._arrays import Array
+from .._core.arrays import Array
 
 def segment_sum(
     table: Array,

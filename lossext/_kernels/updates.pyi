@@ -1,6 +1,6 @@
 from enum import IntEnum
 
-from .._arrays import Array
+from .._core.arrays import Array
 
 class Rule(IntEnum):
     SGD = 0

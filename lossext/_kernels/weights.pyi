@@ -1,4 +1,4 @@
-from .._arrays import Array
-from .._request import Labels
+from .._core.arrays import Array
+from .._core.request import Labels
 
 def total(sample_weight: Array | None, labels: Labels | None) -> float: ...

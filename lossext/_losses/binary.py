@@ -2,11 +2,11 @@
 
 from numpy.typing import ArrayLike
 
-from .. import _options as options
-from .._arrays import Array
-from .._linear import ONE
-from .._request import UNIT_INTERVAL, Batch, Formula
-from .._weights import check_broadcasts
+from .._core.arrays import Array
+from .._core.linear import ONE
+from .._core.request import UNIT_INTERVAL, Batch, Formula
+from .._core.weights import check_broadcasts
+from . import options
 from .pointwise import PointwiseLoss
 
 

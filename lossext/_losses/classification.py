@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _options as options
-from .._arrays import Array, check_shape, empty_in_order, float_type, same_elements
-from .._hessian import Product
+from .._core.arrays import Array, check_shape, empty_in_order, float_type, same_elements
+from .._core.request import NON_NEGATIVE, Batch, Formula, Order, Request
 from .._kernels import nll
-from .._loss import Loss
-from .._request import NON_NEGATIVE, Batch, Formula, Order, Request
+from . import options
+from .base import Loss
 from .classwise import SoftmaxLoss, items_along, take_labels, take_target
+from .hessian import Product
 
 _LABELLED = Formula("cross_entropy.labelled")
 

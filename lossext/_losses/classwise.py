@@ -4,14 +4,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from .. import _options as options
-from .._arrays import FLOAT32, FLOAT64, Array, Shape, float_type, index_error, precision_of
-from .._hessian import Product
+from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, float_type, index_error, precision_of
+from .._core.linear import ZERO
+from .._core.request import Batch, Formula, Labels, Order, Request
+from .._core.weights import total_sample_weight
 from .._kernels import BadElement, rowwise, weights
-from .._linear import ZERO
-from .._loss import Loss
-from .._request import Batch, Formula, Labels, Order, Request
-from .._weights import total_sample_weight
+from . import options
+from .base import Loss
+from .hessian import Product
 
 
 def items_along(axis: int, arrays: list[Array], weight: Array | None) -> Batch:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .. import _options as options
-from .._arrays import FLOAT64, Array
-from .._request import UNIT_INTERVAL, Batch, Formula, Order, Request
-from .._weights import total_sample_weight
+from .._core.arrays import FLOAT64, Array
+from .._core.request import UNIT_INTERVAL, Batch, Formula, Order, Request
+from .._core.weights import total_sample_weight
+from . import options
 from .classwise import RowLoss, items_along, take_target
 
 _SUMS = Formula("dice.sums", work=3, domains=(None, UNIT_INTERVAL))

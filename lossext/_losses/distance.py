@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from .. import _options as options
-from .._arrays import Array, largest, precision_of
-from .._checks import check_number, check_real
-from .._linear import scale_into
-from .._request import Batch, Formula, Order, Request
-from .._weights import check_broadcasts
+from .._core.arrays import Array, largest, precision_of
+from .._core.checks import check_number, check_real
+from .._core.linear import scale_into
+from .._core.request import Batch, Formula, Order, Request
+from .._core.weights import check_broadcasts
+from . import options
 from .classwise import RowLoss, items_along
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .. import _options as options
-from .._arrays import Array, DType, check_shape
+from .._core.arrays import Array, DType, check_shape
+from .._core.linear import scale_into
+from .._core.request import Batch, Order, Request
 from .._kernels import grouping
-from .._linear import scale_into
-from .._loss import Loss
-from .._request import Batch, Order, Request
+from . import options
+from .base import Loss
 from .classification import CrossEntropyLoss
 
 _CHUNKS = 5  # at least, so that a chunk's logits and its other scratch stay under a quarter

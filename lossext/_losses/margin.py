@@ -5,10 +5,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from .. import _options as options
-from .._arrays import Array, check_shape
-from .._checks import check_real
-from .._request import UNIT_INTERVAL, Batch, Formula, Labels, Request
+from .._core.arrays import Array, check_shape
+from .._core.checks import check_real
+from .._core.request import UNIT_INTERVAL, Batch, Formula, Labels, Request
+from . import options
 from .classwise import RowLoss, check_class_weight, count_labels, items_along, take_labels
 
 _MULTILABEL = Formula("margin.multilabel_margin", work=5, by_item=True)

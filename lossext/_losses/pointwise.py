@@ -4,13 +4,13 @@ from functools import cached_property
 
 import numpy as np
 
-from .._arrays import FLOAT64, Array, float_type, largest, precision_of
-from .._hessian import Product
+from .._core.arrays import FLOAT64, Array, float_type, largest, precision_of
+from .._core.linear import ONE, multiply
+from .._core.request import Batch, Formula, Order, Request
+from .._core.weights import total_sample_weight
 from .._kernels import BadElement, pointwise
-from .._linear import ONE, multiply
-from .._loss import Loss
-from .._request import Batch, Formula, Order, Request
-from .._weights import total_sample_weight
+from .base import Loss
+from .hessian import Product
 
 
 class PointwiseLoss(Loss):

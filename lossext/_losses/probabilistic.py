@@ -2,9 +2,9 @@
 
 import math
 
-from .. import _options as options
-from .._arrays import Array
-from .._request import NON_NEGATIVE, POSITIVE, Batch, Formula
+from .._core.arrays import Array
+from .._core.request import NON_NEGATIVE, POSITIVE, Batch, Formula
+from . import options
 from .pointwise import PointwiseLoss
 
 

@@ -1,7 +1,7 @@
 """Losses on the difference d = input - target."""
 
-from .. import _options as options
-from .._request import Formula
+from .._core.request import Formula
+from . import options
 from .pointwise import PointwiseLoss
 
 

@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from .. import _options as options
-from .._arrays import FLOAT64, Array, Shape, as_indices, element, index_error, precision_of
-from .._checks import check_integer
+from .._core.arrays import FLOAT64, Array, Shape, as_indices, element, index_error, precision_of
+from .._core.checks import check_integer
+from .._core.request import Batch, Order, Request
+from .._core.weights import total_sample_weight
 from .._kernels import ctc, grouping
-from .._loss import Loss
-from .._request import Batch, Order, Request
-from .._weights import total_sample_weight
+from . import options
+from .base import Loss
 
 
 class Alignment(NamedTuple):

@@ -6,6 +6,6 @@ optim` with `from lossext.torch import functional as F, nn, optim`.
 
 from . import functional, nn, optim
 from ._accelerate import accelerate
-from ._clipping import clip_grad_norm_, clip_grad_value_
+from ._optim.clipping import clip_grad_norm_, clip_grad_value_
 
 __all__ = ["accelerate", "clip_grad_norm_", "clip_grad_value_", "functional", "nn", "optim"]

@@ -2,7 +2,7 @@
 
 import torch as _torch
 
-from ._classwise import (
+from ._functional.classwise import (
     cosine_embedding_loss,
     cross_entropy,
     ctc_loss,
@@ -13,8 +13,8 @@ from ._classwise import (
     nll_loss,
     triplet_margin_loss,
 )
-from ._embeddings import embedding, embedding_bag
-from ._extra import (
+from ._functional.embeddings import embedding, embedding_bag
+from ._functional.extra import (
     dice_loss,
     distillation_loss,
     log_cosh_loss,
@@ -23,8 +23,7 @@ from ._extra import (
     softmax_focal_loss,
     tweedie_loss,
 )
-from ._passthrough import stand_in as _stand_in
-from ._pointwise import (
+from ._functional.pointwise import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
     gaussian_nll_loss,
@@ -38,6 +37,7 @@ from ._pointwise import (
     smooth_l1_loss,
     soft_margin_loss,
 )
+from ._passthrough import stand_in as _stand_in
 
 __all__ = [
     "binary_cross_entropy",

@@ -9,7 +9,7 @@ from torch import nn as _nn
 from torch.nn.modules.loss import _Loss, _WeightedLoss
 
 from . import functional
-from ._loss_operators import total_weight as _total_weight
+from ._bridge.losses import total_weight as _total_weight
 from ._passthrough import stand_in as _stand_in
 
 

@@ -10,15 +10,15 @@ from torch import Tensor as _Tensor
 
 import lossext as _lossext
 
-from .. import _optimizer as _rules
-from ._gradients import from_rows as _from_rows
-from ._gradients import to_rows as _to_rows
-from ._optimizer import Group as _Group
-from ._optimizer import RowOptimizer as _RowOptimizer
-from ._optimizer import apply_update as _apply_update
-from ._optimizer import row_axes as _row_axes
+from .._embeddings import optimizer as _rules
+from ._bridge.gradients import from_rows as _from_rows
+from ._bridge.gradients import to_rows as _to_rows
+from ._bridge.tensors import to_array as _to_array
+from ._optim.step import Group as _Group
+from ._optim.step import RowOptimizer as _RowOptimizer
+from ._optim.step import apply_update as _apply_update
+from ._optim.step import row_axes as _row_axes
 from ._passthrough import stand_in as _stand_in
-from ._tensors import to_array as _to_array
 
 __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, as_array, as_indices, check_writable, float_type
-from ._checks import check_flag, check_integer, check_number, check_real
-from ._kernels import BadElement, lookup
-from ._sparse import SparseRows, group_rows, row_error, sum_by_row
+from .._core.arrays import Array, as_array, as_indices, check_writable, float_type
+from .._core.checks import check_flag, check_integer, check_number, check_real
+from .._kernels import BadElement, lookup
+from .sparse import SparseRows, group_rows, row_error, sum_by_row
 
 
 class PaddingIndexError(ValueError, IndexError):

@@ -9,7 +9,9 @@ from torch import Tensor
 
 import lossext as lx
 
-from ._arguments import (
+from .._bridge.losses import run_loss
+from .._bridge.tensors import kernels_take
+from .arguments import (
     ForTorch,
     Shape,
     broadcast,
@@ -22,8 +24,6 @@ from ._arguments import (
     result_type,
     warn,
 )
-from ._loss_operators import run_loss
-from ._tensors import kernels_take
 
 Legacy = bool | None
 

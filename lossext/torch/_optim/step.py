@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._kernels import updates
-from .._optimizer import Update
-from .._sparse import SparseRows
-from ._gradients import is_sparse_here, to_rows
-from ._tensors import follow_threads, kernels_take, to_array
+from ..._embeddings.optimizer import Update
+from ..._embeddings.sparse import SparseRows
+from ..._kernels import updates
+from .._bridge.gradients import is_sparse_here, to_rows
+from .._bridge.tensors import follow_threads, kernels_take, to_array
 
 Group = dict[str, Any]
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.nn import _reduction
 
-from ._tensors import BadValue, kernels_take
+from .._bridge.tensors import BadValue, kernels_take
 
 _P = ParamSpec("_P")
 Shape = tuple[int, ...]

@@ -2,8 +2,8 @@
 
 import math
 
-from ._arrays import Array, Shape, broadcasts_to, element
-from ._kernels import BadElement, weights
+from .._kernels import BadElement, weights
+from .arrays import Array, Shape, broadcasts_to, element
 
 
 def sum_weights(name: str, array: Array) -> float:

@@ -5,9 +5,9 @@ import os
 from pathlib import Path
 from typing import Any
 
-from . import _kernels
-from ._checks import check_integer
-from ._kernels import threads
+from .. import _kernels
+from .._kernels import threads
+from .checks import check_integer
 
 
 def set_num_threads(n: int) -> None:

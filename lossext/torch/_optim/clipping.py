@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import torch
 from torch import Tensor
 
-from ._gradients import from_rows, is_sparse_here, to_rows
-from ._tensors import follow_threads
+from .._bridge.gradients import from_rows, is_sparse_here, to_rows
+from .._bridge.tensors import follow_threads
 
 
 def _dense_views(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:

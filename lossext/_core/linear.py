@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ._arrays import FLOAT32, Array
-from ._kernels import pointwise
-from ._request import Formula, Order, Request
+from .._kernels import pointwise
+from .arrays import FLOAT32, Array
+from .request import Formula, Order, Request
 
 ZERO = np.zeros((), FLOAT32)
 ONE = np.ones((), FLOAT32)

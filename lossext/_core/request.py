@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, Final, NamedTuple
 
-from ._arrays import Array, DType, Shape
+from .arrays import Array, DType, Shape
 
 
 class Order:

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._arrays import FLOAT64, Array, as_array
-from ._checks import check_choice, check_flag, check_integer, check_number
-from ._weights import sum_weights
+from .._core.arrays import FLOAT64, Array, as_array
+from .._core.checks import check_choice, check_flag, check_integer, check_number
+from .._core.weights import sum_weights
 
 
 def option(default: Any, check: Callable[[str, Any], Any]) -> Any:

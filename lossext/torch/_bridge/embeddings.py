@@ -9,10 +9,10 @@ from torch import Tensor
 
 import lossext
 
-from .._embedding_bag import rows_of_maxima
-from ._autograd import Operation, Slots, Wanted
-from ._gradients import from_rows
-from ._tensors import DTYPES, operator, to_array, to_arrays, to_tensor
+from ..._embeddings.bags import rows_of_maxima
+from .autograd import Operation, Slots, Wanted
+from .gradients import from_rows
+from .tensors import DTYPES, operator, to_array, to_arrays, to_tensor
 
 
 @dataclass(slots=True)

@@ -5,9 +5,9 @@ from operator import index
 import torch
 from torch import Tensor
 
-from ._arguments import ForTorch, check_whole, drop_in
-from ._autograd import apply
-from ._embedding_operators import Pooling, renorm_operator
+from .._bridge.autograd import apply
+from .._bridge.embeddings import Pooling, renorm_operator
+from .arguments import ForTorch, check_whole, drop_in
 
 
 def _padding_row(padding_idx: int | None, rows: int, error: type[Exception]) -> int | None:

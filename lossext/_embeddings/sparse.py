@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import (
+from .._core.arrays import (
     FLOAT64,
     Array,
     as_array,
@@ -17,10 +17,10 @@ from ._arrays import (
     index_error,
     precision_of,
 )
-from ._checks import check_integer
-from ._kernels import BadElement, grouping
-from ._kernels.segment_sum import segment_sum
-from ._linear import dot, scale_into
+from .._core.checks import check_integer
+from .._core.linear import dot, scale_into
+from .._kernels import BadElement, grouping
+from .._kernels.segment_sum import segment_sum
 
 
 class SparseRows:

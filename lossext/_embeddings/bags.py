@@ -5,15 +5,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ._arrays import FLOAT64, Array, as_array, as_indices, check_shape, float_type, precision_of
-from ._checks import check_choice, check_flag, check_wrt
-from ._embedding import as_table, padding_row
-from ._kernels import BadElement, grouping
-from ._kernels import bags as kernels
-from ._kernels.segment_sum import segment_sum
-from ._linear import scale_into
-from ._sparse import SparseRows, row_error, sum_by_row
-from ._weights import sum_weights
+from .._core.arrays import (
+    FLOAT64,
+    Array,
+    as_array,
+    as_indices,
+    check_shape,
+    float_type,
+    precision_of,
+)
+from .._core.checks import check_choice, check_flag, check_wrt
+from .._core.linear import scale_into
+from .._core.weights import sum_weights
+from .._kernels import BadElement, grouping
+from .._kernels import bags as kernels
+from .._kernels.segment_sum import segment_sum
+from .lookup import as_table, padding_row
+from .sparse import SparseRows, row_error, sum_by_row
 
 _LONGEST_MAX_BAG = 2**31 - 1  # ranks within a bag are int32
 

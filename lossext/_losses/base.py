@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import ArrayLike
 
-from . import _options as options
-from ._arrays import (
+from .._core.arrays import (
     FLOAT64,
     Array,
     as_array,
@@ -18,11 +17,12 @@ from ._arrays import (
     float_type,
     same_elements,
 )
-from ._checks import check_real, check_wrt
-from ._hessian import HessianOperator, Product
-from ._immutable import Immutable
-from ._kernels import BadElement
-from ._request import Batch, Formula, Order, Request
+from .._core.checks import check_real, check_wrt
+from .._core.immutable import Immutable
+from .._core.request import Batch, Formula, Order, Request
+from .._kernels import BadElement
+from . import options
+from .hessian import HessianOperator, Product
 
 Wrt = str | tuple[str, ...] | None
 

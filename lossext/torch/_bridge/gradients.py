@@ -8,9 +8,9 @@ from torch import Tensor
 
 import lossext
 
-from .._arrays import Array
-from .._kernels import grouping
-from ._tensors import DTYPES, to_array, to_tensor
+from ..._core.arrays import Array
+from ..._kernels import grouping
+from .tensors import DTYPES, to_array, to_tensor
 
 
 def is_sparse_here(tensor: Tensor) -> bool:

@@ -7,7 +7,9 @@ from torch import Tensor
 
 import lossext as lx
 
-from ._arguments import (
+from .._bridge.losses import run_loss
+from .._bridge.tensors import BadValue
+from .arguments import (
     broadcast,
     check_constant,
     check_fits,
@@ -18,8 +20,6 @@ from ._arguments import (
     result_type,
     warn,
 )
-from ._loss_operators import run_loss
-from ._tensors import BadValue
 
 Legacy = bool | None
 

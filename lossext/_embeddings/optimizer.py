@@ -7,11 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ._arrays import Array, Shape, aligned_zeros, as_array, check_apart, check_shape, precision_of
-from ._checks import check_flag, check_integer, check_number
-from ._embedding import as_writable_table
-from ._kernels import updates
-from ._sparse import SparseRows
+from .._core.arrays import (
+    Array,
+    Shape,
+    aligned_zeros,
+    as_array,
+    check_apart,
+    check_shape,
+    precision_of,
+)
+from .._core.checks import check_flag, check_integer, check_number
+from .._kernels import updates
+from .lookup import as_writable_table
+from .sparse import SparseRows
 
 _FORMAT_VERSION = 1
 

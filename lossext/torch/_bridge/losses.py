@@ -13,11 +13,11 @@ from torch import Tensor
 
 import lossext
 
-from .._arrays import FLOAT64, Array, empty_in_order
-from .._linear import ONE, dot
-from .._request import NON_NEGATIVE, Batch, Formula, Order, Request
-from ._autograd import Operation, Slots, Wanted, apply
-from ._tensors import DTYPES, operator, to_array, to_arrays, to_tensor
+from ..._core.arrays import FLOAT64, Array, empty_in_order
+from ..._core.linear import ONE, dot
+from ..._core.request import NON_NEGATIVE, Batch, Formula, Order, Request
+from .autograd import Operation, Slots, Wanted, apply
+from .tensors import DTYPES, operator, to_array, to_arrays, to_tensor
 
 # The slots are a loss's arrays, its `weight` or `pos_weight` option, and the items' weights.
 _ARRAYS, _SLOTS = 4, 6

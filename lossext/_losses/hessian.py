@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
-from ._arrays import Array, DType, Shape, as_array
+from .._core.arrays import Array, DType, Shape, as_array
 
 # Multiplies a vector that has the shape of the loss's first array.
 Product = Callable[[Array], Array]

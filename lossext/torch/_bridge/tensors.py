@@ -10,9 +10,9 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
-from .._arrays import BFLOAT16_BITS, Array, DType
-from .._kernels import threads
-from .._kernels.memory import borrow
+from ..._core.arrays import BFLOAT16_BITS, Array, DType
+from ..._kernels import threads
+from ..._kernels.memory import borrow
 
 # A wheel has its own OpenMP runtime, whose workers would fight torch's for the cores. This copy of
 # the loop is loaded after torch, and so binds to torch's runtime whichever was imported first.

@@ -7,9 +7,9 @@ from torch import Tensor
 
 import lossext as lx
 
-from .._arrays import largest
-from ._arguments import Shape, check_constant, check_whole, drop_in, reduction_of, result_type
-from ._loss_operators import run_loss
+from ..._core.arrays import largest
+from .._bridge.losses import run_loss
+from .arguments import Shape, check_constant, check_whole, drop_in, reduction_of, result_type
 
 
 def _pointwise(

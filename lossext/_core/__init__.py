@@ -1,0 +1,1 @@
+"""What every part shares: taking in arrays, checking arguments, and the runtime."""

@@ -1,0 +1,1 @@
+"""Lookups, bags, sparse gradients and the optimizers that apply them."""

@@ -1,0 +1,1 @@
+"""Between torch and the kernels: tensors as arrays, operators, and autograd."""

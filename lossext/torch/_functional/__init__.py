@@ -1,0 +1,1 @@
+"""The functions of `lossext.torch.functional`: torch's rules for their arguments."""

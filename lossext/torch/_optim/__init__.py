@@ -1,0 +1,1 @@
+"""Optimizer steps and gradient clipping on torch's parameters."""
