@@ -20,7 +20,7 @@ ASAN := detect_leaks=0:allocator_may_return_null=1
 
 build: $(VENV)/group-build
 	@echo "Building the kernels. The first time takes a few minutes."
-	$(BIN)/python setup.py -q build_ext --inplace
+	LOSSEXT_FOR_TESTS=1 $(BIN)/python setup.py -q build_ext --inplace --build-lib build/inplace
 
 demo: build $(VENV)/group-demo
 	$(BIN)/python docs/examples/demo.py build/demo.png
@@ -31,12 +31,12 @@ test: build $(VENV)/group-test
 lint: $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint lossext/_kernels/*.pyx lossext/_kernels/*.pxd
+	$(BIN)/cython-lint lossext/_kernels/*/*.pyx lossext/_kernels/*/*.pxd tests/support/*.pyx
 	$(BIN)/mypy
 
 # A second build, with AddressSanitizer and UndefinedBehaviorSanitizer. It needs GCC on Linux.
 sanitize: $(VENV)/group-build $(VENV)/group-test
-	LOSSEXT_SANITIZE=1 LOSSEXT_BUILD_ISAS=$(ISA) $(BIN)/python setup.py -q build \
+	LOSSEXT_FOR_TESTS=1 LOSSEXT_SANITIZE=1 LOSSEXT_BUILD_ISAS=$(ISA) $(BIN)/python setup.py -q build \
 		--build-base build/sanitized-$(ISA) --build-lib build/sanitized-$(ISA)/lib
 	PYTHONPATH=$(CURDIR)/build/sanitized-$(ISA)/lib PYTHONSAFEPATH=1 ASAN_OPTIONS=$(ASAN) \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \

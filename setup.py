@@ -52,9 +52,9 @@ OPENMP = os.environ.get("LOSSEXT_OPENMP", "0" if sys.platform == "darwin" else "
 
 def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Extension:
     return Extension(
-        f"lossext._kernels.{name}",
+        name,
         [source.as_posix()],
-        depends=[path.as_posix() for path in (*depends, *KERNELS.glob("*.h"))],
+        depends=[path.as_posix() for path in (*depends, *KERNELS.rglob("*.h"))],
         include_dirs=[str(KERNELS), numpy.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
         extra_compile_args=FLAGS + flags + SANITIZERS,
@@ -62,40 +62,52 @@ def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Exte
     )
 
 
-def copy_in(folder: str, source: Path, flags: list[str]) -> Extension:
+def copy_in(folder: str, package: str, source: Path, flags: list[str]) -> Extension:
     # Object files are named after their source, so each copy needs a source of its own.
     stub = source.parent / folder / source.name
     if not stub.exists():
         stub.parent.mkdir(exist_ok=True)
-        stub.write_text(f'#include "inline.h"\n#include "../{source.name}"\n')
-    (KERNELS / folder).mkdir(exist_ok=True)
-    return extension(f"{folder}.{source.stem}", stub, flags, source)
+        stub.write_text(f'#include "simd/inline.h"\n#include "../{source.name}"\n')
+    Path(*package.split("."), folder).mkdir(exist_ok=True)
+    return extension(f"{package}.{folder}.{source.stem}", stub, flags, source)
 
 
-def variants(source: Path) -> list[Extension]:
+def variants(name: str, source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
+    package = name.rpartition(".")[0]
     if source.stem == "openmp":  # lossext/torch/_bridge/tensors.py says why there are two
         flags = ["/openmp" if MSVC else "-fopenmp"] if OPENMP else []
-        return [extension("openmp", source, flags), copy_in("late", source, flags)]
+        return [extension(name, source, flags), copy_in("late", package, source, flags)]
     if source.stem in PORTABLE:
-        return [extension(source.stem, source, [])]
-    return [copy_in(isa, source, flags) for isa, flags in INSTRUCTION_SETS.items()]
+        return [extension(name, source, [])]
+    return [copy_in(isa, package, source, flags) for isa, flags in INSTRUCTION_SETS.items()]
 
 
-translated = cythonize(  # type: ignore[unused-ignore]
-    [path.as_posix() for path in sorted(KERNELS.glob("*.pyx"))],
-    build_dir=str(GENERATED),
-    compiler_directives={
-        "language_level": 3,
-        "boundscheck": False,
-        "wraparound": False,
-        "cdivision": True,
-        "initializedcheck": False,
-        "auto_pickle": False,
-        "binding": False,
-    },
-)
-setup(
-    ext_modules=[variant for each in translated for variant in variants(Path(each.sources[0]))],
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+def sources() -> list[Extension]:
+    named = {".".join(path.with_suffix("").parts): path for path in sorted(KERNELS.rglob("*.pyx"))}
+    if os.environ.get("LOSSEXT_FOR_TESTS"):
+        named["lossext._kernels.simd.elementary"] = Path("tests/support/elementary.pyx")
+    return [Extension(name, [path.as_posix()]) for name, path in named.items()]
+
+
+if __name__ == "__main__":
+    translated = cythonize(  # type: ignore[unused-ignore]
+        sources(),
+        build_dir=str(GENERATED),
+        nthreads=os.cpu_count(),
+        compiler_directives={
+            "language_level": 3,
+            "boundscheck": False,
+            "wraparound": False,
+            "cdivision": True,
+            "initializedcheck": False,
+            "auto_pickle": False,
+            "binding": False,
+        },
+    )
+    setup(
+        ext_modules=[
+            variant for each in translated for variant in variants(each.name, Path(each.sources[0]))
+        ],
+        options={"build_ext": {"parallel": os.cpu_count()}},
+    )

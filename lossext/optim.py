@@ -6,7 +6,7 @@ from ._core.arrays import Array as _Array
 from ._embeddings import optimizer as _rules
 from ._embeddings.optimizer import Optimizer as _Optimizer
 from ._embeddings.optimizer import Update as _Update
-from ._kernels import updates as _updates
+from ._kernels.embedding import updates as _updates
 
 __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._kernels import pointwise
+from .._kernels.pointwise import driver as pointwise
 from .arrays import FLOAT32, Array
 from .request import Formula, Order, Request
 

@@ -44,6 +44,8 @@ class Formula:
         by_item: bool = False,
     ) -> None:
         module, function = name.split(".")
+        family = "pointwise" if module in ("regression", "binary", "probabilistic") else "rowwise"
+        module = f"{family}.{module}"
         # Cython lists a module's `cdef api` functions here.
         self.code: Any = importlib.import_module(f"lossext._kernels.{module}").__pyx_capi__[
             function

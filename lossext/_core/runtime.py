@@ -5,8 +5,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from .. import _kernels
-from .._kernels import threads
+from .._kernels import runtime
+from .._kernels.runtime import threads
 from .checks import check_integer
 
 
@@ -23,8 +23,8 @@ def get_num_threads() -> int:
 def runtime_info() -> dict[str, Any]:
     """The `isa` in use, the `available_isas`, whether the build has `openmp`, and the `threads`."""
     return {
-        "isa": _kernels.ISA,
-        "available_isas": list(_kernels.AVAILABLE_ISAS),
+        "isa": runtime.ISA,
+        "available_isas": list(runtime.AVAILABLE_ISAS),
         "openmp": threads.OPENMP,
         "threads": get_num_threads(),
     }

@@ -2,7 +2,8 @@
 
 import math
 
-from .._kernels import BadElement, weights
+from .._kernels import BadElement
+from .._kernels.arrays import weights
 from .arrays import Array, Shape, broadcasts_to, element
 
 

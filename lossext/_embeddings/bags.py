@@ -17,9 +17,10 @@ from .._core.arrays import (
 from .._core.checks import check_choice, check_flag, check_wrt
 from .._core.linear import scale_into
 from .._core.weights import sum_weights
-from .._kernels import BadElement, grouping
-from .._kernels import bags as kernels
-from .._kernels.segment_sum import segment_sum
+from .._kernels import BadElement
+from .._kernels.embedding import bags as kernels
+from .._kernels.embedding import grouping
+from .._kernels.embedding.segment_sum import segment_sum
 from .lookup import as_table, padding_row
 from .sparse import SparseRows, row_error, sum_by_row
 

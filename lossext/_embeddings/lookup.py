@@ -7,7 +7,8 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, as_array, as_indices, check_writable, float_type
 from .._core.checks import check_flag, check_integer, check_number, check_real
-from .._kernels import BadElement, lookup
+from .._kernels import BadElement
+from .._kernels.embedding import lookup
 from .sparse import SparseRows, group_rows, row_error, sum_by_row
 
 

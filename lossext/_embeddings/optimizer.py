@@ -17,7 +17,7 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_flag, check_integer, check_number
-from .._kernels import updates
+from .._kernels.embedding import updates
 from .lookup import as_writable_table
 from .sparse import SparseRows
 

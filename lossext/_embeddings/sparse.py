@@ -19,8 +19,9 @@ from .._core.arrays import (
 )
 from .._core.checks import check_integer
 from .._core.linear import dot, scale_into
-from .._kernels import BadElement, grouping
-from .._kernels.segment_sum import segment_sum
+from .._kernels import BadElement
+from .._kernels.embedding import grouping
+from .._kernels.embedding.segment_sum import segment_sum
 
 
 class SparseRows:

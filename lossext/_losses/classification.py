@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, check_shape, empty_in_order, float_type, same_elements
 from .._core.request import NON_NEGATIVE, Batch, Formula, Order, Request
-from .._kernels import nll
+from .._kernels.rowwise import nll
 from . import options
 from .base import Loss
 from .classwise import SoftmaxLoss, items_along, take_labels, take_target

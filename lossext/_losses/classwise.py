@@ -8,7 +8,9 @@ from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, float_type, index_err
 from .._core.linear import ZERO
 from .._core.request import Batch, Formula, Labels, Order, Request
 from .._core.weights import total_sample_weight
-from .._kernels import BadElement, rowwise, weights
+from .._kernels import BadElement
+from .._kernels.arrays import weights
+from .._kernels.rowwise import driver as rowwise
 from . import options
 from .base import Loss
 from .hessian import Product

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from .._core.arrays import Array, DType, check_shape
 from .._core.linear import scale_into
 from .._core.request import Batch, Order, Request
-from .._kernels import grouping
+from .._kernels.embedding import grouping
 from . import options
 from .base import Loss
 from .classification import CrossEntropyLoss

@@ -8,7 +8,8 @@ from .._core.arrays import FLOAT64, Array, float_type, largest, precision_of
 from .._core.linear import ONE, multiply
 from .._core.request import Batch, Formula, Order, Request
 from .._core.weights import total_sample_weight
-from .._kernels import BadElement, pointwise
+from .._kernels import BadElement
+from .._kernels.pointwise import driver as pointwise
 from .base import Loss
 from .hessian import Product
 

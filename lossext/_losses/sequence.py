@@ -10,7 +10,8 @@ from .._core.arrays import FLOAT64, Array, Shape, as_indices, element, index_err
 from .._core.checks import check_integer
 from .._core.request import Batch, Order, Request
 from .._core.weights import total_sample_weight
-from .._kernels import ctc, grouping
+from .._kernels.embedding import grouping
+from .._kernels.rowwise import ctc
 from . import options
 from .base import Loss
 

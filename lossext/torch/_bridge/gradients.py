@@ -9,7 +9,7 @@ from torch import Tensor
 import lossext
 
 from ..._core.arrays import Array
-from ..._kernels import grouping
+from ..._kernels.embedding import grouping
 from .tensors import DTYPES, to_array, to_tensor
 
 

@@ -11,12 +11,12 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 
 from ..._core.arrays import BFLOAT16_BITS, Array, DType
-from ..._kernels import threads
-from ..._kernels.memory import borrow
+from ..._kernels.arrays.memory import borrow
+from ..._kernels.runtime import threads
 
 # A wheel has its own OpenMP runtime, whose workers would fight torch's for the cores. This copy of
 # the loop is loaded after torch, and so binds to torch's runtime whichever was imported first.
-threads.move_to(import_module("lossext._kernels.late.openmp").ADDRESS)
+threads.move_to(import_module("lossext._kernels.runtime.late.openmp").ADDRESS)
 
 _NAMES = "float16 float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}

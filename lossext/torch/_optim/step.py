@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._embeddings.optimizer import Update
 from ..._embeddings.sparse import SparseRows
-from ..._kernels import updates
+from ..._kernels.embedding import updates
 from .._bridge.gradients import is_sparse_here, to_rows
 from .._bridge.tensors import follow_threads, kernels_take, to_array
 

@@ -1,0 +1,3 @@
+from ..._core.arrays import Array, DType, Shape
+
+def borrow(owner: object, address: int, shape: Shape, steps: Shape, dtype: DType) -> Array: ...

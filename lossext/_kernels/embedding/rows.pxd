@@ -1,0 +1,76 @@
+# An array of any type and layout as rows along its last axis.
+
+cimport numpy as cnp
+
+from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, bind, c_frame, ceil_div, holds, load, store)
+from ..simd.vmath cimport prefetch, real
+
+cdef enum:
+    MOST_AHEAD = 48
+
+cdef struct Table:
+    Operand all
+    Py_ssize_t rows, width
+    bint packed  # each row is a run of plain elements, `pitch` bytes after the last
+    Py_ssize_t pitch
+
+
+cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
+    cdef Frame frame
+    cdef Operand* all = &table.all
+    cdef int axis
+    c_frame(&frame, array)
+    bind(all, array, &frame)
+    table.rows, table.width = 1, frame.shape[frame.ndim - 1]
+    for axis in range(frame.ndim - 1):
+        table.rows *= frame.shape[axis]
+    table.packed = all.dense or (all.plain and all.ndim == 2 and all.shape[1] == table.width
+                                 and all.strides[1] == all.itemsize)
+    table.pitch = table.width * all.itemsize if all.dense else all.strides[0]
+
+
+cdef inline Py_ssize_t row_bytes(const Table* table) noexcept nogil:
+    """Scratch for one row in any precision, in whole cache lines."""
+    return ceil_div(table.width * sizeof(double), CACHE_LINE) * CACHE_LINE
+
+
+cdef inline bint is_direct(const Table* table, const real* like) noexcept nogil:
+    return table.packed and holds(&table.all, like)
+
+
+cdef inline real* row_window(const Table* table, Py_ssize_t row, real* buffer) noexcept nogil:
+    """The row's own memory if that is a run of `real`, or else the buffer."""
+    return <real*>(table.all.data + row * table.pitch) if is_direct(table, buffer) else buffer
+
+
+cdef inline real* read_row(const Table* table, Py_ssize_t row, real* buffer) noexcept nogil:
+    if not is_direct(table, buffer):
+        load(&table.all, row * table.width, table.width, buffer)
+    return row_window(table, row, buffer)
+
+
+cdef inline void write_row(const Table* table, Py_ssize_t row, real* values) noexcept nogil:
+    """Finish a row that came from row_window or read_row."""
+    if not is_direct(table, values):
+        store(&table.all, row * table.width, table.width, values)
+
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
+    """Past the first few lines the processor's own prefetcher takes over."""
+    cdef Py_ssize_t line
+    size = min(size, <Py_ssize_t>(16 * CACHE_LINE))
+    for line in range((size + CACHE_LINE - 1) >> 6):
+        prefetch(start + line * CACHE_LINE)
+    prefetch(start + size - 1)  # NumPy does not align rows to cache lines
+
+
+cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil:
+    """Harmless for a row that does not exist."""
+    if table.packed:
+        prefetch_bytes(<char*>(<size_t>table.all.data + <size_t>row * <size_t>table.pitch),
+                       table.width * table.all.itemsize)
+
+
+cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:
+    """How far ahead to prefetch, in rows, to cover the time that memory takes."""
+    return max(2, min(<Py_ssize_t>MOST_AHEAD, 8192 // max(table.width * table.all.itemsize, 1)))

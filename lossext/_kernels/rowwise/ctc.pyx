@@ -1,0 +1,239 @@
+"""Connectionist temporal classification, in float64 logarithms, a sequence to a task.
+
+The forward pass keeps one row of the lattice in every sqrt(time) and the backward pass recomputes
+the rest, so the scratch memory stays in the cache for sequences of any length.
+"""
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, NAN, sqrt
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy, memset
+
+from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, load, load_at, store
+from ..runtime.threads cimport run, team_size
+from ..simd.vmath cimport at_least, at_most, decay, exp, log1p_unit, magnitude, select
+
+cnp.import_array()
+
+cdef enum:
+    LANES = 8  # states are padded to whole vectors
+    FIXED_ROWS = 5  # of scratch, besides the forward pass's
+
+cdef struct Job:
+    Operand scores, out  # over (time, batch, classes)
+    Py_ssize_t steps, batch, classes, blank
+    Py_ssize_t strides[3]
+    const int64_t* labels
+    const int64_t* starts  # of each sequence's labels
+    const int64_t* label_counts
+    const int64_t* lengths  # -1 for a masked sequence
+    const double* factors
+    double* losses
+    bint zero_infinity, behind_softmax
+    double* scratch
+    Py_ssize_t member_size
+
+# One direction of one sequence. A row holds `width` blanks, then the labels after one -inf.
+cdef struct Lattice:
+    Py_ssize_t count, width, row
+    Py_ssize_t* offsets  # in bytes within a time step: each label's score, then the blank's
+    double* repeats  # 1 where a label is the same as the one before
+    double* scores
+    Operand operand
+    char* first
+    Py_ssize_t stride
+    bint saw_nan
+
+
+cdef inline Py_ssize_t width_for(Py_ssize_t count) noexcept nogil:
+    return ceil_div(count + 1, LANES) * LANES
+
+
+cdef inline Py_ssize_t row_for(Py_ssize_t count) noexcept nogil:
+    return 2 * width_for(count) + LANES
+
+
+cdef inline Py_ssize_t span_for(Py_ssize_t length) noexcept nogil:
+    return <Py_ssize_t>sqrt(length) + 1
+
+
+cdef inline double add_logs(double a, double b) noexcept nogil:
+    """Dropping terms under exp(-300) keeps the arithmetic clear of slow subnormal numbers."""
+    cdef double gap = select(a == b, 0.0, -magnitude(a - b))
+    return at_least(a, b) + log1p_unit(decay(select(gap < -300, -INFINITY, gap)))
+
+
+cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwards,
+                  double* memory) noexcept nogil:
+    """Takes one row of memory, and leaves `scores` to the caller."""
+    cdef Py_ssize_t s, count = job.label_counts[item]
+    cdef const int64_t* label = job.labels + job.starts[item]
+    lattice.count, lattice.width, lattice.row = count, width_for(count), row_for(count)
+    lattice.offsets, lattice.repeats = <Py_ssize_t*>memory, memory + lattice.width
+    lattice.operand, lattice.saw_nan = job.scores, False
+    lattice.first, lattice.stride = job.scores.data + item * job.strides[1], job.strides[0]
+    memset(lattice.repeats, 0, lattice.width * sizeof(double))
+    for s in range(count):
+        lattice.offsets[s] = label[count - 1 - s if backwards else s] * job.strides[2]
+    for s in range(1, count):
+        lattice.repeats[s] = (label[count - 1 - s] == label[count - s] if backwards
+                              else label[s] == label[s - 1])
+    lattice.offsets[count] = job.blank * job.strides[2]
+
+
+cdef void begin(const Lattice* lattice, double* row) noexcept nogil:
+    cdef Py_ssize_t s
+    for s in range(lattice.row):
+        row[s] = -INFINITY
+    row[0] = 0
+
+
+cdef void advance(const Lattice* lattice, const double* before, double* after) noexcept nogil:
+    """Sum the paths into each state."""
+    cdef Py_ssize_t s, width = lattice.width
+    cdef const double* repeats = lattice.repeats
+    after[width] = -INFINITY
+    for s in range(width):
+        after[s] = add_logs(before[s], before[width + s])
+    for s in range(width):
+        after[width + 1 + s] = add_logs(before[width + 1 + s],
+                                        select(repeats[s] != 0, before[s], after[s]))
+
+
+cdef void emit(Lattice* lattice, Py_ssize_t t, double* row) noexcept nogil:
+    """Add a time step's scores."""
+    cdef Py_ssize_t s, count = lattice.count, width = lattice.width
+    cdef double* scores = lattice.scores
+    cdef int64_t nans = 0
+    lattice.operand.data = lattice.first + t * lattice.stride
+    load_at(&lattice.operand, lattice.offsets, count + 1, scores)
+    cdef double blank = scores[count]
+    for s in range(count, width):
+        scores[s] = -INFINITY
+    for s in range(width):
+        row[s] += blank
+        row[width + 1 + s] += scores[s]
+        nans += scores[s] != scores[s]
+    lattice.saw_nan |= (nans != 0) | (blank != blank)
+
+
+cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattice* forward,
+                     const double* alpha, const double* beta, double loss, double* shares,
+                     double* gradient) noexcept nogil:
+    """Minus each class's share of the paths. `beta` runs backwards, and lacks this step."""
+    cdef Py_ssize_t s, count = forward.count, width = forward.width
+    cdef Py_ssize_t position = (t * job.batch + item) * job.classes
+    cdef const int64_t* label = job.labels + job.starts[item]
+    cdef double blanks = 0, factor = job.factors[item]
+    memset(shares, 0, 2 * width * sizeof(double))
+    for s in range(count + 1):
+        shares[s] = alpha[s] + beta[count - s]
+    for s in range(count):
+        shares[width + s] = alpha[width + 1 + s] + beta[width + count - s]
+    for s in range(2 * width):
+        shares[s] = decay(at_most(shares[s] + loss, 0.0))
+    if job.behind_softmax:
+        load(&job.scores, position, job.classes, gradient)
+        for s in range(job.classes):
+            gradient[s] = exp(gradient[s])
+    else:
+        memset(gradient, 0, job.classes * sizeof(double))
+    for s in range(count):
+        blanks += shares[s]
+        gradient[label[s]] -= shares[width + s]
+    gradient[job.blank] -= blanks + shares[count]
+    for s in range(job.classes):
+        gradient[s] *= factor
+    store(&job.out, position, job.classes, gradient)
+
+
+cdef void fill_steps(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize_t end,
+                     double value, double* gradient) noexcept nogil:
+    cdef Py_ssize_t t
+    for t in range(job.classes):
+        gradient[t] = value
+    for t in range(start, end):
+        store(&job.out, (t * job.batch + item) * job.classes, job.classes, gradient)
+
+
+cdef void task(void* context, Py_ssize_t item, int member) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t length = max(job.lengths[item], 0), span = span_for(length), t, first
+    cdef Py_ssize_t row = row_for(job.label_counts[item])
+    cdef double* memory = job.scratch + member * job.member_size
+    cdef double* beta = memory + 3 * row
+    cdef double* spare = memory + 4 * row
+    cdef double* recent = memory + FIXED_ROWS * row  # the row before a span, then the span's
+    cdef double* marks = recent + (span + 1) * row
+    cdef double* gradient = marks + span * row
+    cdef Lattice forward, backward
+    cdef double loss = 0
+
+    if job.lengths[item] >= 0:
+        prepare(&forward, job, item, False, memory)
+        forward.scores = backward.scores = memory + 2 * row
+        begin(&forward, beta)
+        for t in range(length):
+            if t % span == 0:
+                memcpy(marks + t // span * row, beta, row * sizeof(double))
+            advance(&forward, beta, spare)
+            emit(&forward, t, spare)
+            beta, spare = spare, beta
+        loss = 0 - add_logs(beta[forward.count], beta[forward.width + forward.count])
+        loss = NAN if forward.saw_nan else loss
+    if loss == INFINITY and job.zero_infinity:
+        loss, length = 0, 0
+    job.losses[item] = loss
+    if not job.out.data:
+        return
+    length = length if job.factors[item] else 0
+    fill_steps(job, item, length, job.steps, 0, gradient)
+    if not (length and magnitude(loss) < INFINITY):
+        fill_steps(job, item, 0, length, NAN, gradient)
+        return
+
+    prepare(&backward, job, item, True, memory + row)
+    begin(&backward, beta)
+    while length:
+        first = (length - 1) // span * span
+        memcpy(recent, marks + first // span * row, row * sizeof(double))
+        for t in range(length - first):
+            advance(&forward, recent + t * row, recent + (t + 1) * row)
+            emit(&forward, first + t, recent + (t + 1) * row)
+        for t in reversed(range(first, length)):
+            advance(&backward, beta, spare)
+            write_step(job, item, t, &forward, recent + (t - first + 1) * row, spare, loss, beta,
+                       gradient)
+            emit(&backward, t, spare)
+            beta, spare = spare, beta
+        length = first
+
+
+def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses,
+             Py_ssize_t blank, bint zero_infinity, bint behind_softmax):
+    """`alignment` is a checked lossext._losses.sequence.Alignment; its arrays are contiguous int64,
+    and `factors` and `losses` contiguous float64."""
+    cdef Job job
+    cdef Frame frame
+    cdef cnp.ndarray labels, starts, label_counts, lengths
+    labels, starts, label_counts, lengths = alignment
+    c_frame(&frame, scores)
+    bind(&job.scores, scores, &frame)
+    bind(&job.out, out, &frame)
+    job.steps, job.batch, job.classes = scores.shape[0], scores.shape[1], scores.shape[2]
+    job.strides[:] = [scores.strides[0], scores.strides[1], scores.strides[2]]
+    job.labels, job.starts = <int64_t*>labels.data, <int64_t*>starts.data
+    job.label_counts, job.lengths = <int64_t*>label_counts.data, <int64_t*>lengths.data
+    job.factors, job.losses = <double*>factors.data, <double*>losses.data
+    job.blank, job.zero_infinity, job.behind_softmax = blank, zero_infinity, behind_softmax
+
+    cdef Py_ssize_t item, length, row, work = 0, size = 0
+    for item in range(job.batch):
+        length, row = max(job.lengths[item], 0), row_for(job.label_counts[item])
+        size = max(size, (FIXED_ROWS + 2 * span_for(length) + 1) * row)
+        work += 16 * length * row + job.steps * job.classes
+    job.member_size = size + ceil_div(job.classes, LANES) * LANES
+    cdef int team = team_size(job.batch, work)
+    _owner = allocate(team * job.member_size * sizeof(double), <void**>&job.scratch)
+    with nogil:
+        run(task, &job, job.batch, team)

@@ -1,0 +1,146 @@
+"""Negative log-likelihood in any rank: one element is read, and one written, per item."""
+
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from ..arrays.jobs cimport (BLOCK, GRADIENT, PRODUCT, Outcome, Request, conclude, fresh_outcome,
+                    item_factors, unpack_request)
+from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
+                        frame_like, load_at, locate, move_axis, store, store_at)
+from ..simd.sums cimport add_block, block_sum, is_moderate
+from ..runtime.threads cimport run, team_size
+from ..simd.vmath cimport real, select, times
+from ..arrays.weights cimport Labels, read_labels, unpack_labels, weigh_classes
+
+cnp.import_array()
+
+cdef enum:
+    MOST_ITEMS = 4 * BLOCK  # to a task
+    TASK_ELEMENTS = 128 * BLOCK
+
+# An array with a class axis: its items' first classes, and the step to the next class.
+cdef struct Scores:
+    Operand first
+    Py_ssize_t step
+
+cdef struct Job:
+    Request request
+    Labels labels
+    Scores input, vector, out
+    Operand stale  # a gradient to clear, over (items, classes) if by_item, or else the reverse
+    bint by_item
+    Py_ssize_t size, classes, task_items
+    Outcome* outcomes
+
+
+cdef void bind_scores(Scores* scores, object array, const Frame* items, int axis) noexcept:
+    bind(&scores.first, None, items)
+    if array is not None:
+        bind_without(&scores.first, <cnp.ndarray>array, items, axis)
+        scores.step = (<cnp.ndarray>array).strides[axis]
+
+
+cdef void find(const Scores* scores, Py_ssize_t start, Py_ssize_t n, const int64_t* label,
+               Py_ssize_t* offsets) noexcept nogil:
+    cdef Py_ssize_t i, step = scores.step
+    locate(&scores.first, start, n, offsets)
+    for i in range(n):
+        offsets[i] += label[i] * step
+
+
+cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* outcome,
+                    real* like) noexcept nogil:
+    """Compute n items. Returns False if float32 did not hold them."""
+    cdef const Request* request = &job.request
+    cdef int64_t label[BLOCK]
+    cdef Py_ssize_t offsets[BLOCK]
+    cdef real weight[BLOCK]
+    cdef real slope[BLOCK]
+    cdef real value[BLOCK]
+    cdef Py_ssize_t i
+    read_labels(&job.labels, &request.weight, start, n, &label[0], &weight[0])
+    weigh_classes(&job.labels, &label[0], n, &weight[0])
+    find(&job.input, start, n, label, offsets)
+    load_at(&job.input.first, offsets, n, &value[0])
+    for i in range(n):
+        slope[i] = select(value[i] == value[i], -<real>1, value[i])
+    if request.order == PRODUCT:
+        find(&job.vector, start, n, label, offsets)
+        load_at(&job.vector.first, offsets, n, &value[0])
+    for i in range(n):
+        value[i] = times(weight[i], slope[i] * value[i])
+    cdef double total = block_sum(&value[0], n)
+    if real is float:
+        if not is_moderate(total):
+            return False
+    add_block(&outcome.total, total, &value[0], n)
+    if request.values.data:
+        store(&request.values, start, n, &value[0])
+    if job.out.first.data:
+        if request.order != GRADIENT:  # second derivatives are 0, or NaN for NaN
+            for i in range(n):
+                slope[i] -= slope[i]
+        item_factors(request, &weight[0], start, n, &value[0])
+        for i in range(n):
+            value[i] = times(value[i], slope[i])
+        find(&job.out, start, n, label, offsets)
+        store_at(&job.out.first, offsets, n, &value[0])
+    return True
+
+
+cdef void clear(const Operand* out, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+    cdef float zeros[BLOCK]
+    cdef Py_ssize_t offset, length = out.shape[out.ndim - 1]
+    if out.strides[out.ndim - 1] == out.itemsize and start % length + end - start <= length:
+        locate(out, start, 1, &offset)
+        memset(out.data + offset, 0, (end - start) * out.itemsize)
+        return
+    memset(zeros, 0, sizeof(zeros))
+    while start < end:
+        store(out, start, min(end - start, <Py_ssize_t>BLOCK), &zeros[0])
+        start += BLOCK
+
+
+cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Outcome outcome = fresh_outcome()
+    cdef Py_ssize_t n, c, start = task * job.task_items, end = min(start + job.task_items, job.size)
+    # Cleared a task at a time, so that the labels' elements are still in the cache.
+    if job.stale.data and job.by_item:
+        clear(&job.stale, start * job.classes, end * job.classes)
+    elif job.stale.data:
+        for c in range(job.classes):
+            clear(&job.stale, c * job.size + start, c * job.size + end)
+    while start < end:
+        n = min(end - start, <Py_ssize_t>BLOCK)
+        if job.request.wide or not try_block(job, start, n, &outcome, <float*>NULL):
+            try_block(job, start, n, &outcome, <double*>NULL)
+        start += n
+    job.outcomes[task] = outcome
+
+
+def evaluate(cnp.ndarray input, int axis, labels, request):
+    """Fill the request's outputs and return its reduced value. A fresh gradient is all zeros."""
+    cdef Job job
+    cdef Frame items, frame
+    frame_like(&items, input)
+    frame = items
+    job.classes = input.shape[axis]
+    job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
+    job.by_item = frame.order[frame.ndim - 1] == axis
+    move_axis(&frame, axis, frame.ndim - 1 if job.by_item else 0)
+    bind(&job.stale, request.outs[0] if request.reused else None, &frame)
+    drop_axis(&items, axis)
+    unpack_request(&job.request, request, &items)
+    unpack_labels(&job.labels, labels, &items)
+    bind_scores(&job.input, input, &items, axis)
+    bind_scores(&job.vector, request.vectors[0] if request.vectors else None, &items, axis)
+    bind_scores(&job.out, request.outs[0] if request.outs else None, &items, axis)
+    job.size = items.size
+    cdef Py_ssize_t tasks = ceil_div(items.size, job.task_items)
+    cdef Py_ssize_t work = 8 * items.size + (frame.size // 4 if job.out.first.data else 0)
+    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
+    with nogil:
+        run(item_task, &job, tasks, team_size(tasks, work))
+    return conclude(job.outcomes, tasks, request.divisor, &items)

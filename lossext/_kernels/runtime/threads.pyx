@@ -1,0 +1,94 @@
+"""Running tasks, and the number of threads that do.
+
+Kernels cut their work into tasks by size alone and combine the tasks' results in order, so which
+thread runs a task never shows in the result.
+"""
+
+from . import openmp
+
+from .interface cimport Runtime, Task
+
+cdef extern from "runtime/pool.h" nogil:
+    """
+    static LX_THREAD_LOCAL long lx_applied;
+    """
+    enum: MOST_THREADS "LX_MOST_THREADS"
+    long lx_applied
+
+cdef enum:
+    # In elements of a cheap loss. Less than this takes about as long as waking a thread.
+    WORK_PER_THREAD = 32768
+
+OPENMP = openmp.PRESENT
+MAX_THREADS = MOST_THREADS
+
+cdef Runtime* runtime = <Runtime*><size_t>openmp.ADDRESS
+cdef int openmp_default = runtime.get_count()
+cdef int default = openmp_default
+cdef int requested = 0
+cdef long requests = 0
+cdef bint stranded = False
+
+
+cdef int available() noexcept nogil:
+    global lx_applied
+    if stranded:
+        return 1
+    # OpenMP keeps a count per calling thread, so each caller applies the latest request once.
+    # Reading the count back from OpenMP is what lets threadpoolctl change it.
+    if lx_applied != requests:
+        lx_applied = requests
+        runtime.set_count(requested)
+    cdef int count = runtime.get_count()
+    if requests == 0 and count == openmp_default:
+        count = default
+    return min(count, <int>MOST_THREADS)
+
+
+cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil:
+    cdef Py_ssize_t useful = min(tasks, work // WORK_PER_THREAD)
+    return 1 if useful <= 1 else <int>min(useful, <Py_ssize_t>available())
+
+
+cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
+    cdef Py_ssize_t index
+    if team == 1 or not runtime.share(task, job, tasks, team, available()):
+        for index in range(tasks):
+            task(job, index, 0)
+
+
+def move_to(size_t address):
+    """Run on the runtime at this `openmp.ADDRESS` from now on."""
+    global runtime
+    runtime.release()
+    runtime = <Runtime*>address
+
+
+def get_count():
+    return available()
+
+
+def set_count(int count):
+    global requested, requests
+    requested = count
+    requests += 1
+    available()
+
+
+def cap_default(int count):
+    global default
+    default = min(openmp_default, count)
+
+
+def release_pool():
+    """End the caller's idle workers. A forked child would wait for them for ever."""
+    runtime.release()
+
+
+def note_fork():
+    """A child keeps to one thread if the runtime may still count on its parent's workers.
+
+    LLVM's starts afresh in a child unless KMP_INIT_AT_FORK is off, as scikit-learn sets it.
+    """
+    global stranded
+    stranded |= runtime.keeps_workers
