@@ -5,8 +5,8 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as theirs
-from calls import CALLS, EXTRA_CALLS, plain_call
-from helpers import scratch_bytes
+from support.calls import CALLS, EXTRA_CALLS, plain_call
+from support.helpers import scratch_bytes
 from torch.autograd import grad, gradcheck, gradgradcheck
 from torch.testing import assert_close
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import pytest
 import torch
 import torch.nn.functional as theirs
-from calls import CALLS, EXTRA_CALLS, Draw, plain_call
-from helpers import LONG
+from support.calls import CALLS, EXTRA_CALLS, Draw, plain_call
+from support.helpers import LONG
 
 import lossext as lx
 from lossext.torch import functional as ours

@@ -6,7 +6,7 @@ import pickle
 
 import pytest
 import torch
-from calls import CALLS, Draw
+from support.calls import CALLS, Draw
 from torch.testing import assert_close
 
 import lossext.torch

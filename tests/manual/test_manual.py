@@ -9,7 +9,7 @@ import pytest
 
 import lossext
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SNIPPET = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 PUBLIC = {name: getattr(lossext, name) for name in lossext.__all__ if name != "optim"}

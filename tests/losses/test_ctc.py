@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import LAYOUTS, assert_close, assert_same_bits, scratch_bytes
+from support.helpers import LAYOUTS, assert_close, assert_same_bits, scratch_bytes
 
 import lossext as lx
 

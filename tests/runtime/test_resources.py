@@ -8,8 +8,8 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from cases import CASES, each
-from helpers import printed
+from support.cases import CASES, each
+from support.helpers import printed
 
 import lossext as lx
 

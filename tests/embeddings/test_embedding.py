@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from helpers import INTEGER_TYPES, LAYOUTS, assert_close, assert_same_bits, scratch_bytes
+from support.helpers import INTEGER_TYPES, LAYOUTS, assert_close, assert_same_bits, scratch_bytes
 
 import lossext as lx
 

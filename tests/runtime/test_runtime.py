@@ -8,7 +8,7 @@ from threading import Event, Thread
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, printed, python
+from support.helpers import assert_same_bits, printed, python
 
 import lossext as lx
 from lossext._core.runtime import _cpu_quota
@@ -20,17 +20,9 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, af
 
 @pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
 def test_the_suite_passes_on_every_other_instruction_set(isa):
-    here = Path(__file__)
-    others = (
-        "test_runtime.py",
-        "drop_in",
-        "test_examples.py",
-        "test_boosting.py",
-        "test_manual.py",
-        "test_resources.py",
-    )
-    arguments = ["-q", "-nauto", str(here.parent), "-p", "no:cacheprovider"]
-    arguments += [f"--ignore={here.parent / name}" for name in others]  # these add no kernel
+    tests = Path(__file__).parents[1]
+    with_kernels = "losses", "embeddings", "runtime/test_elementary.py"
+    arguments = ["-q", "-nauto", "-p", "no:cacheprovider", *(tests / name for name in with_kernels)]
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
     assert done.returncode == 0, done.stdout[-5000:]
 
@@ -40,7 +32,9 @@ def test_the_environment_picks_the_instruction_set(isa):
     lines = python("-m", "lossext", LOSSEXT_ISA=isa).stdout.splitlines()
     assert lines[0] == f"isa: {isa}"
     assert [line.split(":")[0] for line in lines] == ["isa", "available_isas", "openmp", "threads"]
-    (path,) = printed("from lossext._kernels import nll; print(nll.__file__)", LOSSEXT_ISA=isa)
+    (path,) = printed(
+        "from lossext._kernels.rowwise import nll; print(nll.__file__)", LOSSEXT_ISA=isa
+    )
     assert Path(path).parent.name == isa
 
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from helpers import LAYOUTS, assert_close, assert_same_bits
+from support.helpers import LAYOUTS, assert_close, assert_same_bits
 
 import lossext as lx
 from lossext.optim import SGD, Adagrad, RowwiseAdagrad, SparseAdam
@@ -163,7 +163,9 @@ def test_a_stored_version_1_state_resumes(kind, options):
     steps = [lx.SparseRows([0, k], np.float32([[1, -2], [k, 0.5]]), (4, 2)) for k in (1, 2, 1)]
     whole = kind(np.ones((4, 2), np.float32), lr=0.25, **options)
     resumed = kind(train(whole, steps[:2]).copy())
-    with np.load(Path(__file__).parent / "stored" / f"{kind.__name__}-v1.npz") as state:
+    with np.load(
+        Path(__file__).parents[1] / "compatibility/stored" / f"{kind.__name__}-v1.npz"
+    ) as state:
         resumed.load_state_dict(state)
     assert_close(train(resumed, steps[2:]), train(whole, steps[2:]))
 

@@ -1,10 +1,10 @@
 """LinearCrossEntropyLoss against torch's linear layer and cross-entropy."""
 
-import formulas
 import numpy as np
 import pytest
 import torch
-from helpers import LAYOUTS, assert_close, assert_same_bits, flatten, scratch_bytes
+from support import formulas
+from support.helpers import LAYOUTS, assert_close, assert_same_bits, flatten, scratch_bytes
 
 import lossext as lx
 from lossext._losses import linear

@@ -2,14 +2,14 @@
 
 import math
 
-import formulas
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from cases import label_lists
-from helpers import assert_close, assert_same_bits
-from test_tails import EXACT, assert_relative, exact_terms
+from support import formulas
+from support.cases import label_lists
+from support.exact import EXACT, assert_relative, exact_terms
+from support.helpers import assert_close, assert_same_bits
 
 import lossext as lx
 

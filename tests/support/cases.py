@@ -4,14 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import formulas as f
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from formulas import hinge
 
 import lossext as lx
+from support import formulas as f
+from support.formulas import hinge
 
 IGNORED = -100
 

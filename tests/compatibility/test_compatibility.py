@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from cases import CASES
-from helpers import assert_close, flatten
+from support.cases import CASES
+from support.helpers import assert_close, flatten
 
 import lossext as lx
 import lossext.torch

@@ -6,9 +6,9 @@ import lightgbm
 import numpy as np
 import pytest
 import xgboost
-from cases import CLASSWISE, POINTWISE, each
-from helpers import assert_close, scratch_bytes
 from sklearn import datasets
+from support.cases import CLASSWISE, POINTWISE, each
+from support.helpers import assert_close, scratch_bytes
 
 import lossext as lx
 

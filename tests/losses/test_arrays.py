@@ -4,7 +4,7 @@ import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
-from cases import (
+from support.cases import (
     CASES,
     CLASSWISE,
     POINTWISE,
@@ -15,7 +15,7 @@ from cases import (
     everything,
     vectors_for,
 )
-from helpers import (
+from support.helpers import (
     INTEGER_TYPES,
     LAYOUTS,
     assert_close,

@@ -5,11 +5,12 @@ import contextlib
 import numpy as np
 import pytest
 import torch
-from cases import CASES, POINTWISE, REDUCTIONS, each, everything, vectors_for
-from helpers import TOLERANCE, assert_close, flatten
 from hypothesis import given
 from hypothesis import strategies as st
-from strategies import (
+from support.bags import MODES, plain_bags
+from support.cases import CASES, POINTWISE, REDUCTIONS, each, everything, vectors_for
+from support.helpers import TOLERANCE, assert_close, flatten
+from support.strategies import (
     DOCUMENTED,
     anything,
     contents,
@@ -21,7 +22,6 @@ from strategies import (
     spiked,
     typed,
 )
-from test_embedding_bag import MODES, plain_bags
 
 import lossext as lx
 

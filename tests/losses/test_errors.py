@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from cases import CASES, REDUCTIONS, each
+from support.cases import CASES, REDUCTIONS, each
 
 import lossext as lx
 

@@ -4,7 +4,7 @@ import mpmath
 import numpy as np
 import pytest
 
-from lossext._kernels import elementary
+from lossext._kernels.simd import elementary
 
 # Each function's reference, domain and published bound.
 FUNCTIONS = {

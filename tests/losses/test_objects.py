@@ -5,8 +5,8 @@ import pickle
 
 import numpy as np
 import pytest
-from cases import CASES, each
 from scipy.sparse.linalg import aslinearoperator, cg
+from support.cases import CASES, each
 
 import lossext as lx
 

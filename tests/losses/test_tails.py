@@ -1,30 +1,17 @@
 """Relative accuracy where a loss or a derivative is tiny or huge, against mpmath."""
 
-import itertools
-from types import SimpleNamespace
-
-import mpmath
 import numpy as np
 import pytest
-from cases import CLASSWISE, POINTWISE, each
+from support.cases import CLASSWISE, POINTWISE, each
+from support.exact import EXACT, assert_relative, exact_terms, grid
 
 import lossext as lx
 
-EXACT = SimpleNamespace(
-    exp=np.frompyfunc(mpmath.exp, 1, 1),
-    log=np.frompyfunc(mpmath.log, 1, 1),
-    where=lambda condition, yes, no: yes if condition else no,
-    moveaxis=np.moveaxis,
-)
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 
 def both_signs(*sizes):
     return [sign * size for size in sizes for sign in (1, -1)]
-
-
-def grid(*axes):
-    return list(itertools.product(*axes))
 
 
 LOGITS = both_signs(3e-9, 1e-4, 0.3, 5, 20, 45, 80)
@@ -45,32 +32,6 @@ POINTS = {
     lx.GaussianNLLLoss: grid(both_signs(3e-9, 1e-4, 1e5), [0], [1, 1e-5, 1e12]),
     lx.TweedieLoss: grid(LOGITS[:10], [1]) + grid(LOGITS[4:10], [1e-9, 1e6]),
 }
-
-
-def exact_terms(function, point, places):
-    """A function's value, gradient and Hessian, by differences in 250 digits."""
-    with mpmath.workdps(250):
-        at, step = [mpmath.mpf(float(value)) for value in point], mpmath.mpf(10) ** -70
-
-        def f(*moves):
-            moved = list(at)
-            for place, sign in moves:
-                moved[place] += sign * step
-            return function(moved)
-
-        gradient = [(f((j, 1)) - f((j, -1))) / (2 * step) for j in places]
-        corners = grid([1, -1], [1, -1])
-        hessian = [
-            [sum(a * b * f((j, a), (k, b)) for a, b in corners) / (2 * step) ** 2 for k in places]
-            for j in places
-        ]
-        return float(f()), np.array(gradient, float), np.array(hessian, float)
-
-
-def assert_relative(actual, expected, dtype, roundings):
-    info = np.finfo(dtype)
-    floor = max(float(info.smallest_normal), 1e-90)  # the differences' own error
-    np.testing.assert_allclose(actual, expected, rtol=roundings * float(info.eps), atol=floor)
 
 
 @each(POINTWISE)

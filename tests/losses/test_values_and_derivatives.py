@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from cases import (
+from support.cases import (
     CASES,
     CLASSWISE,
     DICE,
@@ -15,7 +15,7 @@ from cases import (
     everything,
     vectors_for,
 )
-from helpers import assert_close, assert_same_bits
+from support.helpers import assert_close, assert_same_bits
 
 import lossext as lx
 

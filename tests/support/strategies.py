@@ -5,9 +5,10 @@ import tempfile
 import ml_dtypes
 import numpy as np
 import pandas as pd
-from helpers import INTEGER_TYPES, LAYOUTS, LONG
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
+
+from support.helpers import INTEGER_TYPES, LAYOUTS, LONG
 
 FLOAT_TYPES = ["float32", "float64", "float16", "longdouble", ml_dtypes.bfloat16]
 DOCUMENTED = (IndexError, TypeError, ValueError, NotImplementedError)
