@@ -1,10 +1,9 @@
 # Conversions between packed runs of an array's own type and the types that kernels compute in.
 
-from libc.stdint cimport (int8_t, int16_t, int32_t, int64_t, uint8_t, uint16_t, uint32_t,
-                          uint64_t)
+from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint16_t, uint32_t, uint64_t, uint8_t
 
-from .operands cimport Kind, not_whole
 from ..simd.vmath cimport Bits32, magnitude, real, select
+from .operands cimport Kind, not_whole
 
 cdef extern from "simd/machine.h" nogil:
     Py_ssize_t lx_widen_halves(const void* source, Py_ssize_t n, void* to)

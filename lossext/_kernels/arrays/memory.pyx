@@ -1,4 +1,6 @@
-"""Arrays over another library's memory."""
+"""Arrays over torch's memory."""
+
+import numpy as np
 
 cimport numpy as cnp
 from cpython.ref cimport Py_INCREF
@@ -10,17 +12,31 @@ cdef extern from *:
                                           void*, int, void*)
 
 
-def borrow(owner, size_t address, shape, tuple steps, cnp.dtype dtype):
-    """A writable array that keeps `owner` alive. `steps` are in elements."""
+def borrow(tensor, cnp.dtype dtype):
+    """A writable array that keeps a strided torch tensor alive."""
     cdef cnp.npy_intp lengths[64]
     cdef cnp.npy_intp strides[64]
-    cdef int axis
+    cdef tuple steps = tensor.stride()
+    cdef Py_ssize_t axis, last = tensor.storage_offset(), itemsize = dtype.itemsize
+    cdef bint empty = False
     if len(steps) > 64:
         raise ValueError(f"an array has at most 64 axes, not {len(steps)}")
+    shape = tensor.shape
     for axis in range(len(steps)):
-        lengths[axis], strides[axis] = shape[axis], <Py_ssize_t>steps[axis] * dtype.itemsize
+        lengths[axis], strides[axis] = shape[axis], <Py_ssize_t>steps[axis] * itemsize
+        last += (lengths[axis] - 1) * <Py_ssize_t>steps[axis]
+        empty |= lengths[axis] == 0
+    # Libraries that offload parameters shrink a tensor's storage and leave its shape.
+    cdef Py_ssize_t held = tensor.untyped_storage().nbytes()
+    if not empty and held < (last + 1) * itemsize:
+        raise RuntimeError(
+            f"a tensor of shape {tuple(shape)} needs {(last + 1) * itemsize} bytes, but its storage "
+            f"has been shrunk to {held}")
+    cdef size_t address = 0 if empty else tensor.data_ptr()
+    if not address:  # empty, or one of autograd's tensors of zeros that have no memory
+        return np.zeros(shape, dtype)
     Py_INCREF(dtype)  # which NumPy takes over
     array = view_of(cnp.ndarray, dtype, len(steps), lengths, strides, <void*>address,
                     cnp.NPY_ARRAY_WRITEABLE, NULL)
-    cnp.set_array_base(array, owner)
+    cnp.set_array_base(array, tensor)
     return array

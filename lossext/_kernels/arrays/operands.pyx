@@ -1,12 +1,12 @@
 """Blockwise access to arrays of any type and layout, so that kernels never need a full copy."""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint8_t, uint16_t, uint32_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t, uint64_t, uint8_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
-from .convert cimport computed, decode, encode, long_double
 from ..simd.vmath cimport real
+from .convert cimport computed, decode, encode, long_double
 
 cnp.import_array()
 

@@ -1,7 +1,7 @@
 from libc.stdint cimport int64_t
 
-from .operands cimport Frame, Operand
 from ..simd.vmath cimport real
+from .operands cimport Frame, Operand
 
 cdef struct Labels:
     Operand operand

@@ -4,12 +4,12 @@ cimport numpy as cnp
 from libc.float cimport DBL_MAX
 from libc.stdint cimport int64_t, uint64_t
 
-from .jobs cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
+from ..runtime.threads cimport run, team_size
+from ..simd.sums cimport add_block, block_sum, is_moderate
+from ..simd.vmath cimport real, select
 from .operands cimport (BOOL, Frame, Operand, allocate, bind, ceil_div, frame_like, holds, load,
                         read, read_whole)
-from ..simd.sums cimport add_block, block_sum, is_moderate
-from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport real, select
+from .outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
 
 cnp.import_array()
 
@@ -21,7 +21,7 @@ cdef struct Job:
 
 
 cdef int unpack_labels(Labels* to, object labels, const Frame* items) except -1:
-    """`labels` is a lossext._request.Labels, or None."""
+    """`labels` is a lossext._core.request.Labels, or None."""
     to.class_weight = NULL
     if labels is None:
         bind(&to.operand, None, items)
@@ -46,7 +46,7 @@ cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, 
     cdef uint64_t classes = labels.classes
     cdef int64_t ignored = labels.ignored, excused = labels.excused, bad = 0
     cdef Py_ssize_t i, first = -1
-    cdef bint kept
+    cdef bint counts
     if sample_weight.data:
         load(sample_weight, start, n, weight)
     else:
@@ -62,9 +62,9 @@ cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, 
             if <uint64_t>raw[i] >= classes and raw[i] != excused and weight[i] != 0:
                 first = i
     for i in range(n):
-        kept = (<uint64_t>raw[i] < classes) & (raw[i] != ignored)
-        label[i] = raw[i] & -<int64_t>kept
-        weight[i] = select(kept, weight[i], <real>0)
+        counts = (<uint64_t>raw[i] < classes) & (raw[i] != ignored)
+        label[i] = raw[i] & -<int64_t>counts
+        weight[i] = select(counts, weight[i], <real>0)
     return first
 
 

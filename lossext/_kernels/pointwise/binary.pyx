@@ -1,162 +1,258 @@
-"""Formulas of the losses for two classes."""
+"""Formulas of the losses for two classes. For a logit x, P = sigmoid(x) and Q = 1 - P."""
 
-from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, sweep
-from ..simd.logistic cimport COST_P, COST_Q, P, PARTS, Q, Q_MINUS_P, SHARED, logistic, logistic_slope
-from ..simd.vmath cimport (at_least, decay, exp, is_infinite, log, log1p, magnitude, real, select,
-                     smallest_normal, times)
+from ..arrays.domains import UNIT_INTERVAL
+
+from ..simd.logistic cimport LOG1P_E, NLL_P, NLL_Q, P, PARTS, Q, Q_MINUS_P, logistic, logistic_slope
+from ..simd.vmath cimport (at_least, exp, exp_nonpositive, is_infinite, log, log1p, magnitude, real,
+                           select, smallest_normal, times)
+from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, make_formula, sweep
+
+# ---- cross-entropy of a logit
+
+cdef struct Smoothing:
+    double scale, offset  # the smoothed target is scale t + offset
 
 
-cdef inline void _bce_with_logits(real x, real t, real pos_weight, const real* option,
-                                  real* f) noexcept nogil:
+cdef inline void bce_with_logits_terms(real x, real t, real pos_weight, const void* options,
+                                       real* f) noexcept nogil:
+    """L = -a log P - b log Q, where a = pos_weight (scale t + offset), b = scale (1 - t) + offset.
+
+        L_x = b P - a Q        L_t = scale (log Q - pos_weight log P)
+        L_xx = (a + b) P Q     L_xt = -scale (P + pos_weight Q)
+
+    L_t is expanded, so that the logarithm that both its terms share cancels exactly.
+    """
+    cdef const Smoothing* smoothing = <Smoothing*>options
     cdef real s[PARTS]
-    cdef real one = 1, zero = 0, kept = option[0], spread = option[1]
-    cdef real yes = pos_weight * (t * kept + spread), no = (one - t) * kept + spread
+    cdef real one = 1, zero = 0, scale = <real>smoothing.scale, offset = <real>smoothing.offset
+    cdef real a = pos_weight * (t * scale + offset), b = (one - t) * scale + offset
     logistic(x, &s[0])
-    f[LOSS] = times(yes, s[COST_P]) + times(no, s[COST_Q])
-    f[DX] = logistic_slope(x, &s[0], yes, no)
+    f[LOSS] = times(a, s[NLL_P]) + times(b, s[NLL_Q])
+    f[DX] = logistic_slope(x, &s[0], a, b)
     f[DT] = select(
         is_infinite(x) & (f[LOSS] == 0), zero,
-        times(kept, (pos_weight - one) * s[SHARED] + times(pos_weight, at_least(-x, zero))
+        times(scale, (pos_weight - one) * s[LOG1P_E] + times(pos_weight, at_least(-x, zero))
               - at_least(x, zero)))
-    f[DXX] = (yes + no) * s[P] * s[Q]
-    f[DXT] = -kept * (s[P] + pos_weight * s[Q])
+    f[DXX] = (a + b) * s[P] * s[Q]
+    f[DXT] = -scale * (s[P] + pos_weight * s[Q])
 
 
-cdef api void bce_with_logits(Block* block) noexcept nogil:
-    sweep(block, _bce_with_logits[float], _bce_with_logits[double])
+cdef inline void plain_bce_with_logits_terms(real x, real t, real z, const void* options,
+                                             real* f) noexcept nogil:
+    # Adding -0 changes nothing, so the compiler drops it.
+    cdef Smoothing none = Smoothing(scale=1, offset=-0.0)
+    bce_with_logits_terms(x, t, <real>1, &none, f)
 
 
-cdef inline void _plain_bce_with_logits(real x, real t, real z, const real* option,
-                                        real* f) noexcept nogil:
-    cdef real unsmoothed[2]
-    unsmoothed[0], unsmoothed[1] = 1, -0.0  # adding -0 changes nothing, so the compiler drops it
-    _bce_with_logits(x, t, <real>1, &unsmoothed[0], f)
+cdef void sweep_bce_with_logits(Block* block) noexcept nogil:
+    sweep(block, bce_with_logits_terms[float], bce_with_logits_terms[double])
 
 
-cdef api void plain_bce_with_logits(Block* block) noexcept nogil:
-    sweep(block, _plain_bce_with_logits[float], _plain_bce_with_logits[double])
+cdef void sweep_plain_bce_with_logits(Block* block) noexcept nogil:
+    sweep(block, plain_bce_with_logits_terms[float], plain_bce_with_logits_terms[double])
 
 
-cdef inline void _bce(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    cdef real one = 1, floor = -100, y = one - x
+def bce_with_logits(*, bint weighted, double label_smoothing, bint any_target=False):
+    """`weighted` or smoothed, it takes pos_weight as a third array."""
+    cdef Smoothing options = Smoothing(scale=1 - label_smoothing, offset=label_smoothing / 2)
+    domains = () if any_target else (None, UNIT_INTERVAL)
+    if weighted or label_smoothing:
+        return make_formula(sweep_bce_with_logits, &options, sizeof(options), domains)
+    return make_formula(sweep_plain_bce_with_logits, NULL, 0, domains)
+
+
+# ---- cross-entropy of a probability
+
+cdef inline void bce_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """With y = 1 - x: L = -t log x - (1 - t) log y, each logarithm at least -100.
+
+        L_x = (x - t) / (x y)              L_t = log(y / x)
+        L_xx = t / x^2 + (1 - t) / y^2     L_xt = -1 / (x y)
+
+    Near x = 1/2 the two logarithms of L_t cancel, so there it is log1p((1 - 2x) / x). Where a
+    logarithm is clamped or the slope would overflow, x y takes torch's floor of 1e-12.
+    """
+    cdef real one = 1, floor = -100, exp_floor = 3.720075976020836e-44, y = one - x
     cdef real log_x = at_least(log(x), floor), log_y = at_least(log1p(-x), floor)
-    # Where a logarithm is clamped or the slope would overflow, torch's floor takes over.
-    cdef bint edge = x * y < at_least(<real>3.720075976020836e-44, smallest_normal(x))
-    cdef real spread = select(edge, <real>1e-12, x * y)
+    cdef bint at_edge = x * y < at_least(exp_floor, smallest_normal(x))
+    cdef real variance = select(at_edge, <real>1e-12, x * y)
     f[LOSS] = -t * log_x - (one - t) * log_y
-    f[DX] = (x - t) / spread
+    f[DX] = (x - t) / variance
     f[DT] = select(magnitude(y - x) < <real>0.5, log1p((one - (x + x)) / x), log_y - log_x)
-    f[DXX] = select(edge, <real>1e12, t / x / x + (one - t) / y / y)
-    f[DXT] = -one / spread
+    f[DXX] = select(at_edge, <real>1e12, t / x / x + (one - t) / y / y)
+    f[DXT] = -one / variance
 
 
-cdef api void bce(Block* block) noexcept nogil:
-    sweep(block, _bce[float], _bce[double])
+cdef void sweep_bce(Block* block) noexcept nogil:
+    sweep(block, bce_terms[float], bce_terms[double])
 
 
-cdef inline void _soft_margin(real x, real t, real z, const real* option, real* f) noexcept nogil:
+def bce():
+    return make_formula(sweep_bce, NULL, 0, (UNIT_INTERVAL, UNIT_INTERVAL))
+
+
+# ---- soft margin
+
+cdef inline void soft_margin_terms(real x, real t, real z, const void* options,
+                                   real* f) noexcept nogil:
+    """L = -log P, where P and Q are those of the margin m = x t.
+
+        L_x = -Q t     L_xx = P Q t^2     L_xt = P Q m - Q     and likewise for t
+
+    Beside a factor of 0, an infinite one leaves the loss finite, and its slope counts as 0.
+    """
     cdef real s[PARTS]
     cdef real margin = select((x == 0) | (t == 0), <real>0, x * t)
     logistic(margin, &s[0])
-    cdef real spread = s[P] * s[Q]
-    # Beside a factor of 0, an infinite one leaves the loss finite and only the slope infinite.
-    cdef real by_x = select(is_infinite(t) & (x == 0), <real>0, t)
-    cdef real by_t = select(is_infinite(x) & (t == 0), <real>0, x)
-    f[LOSS] = s[COST_P]
-    f[DX] = -times(s[Q], by_x)
-    f[DT] = -times(s[Q], by_t)
-    f[DXX] = times(spread, by_x * by_x)
-    f[DXT] = times(spread, margin) - s[Q]
-    f[DTT] = times(spread, by_t * by_t)
+    cdef real variance = s[P] * s[Q]
+    cdef real margin_x = select(is_infinite(t) & (x == 0), <real>0, t)
+    cdef real margin_t = select(is_infinite(x) & (t == 0), <real>0, x)
+    f[LOSS] = s[NLL_P]
+    f[DX] = -times(s[Q], margin_x)
+    f[DT] = -times(s[Q], margin_t)
+    f[DXX] = times(variance, margin_x * margin_x)
+    f[DXT] = times(variance, margin) - s[Q]
+    f[DTT] = times(variance, margin_t * margin_t)
 
 
-cdef api void soft_margin(Block* block) noexcept nogil:
-    sweep(block, _soft_margin[float], _soft_margin[double])
+cdef void sweep_soft_margin(Block* block) noexcept nogil:
+    sweep(block, soft_margin_terms[float], soft_margin_terms[double])
 
 
-cdef inline void focal_terms(real x, real t, const real* option, bint squared,
-                             real* f) noexcept nogil:
-    """balance * miss**gamma * cost, where miss is the probability of the wrong class."""
+def soft_margin():
+    return make_formula(sweep_soft_margin, NULL, 0)
+
+
+# ---- focal loss
+
+cdef struct Focal:
+    double gamma, positive_weight, negative_weight
+
+
+cdef inline void unweighted_focal(real x, real t, real gamma, bint squared, real* g) noexcept nogil:
+    """The terms of G = m^gamma c, where m = t Q + (1 - t) P is the probability of the wrong class
+    and c = -t log P - (1 - t) log Q is the cross-entropy.
+
+        G_x = m^gamma (gamma c m_x / m + c_x)      m_x = (1 - 2t) P Q     c_x = P - t
+        G_t = m^gamma (gamma c m_t / m + c_t)      m_t = Q - P            c_t = -x
+
+    The second derivatives follow by the product rule, with m_xx = m_x m_t, m_xt = -2 P Q,
+    c_xx = P Q and c_xt = -1. m^gamma is factored out of each, which leaves ratios to m. Those stay
+    bounded, and take their limits where m underflows.
+    """
     cdef real s[PARTS]
-    cdef real one = 1, two = 2, zero = 0, gamma = option[0], u = one - t
-    cdef real balance = option[1] * t + option[2] * u, balance_t = option[1] - option[2]
+    cdef real one = 1, two = 2, zero = 0, u = one - t
     logistic(x, &s[0])
-    cdef real cost = times(t, s[COST_P]) + times(u, s[COST_Q])
-    cdef real cost_x = logistic_slope(x, &s[0], t, u)
-    cdef real cost_t = select(is_infinite(x) & (cost == 0), zero, -x)
-    cdef real miss = t * s[Q] + u * s[P], miss_t = s[Q_MINUS_P], spread = s[P] * s[Q]
-    cdef real focus = miss * miss, focus_over_miss = miss, log_miss
+    cdef real c = times(t, s[NLL_P]) + times(u, s[NLL_Q])
+    cdef bint certain = is_infinite(x) & (c == 0)
+    cdef real c_x = logistic_slope(x, &s[0], t, u), c_t = select(certain, zero, -x)
+    cdef real m = t * s[Q] + u * s[P], m_t = s[Q_MINUS_P], variance = s[P] * s[Q]
+    cdef real power = m * m, power_over_m = m, log_m
     if not squared:
-        log_miss = select(t == 1, -s[COST_Q], select(t == 0, -s[COST_P], log(miss)))
-        focus = decay(times(gamma, log_miss))
-        focus_over_miss = exp(times(gamma - one, log_miss))
-    # Ratios to `miss` stay bounded, and take their limits where it underflows.
-    cdef bint gone = miss < smallest_normal(x)
-    cdef real inverse = one / miss
-    cdef real miss_x_ratio = (u - t) * select(gone, one, spread * inverse)
-    cdef real cost_ratio = select(gone, one, cost * inverse)
-    cdef real cost_x_ratio = select(gone, u - t, cost_x * inverse)
+        log_m = select(t == 1, -s[NLL_Q], select(t == 0, -s[NLL_P], log(m)))
+        power = exp_nonpositive(times(gamma, log_m))
+        power_over_m = exp(times(gamma - one, log_m))
 
-    cdef real plain = focus * cost
-    cdef real plain_x = focus * (times(gamma * miss_x_ratio, cost) + cost_x)
-    cdef real plain_t = focus * (times(gamma, miss_t * cost_ratio) + cost_t)
-    cdef real bend = (gamma - one) * miss_t * cost_ratio
-    cdef real plain_xx = focus * (spread + times(gamma * miss_x_ratio, (
-        ((gamma - one) * miss_x_ratio + miss_t) * cost + two * cost_x)))
-    cdef real plain_xt = focus * (gamma * (
-        times(miss_x_ratio, bend + cost_t) - two * times(spread, cost_ratio)
-        + miss_t * cost_x_ratio) - one)
-    cdef real plain_tt = times(gamma, focus_over_miss * miss_t * (bend + two * cost_t))
-    plain_tt = select(is_infinite(x) & (cost == 0), zero, plain_tt)
+    cdef bint underflows = m < smallest_normal(x)
+    cdef real inverse = one / m
+    cdef real m_x_over_m = (u - t) * select(underflows, one, variance * inverse)
+    cdef real c_over_m = select(underflows, one, c * inverse)
+    cdef real c_x_over_m = select(underflows, u - t, c_x * inverse)
+    cdef real shared = (gamma - one) * m_t * c_over_m  # by G_xt and G_tt
 
-    f[LOSS] = times(balance, plain)
-    f[DX] = balance * plain_x
-    f[DT] = select(is_infinite(plain), select(balance == 0, zero, plain_t),
-                   balance_t * plain + balance * plain_t)
-    f[DXX] = balance * plain_xx
-    f[DXT] = balance_t * plain_x + balance * plain_xt
-    f[DTT] = two * times(balance_t, plain_t) + times(balance, plain_tt)
+    g[LOSS] = power * c
+    g[DX] = power * (times(gamma * m_x_over_m, c) + c_x)
+    g[DT] = power * (times(gamma, m_t * c_over_m) + c_t)
+    g[DXX] = power * (variance + times(gamma * m_x_over_m,
+                                       ((gamma - one) * m_x_over_m + m_t) * c + two * c_x))
+    g[DXT] = power * (gamma * (times(m_x_over_m, shared + c_t) - two * times(variance, c_over_m)
+                               + m_t * c_x_over_m) - one)
+    g[DTT] = select(certain, zero, times(gamma, power_over_m * m_t * (shared + two * c_t)))
 
 
-cdef inline void _focal(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    focal_terms(x, t, option, False, f)
+cdef inline void weighted_focal(real x, real t, const Focal* focal, bint squared,
+                                real* f) noexcept nogil:
+    """L = w G, by the product rule, where w = positive_weight t + negative_weight (1 - t)."""
+    cdef real g[DTT + 1]
+    cdef real positive = <real>focal.positive_weight, negative = <real>focal.negative_weight
+    cdef real w = positive * t + negative * (<real>1 - t), w_t = positive - negative
+    unweighted_focal(x, t, <real>focal.gamma, squared, &g[0])
+    f[LOSS] = times(w, g[LOSS])
+    f[DX] = w * g[DX]
+    f[DT] = select(is_infinite(g[LOSS]), select(w == 0, <real>0, g[DT]), w_t * g[LOSS] + w * g[DT])
+    f[DXX] = w * g[DXX]
+    f[DXT] = w_t * g[DX] + w * g[DXT]
+    f[DTT] = <real>2 * times(w_t, g[DT]) + times(w, g[DTT])
 
 
-cdef api void focal(Block* block) noexcept nogil:
-    sweep(block, _focal[float], _focal[double])
+cdef inline void focal_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    weighted_focal(x, t, <Focal*>options, False, f)
 
 
-cdef inline void _focal_squared(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    focal_terms(x, t, option, True, f)
+cdef inline void squared_focal_terms(real x, real t, real z, const void* options,
+                                     real* f) noexcept nogil:
+    """The usual gamma of 2 needs no second exp."""
+    weighted_focal(x, t, <Focal*>options, True, f)
 
 
-cdef api void focal_squared(Block* block) noexcept nogil:
-    sweep(block, _focal_squared[float], _focal_squared[double])
+cdef void sweep_focal(Block* block) noexcept nogil:
+    sweep(block, focal_terms[float], focal_terms[double])
 
 
-cdef inline void _hinge_embedding(real x, real t, real z, const real* option,
-                                  real* f) noexcept nogil:
-    cdef real one = 1, zero = 0, gap = option[0] - x
-    cdef bint pulled = t != -one, pushed = (t != one) & (gap >= 0)
-    f[LOSS] = select(pushed, select(pulled, option[0], gap), select(pulled, x, zero))
-    f[DX] = select(pulled, one, zero) - select(pushed, one, zero)
+cdef void sweep_squared_focal(Block* block) noexcept nogil:
+    sweep(block, squared_focal_terms[float], squared_focal_terms[double])
 
 
-cdef api void hinge_embedding(Block* block) noexcept nogil:
-    sweep(block, _hinge_embedding[float], _hinge_embedding[double])
+def focal(*, alpha, double gamma):
+    cdef Focal options = Focal(gamma=gamma, positive_weight=1, negative_weight=1)
+    if alpha is not None:
+        options.positive_weight, options.negative_weight = alpha, 1 - alpha
+    return make_formula(sweep_squared_focal if gamma == 2 else sweep_focal, &options,
+                        sizeof(options), (None, UNIT_INTERVAL))
 
 
-cdef inline void _margin_ranking(real first, real second, real t, const real* option,
-                                 real* f) noexcept nogil:
-    cdef real lead = first - second, gap = option[0] - times(t, lead)
-    cdef real active = select(gap >= 0, <real>1, at_least(gap, <real>0))
+# ---- hinges
+
+cdef struct Hinge:
+    double margin
+
+
+cdef inline void hinge_embedding_terms(real x, real t, real z, const void* options,
+                                       real* f) noexcept nogil:
+    """L = x unless t = -1, plus max(0, margin - x) unless t = 1. With both parts, x cancels."""
+    cdef real one = 1, zero = 0, margin = <real>(<Hinge*>options).margin, gap = margin - x
+    cdef bint similar = t != -one, violates = (t != one) & (gap >= 0)
+    f[LOSS] = select(violates, select(similar, margin, gap), select(similar, x, zero))
+    f[DX] = select(similar, one, zero) - select(violates, one, zero)
+
+
+cdef void sweep_hinge_embedding(Block* block) noexcept nogil:
+    sweep(block, hinge_embedding_terms[float], hinge_embedding_terms[double])
+
+
+def hinge_embedding(*, double margin):
+    cdef Hinge options = Hinge(margin=margin)
+    return make_formula(sweep_hinge_embedding, &options, sizeof(options))
+
+
+cdef inline void margin_ranking_terms(real first, real second, real sign, const void* options,
+                                      real* f) noexcept nogil:
+    """L = max(0, margin - sign (first - second)). Where the hinge is active, corner included, the
+    slopes by the three arrays are -sign, sign and second - first."""
+    cdef real d = first - second, gap = <real>(<Hinge*>options).margin - times(sign, d)
+    cdef real active = select(gap >= 0, <real>1, at_least(gap, <real>0))  # or NaN
     f[LOSS] = at_least(gap, <real>0)
-    f[DX] = -times(active, t)
-    f[DT] = times(active, t)
-    f[DZ] = select(is_infinite(lead) & (t == 0), <real>0, -times(active, lead))
+    f[DX] = -times(active, sign)
+    f[DT] = times(active, sign)
+    f[DZ] = select(is_infinite(d) & (sign == 0), <real>0, -times(active, d))
     f[DXZ] = -active
     f[DTZ] = active
 
 
-cdef api void margin_ranking(Block* block) noexcept nogil:
-    sweep(block, _margin_ranking[float], _margin_ranking[double])
+cdef void sweep_margin_ranking(Block* block) noexcept nogil:
+    sweep(block, margin_ranking_terms[float], margin_ranking_terms[double])
+
+
+def margin_ranking(*, double margin):
+    cdef Hinge options = Hinge(margin=margin)
+    return make_formula(sweep_margin_ranking, &options, sizeof(options))

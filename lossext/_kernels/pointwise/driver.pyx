@@ -1,212 +1,42 @@
-"""The driver of every pointwise loss: weights, reductions, broadcasting and threads."""
+"""The driver of every pointwise loss.
+
+Items are visited in the order of the leading array's memory, and cut into tasks of TASK items. A
+task works through them a block at a time (blocks.pyx), and the tasks' sums are added in order.
+
+The derivative of a broadcast array is a sum over its repeats. That takes a second pass, which is
+cut so that one task owns each sum, or each partial sum of a long one.
+"""
+
+import numpy as np
 
 cimport numpy as cnp
 from libc.string cimport memcpy, memset
 
-from .formula cimport (ALL_CURVATURES, ALL_SLOPES, CURVATURE, DX, DXX, LOSS, LOSS_ONLY, PITCH,
-                       SLOPE, TERMS, Block, Sweep, Wanted)
-from ..arrays.jobs cimport (ARRAYS, BLOCK, GRADIENT, OPTIONS, PRODUCT, TASK, VALUE, Domain, Outcome,
-                    Request, any_outside, conclude, fail, fresh_outcome, is_outside,
-                    item_factors, stiffen, unpack_formula, unpack_request)
-from ..arrays.operands cimport (Frame, Operand, allocate, bind, ceil_div, frame_like, move_axis, read,
-                        store, window, write)
-from ..simd.sums cimport add_block, block_sum, is_moderate
+from ..arrays.formulas cimport ARRAYS
+from ..arrays.operands cimport (Frame, Operand, allocate, bind, c_frame, ceil_div, frame_like,
+                                move_axis, store)
+from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fresh_outcome
+from ..arrays.request cimport DIAGONAL, GRADIENT, VALUE, is_second_order, slot, unpack_request
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport fma, real, select, times
+from ..simd.sums cimport block_sum
+from .blocks cimport Diversion, Job, do_block, scratch_bytes
+from .formula cimport (ALL_CURVATURES, ALL_SLOPES, CURVATURE, LOSS_ONLY, SLOPE, PointwiseFormula,
+                       Wanted)
 
 cnp.import_array()
 
-# Rows of a thread's scratch memory, after the formula's terms.
-cdef enum:
-    ARRAY_ROW = TERMS
-    VECTOR_ROW = ARRAY_ROW + ARRAYS
-    WEIGHT_ROW = VECTOR_ROW + ARRAYS
-    FACTOR_ROW = WEIGHT_ROW + 1
-    RESULT_ROW = FACTOR_ROW + 1
-    SCRATCH = (RESULT_ROW + 1) * PITCH + 8
+cdef extern from *:
+    object scalar_like "PyArray_ToScalar"(void* data, cnp.ndarray array)
 
-cdef struct Job:
-    Sweep sweep
-    Wanted wanted
-    Request request
-    double option[OPTIONS]
-    Domain domain[ARRAYS]
-    Operand array[ARRAYS]
-    Operand vector[ARRAYS]
-    Operand out[ARRAYS]
-    Py_ssize_t size
-    Outcome* outcomes
-
-# Sums the derivative of a broadcast array, with the items visited as (outer, repeats, inner).
-cdef struct Fold:
+# The second pass, with the items visited as (outer, repeats, inner).
+cdef struct RepeatSum:
     Job* job
     int array
     Operand out  # over (outer, inner)
     Py_ssize_t outer, repeats, inner
-    # A task takes `group` of outer, `chunk` of repeats and up to BLOCK of inner.
-    Py_ssize_t group, chunk, chunks, tiles
+    # A task takes `group` of outer, `chunk` of repeats and one of the `strips` of inner.
+    Py_ssize_t group, chunk, chunks, strips
     double* partial  # (chunks, outer, inner), if there is more than one chunk
-
-
-cdef inline int second_term(int j, int k) noexcept nogil:
-    """The term that holds the derivative by arrays j and k."""
-    return DXX + j + k + (min(j, k) > 0)
-
-
-cdef bint in_domain(const Job* job, const Block* block, const real* weight, Py_ssize_t start,
-                    Outcome* outcome) noexcept nogil:
-    cdef const real* x
-    cdef Py_ssize_t i
-    cdef int k
-    for k in range(ARRAYS):
-        x = <const real*>block.array[k]
-        if job.domain[k].bounded and any_outside(&job.domain[k], x, block.n):
-            for i in range(block.n):
-                if is_outside(&job.domain[k], x[i]) & (weight[i] != 0 if weight else True):
-                    fail(outcome, k, start + i)
-                    break
-    return not outcome.failed
-
-
-cdef inline bint any_nan(const real* x, Py_ssize_t n) noexcept nogil:
-    cdef Py_ssize_t i
-    cdef int count = 0
-    for i in range(n):
-        count += x[i] != x[i]
-    return count != 0
-
-
-cdef void spread_nans(const Block* block, real* terms) noexcept nogil:
-    """A NaN reaches every term of its item, even those whose formula does not look at it."""
-    cdef const real* x
-    cdef real* row
-    cdef Py_ssize_t i
-    cdef int k, term
-    for k in range(ARRAYS):
-        x = <const real*>block.array[k]
-        for term in range(TERMS):
-            row = <real*>(block.loss if term == LOSS else block.slope if term == DX
-                          else terms + term * PITCH)
-            for i in range(block.n):
-                row[i] = select(x[i] == x[i], row[i], x[i])
-
-
-cdef void combine(real** vector, real** terms, Py_ssize_t n, real* to) noexcept nogil:
-    """The sum of vector * term over the arrays that have a vector."""
-    cdef Py_ssize_t i
-    cdef int k
-    cdef bint first = True
-    for k in range(ARRAYS):
-        if vector[k] and first:
-            first = False
-            for i in range(n):
-                to[i] = vector[k][i] * terms[k][i]
-        elif vector[k]:
-            for i in range(n):
-                to[i] = fma(vector[k][i], terms[k][i], to[i])
-
-
-cdef void apply_factors(const real* factor, real scale, const real* x, Py_ssize_t n,
-                        real* to) noexcept nogil:
-    cdef Py_ssize_t i
-    if factor:
-        for i in range(n):
-            to[i] = times(factor[i], x[i])
-    else:
-        for i in range(n):
-            to[i] = times(scale, x[i])
-
-
-cdef bint try_block(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
-                    Outcome* outcome, int folded, double* unfolded) noexcept nogil:
-    """Compute n items. Returns False if float32 did not hold them.
-
-    With `unfolded`, the derivative for array `folded` goes there instead of to its output.
-    """
-    cdef const Request* request = &job.request
-    cdef Block block
-    cdef real* vector[ARRAYS]
-    cdef real* terms[ARRAYS]
-    cdef real* weight = NULL
-    cdef real* loss = scratch
-    cdef real* derivative
-    cdef real* result
-    cdef const real* factor = NULL
-    cdef Py_ssize_t i
-    cdef int j, k
-
-    block.wanted, block.wide, block.n = job.wanted, sizeof(real) == 8, n
-    block.option, block.terms = <double*>job.option, scratch
-    for k in range(ARRAYS):
-        block.array[k] = block.array[0] if k and not job.array[k].data else read(
-            &job.array[k], start, n, scratch + (ARRAY_ROW + k) * PITCH)
-    if request.weight.data:
-        weight = read(&request.weight, start, n, scratch + WEIGHT_ROW * PITCH)
-    if request.order != VALUE:
-        factor = item_factors(request, weight, start, n, scratch + FACTOR_ROW * PITCH)
-    if request.values.data:
-        loss = window(&request.values, start, loss)
-
-    # In the commonest call the formula's own loop writes the finished gradient.
-    cdef bint direct = job.wanted == SLOPE and not (factor or unfolded) and request.scale != 0
-    block.loss, block.slope, block.scale = loss, scratch + DX * PITCH, 1
-    if direct:
-        block.slope = window(&job.out[0], start, <real*>block.slope)
-        block.scale = request.scale
-    job.sweep(&block)
-    # Checked second, since the formula can compute while it waits for memory.
-    if not in_domain(job, &block, weight, start, outcome):
-        return True
-    if block.saw_nan or (job.array[2].data and any_nan(<const real*>block.array[2], n)):
-        spread_nans(&block, scratch)
-
-    if request.order == PRODUCT:
-        for k in range(ARRAYS):
-            terms[k] = scratch + (DX + k) * PITCH
-            vector[k] = NULL
-            if job.vector[k].data:
-                vector[k] = read(&job.vector[k], start, n, scratch + (VECTOR_ROW + k) * PITCH)
-        combine(&vector[0], &terms[0], n, loss)
-        stiffen(&request.newton, <const real*>block.array[0], <const real*>block.array[1], terms[0],
-                scratch + DXX * PITCH, n)
-    if weight:
-        apply_factors(weight, <real>1, loss, n, loss)
-    cdef double total = block_sum(loss, n)
-    if real is float:
-        if not is_moderate(total):
-            return False
-    add_block(&outcome.total, total, loss, n)
-    if request.values.data:
-        write(&request.values, start, n, loss)
-
-    if direct:
-        write(&job.out[0], start, n, <real*>block.slope)
-        return True
-    for k in range(ARRAYS):
-        if not (k == folded if unfolded else job.out[k].data != NULL):
-            continue
-        derivative = scratch + (DX + k) * PITCH
-        if request.order == PRODUCT:
-            for j in range(ARRAYS):
-                terms[j] = scratch + second_term(j, k) * PITCH
-            combine(&vector[0], &terms[0], n, derivative)
-        result = window(&job.out[k], start, scratch + RESULT_ROW * PITCH)
-        apply_factors(factor, <real>request.scale, derivative, n, result)
-        if unfolded:
-            for i in range(n):
-                unfolded[i] = result[i]
-        else:
-            write(&job.out[k], start, n, result)
-    return True
-
-
-cdef void do_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* outcome, int folded,
-                   double* unfolded) noexcept nogil:
-    cdef double memory[SCRATCH]
-    cdef double* scratch = memory + (-<size_t>&memory[0]) % 64 // sizeof(double)
-    # An item can overflow float32 although the mean and the scaled gradient fit.
-    if job.request.wide or not try_block(job, <float*>scratch, start, n, outcome, folded, unfolded):
-        try_block(job, scratch, start, n, outcome, folded, unfolded)
 
 
 cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
@@ -214,130 +44,151 @@ cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef Outcome outcome = fresh_outcome()
     cdef Py_ssize_t start = task * TASK, end = min(start + TASK, job.size)
     while start < end and not outcome.failed:
-        do_block(job, start, min(end - start, <Py_ssize_t>BLOCK), &outcome, 0, NULL)
+        do_block(job, member, start, min(end - start, <Py_ssize_t>BLOCK), &outcome, NULL)
         start += BLOCK
     job.outcomes[task] = outcome
 
 
-cdef void fold_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Fold* fold = <Fold*>context
+cdef double over_items(Job* job, PointwiseFormula formula, const Frame* frame,
+                       double divisor) except? -1:
+    """The first pass. Returns the reduced value."""
+    cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
+    cdef int team = team_size(tasks, frame.size * (1 + formula.work_rows // 2))
+    job.sweep, job.options, job.domain = formula.sweep, &formula.options, formula.domain
+    job.size, job.member_bytes = frame.size, scratch_bytes(formula.work_rows)
+    _owner = allocate(team * job.member_bytes + tasks * sizeof(Outcome), <void**>&job.scratch)
+    job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
+    with nogil:
+        run(item_task, job, tasks, team)
+    return conclude(job.outcomes, tasks, divisor, frame)
+
+
+cdef void repeat_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+    """The task's items are rows of `width`, `repeats` of them to each row of sums."""
+    cdef const RepeatSum* cut = <RepeatSum*>context
     cdef Outcome outcome = fresh_outcome()
     cdef double sums[BLOCK]
-    cdef double unfolded[BLOCK]
-    cdef Py_ssize_t tile = task % fold.tiles * BLOCK
-    cdef Py_ssize_t chunk = task // fold.tiles % fold.chunks
-    cdef Py_ssize_t first = task // fold.tiles // fold.chunks * fold.group
-    cdef Py_ssize_t width = min(fold.inner - tile, <Py_ssize_t>BLOCK)
-    cdef Py_ssize_t repeats = min(fold.repeats - chunk * fold.chunk, fold.chunk)
-    cdef Py_ssize_t group = min(fold.outer - first, fold.group)
-    # The task's items are rows of `width`, `repeats` of them to each row of sums.
-    cdef Py_ssize_t start = (first * fold.repeats + chunk * fold.chunk) * fold.inner + tile
+    cdef double derivative[BLOCK]
+    cdef Diversion diversion = Diversion(cut.array, &derivative[0])
+    cdef Py_ssize_t column = task % cut.strips * BLOCK
+    cdef Py_ssize_t chunk = task // cut.strips % cut.chunks
+    cdef Py_ssize_t first = task // cut.strips // cut.chunks * cut.group
+    cdef Py_ssize_t width = min(cut.inner - column, <Py_ssize_t>BLOCK)
+    cdef Py_ssize_t repeats = min(cut.repeats - chunk * cut.chunk, cut.chunk)
+    cdef Py_ssize_t group = min(cut.outer - first, cut.group)
+    cdef Py_ssize_t start = (first * cut.repeats + chunk * cut.chunk) * cut.inner + column
     cdef Py_ssize_t i, rows, length, used, left = group * repeats, summed = 0
     cdef double* into = sums
     memset(sums, 0, group * width * sizeof(double))
     while left:
-        rows = min(left, BLOCK // width) if fold.tiles == 1 else 1
-        do_block(fold.job, start, rows * width, &outcome, fold.array, unfolded)
-        start += rows * fold.inner
+        rows = min(left, BLOCK // width) if cut.strips == 1 else 1
+        do_block(cut.job, member, start, rows * width, &outcome, &diversion)
+        start += rows * cut.inner
         left -= rows
         used = 0
         while used < rows:
             length = 1
             if width == 1:
                 length = min(rows - used, repeats - summed)
-                into[0] += block_sum(&unfolded[used], length)
+                into[0] += block_sum(&derivative[used], length)
             else:
                 for i in range(width):
-                    into[i] += unfolded[used * width + i]
+                    into[i] += derivative[used * width + i]
             used += length
             summed += length
             if summed == repeats:
                 summed = 0
                 into += width
-    start = first * fold.inner + tile
-    if fold.chunks == 1:
-        store(&fold.out, start, group * width, &sums[0])
+    start = first * cut.inner + column
+    if cut.chunks == 1:
+        store(&cut.out, start, group * width, &sums[0])
     else:
-        memcpy(fold.partial + chunk * fold.outer * fold.inner + start, sums, width * sizeof(double))
+        memcpy(cut.partial + chunk * cut.outer * cut.inner + start, sums, width * sizeof(double))
 
 
-cdef int prepare(Job* job, const Frame* frame, list arrays, object request) except -1:
-    cdef list vectors = request.vectors
-    cdef int k
-    unpack_request(&job.request, request, frame)
-    job.size = frame.size
-    for k in range(ARRAYS):
-        bind(&job.array[k], arrays[k] if k < len(arrays) else None, frame)
-        bind(&job.vector[k], vectors[k] if k < len(vectors) else None, frame)
-        bind(&job.out[k], None, frame)
-    return 0
-
-
-cdef Wanted terms_needed(const Job* job, bint beyond_first) noexcept:
-    """`beyond_first`: whether a derivative for any but the first array is asked for."""
-    if job.request.order == PRODUCT:
-        beyond_first = beyond_first or job.vector[1].data or job.vector[2].data
-        return ALL_CURVATURES if beyond_first else CURVATURE
-    if job.request.order == GRADIENT and beyond_first:
-        return ALL_SLOPES
-    return SLOPE if job.out[0].data else LOSS_ONLY
-
-
-cdef int sum_back(Job* job, Frame frame, list arrays, object request, int array) except -1:
-    """Compute the derivative for an array that was broadcast."""
-    cdef cnp.ndarray out = request.outs[array]
-    cdef Frame kept = frame
-    cdef Fold fold
+cdef void cut_repeats(RepeatSum* cut, Frame* frame, cnp.ndarray out) noexcept:
+    """Order the frame as (outer, repeats, inner) for an array of out's shape, and size tasks."""
+    cdef Frame own = frame[0]
     cdef int k, axis, missing = frame.ndim - out.ndim, placed = 0, last = frame.ndim - 1
-    cdef Py_ssize_t i, chunk, count
     for axis in range(frame.ndim):
-        kept.shape[axis] = out.shape[axis - missing] if axis >= missing else 1
-    fold.inner = fold.outer = 1
-    while kept.shape[frame.order[last]] == frame.shape[frame.order[last]]:
-        fold.inner *= frame.shape[frame.order[last]]
+        own.shape[axis] = out.shape[axis - missing] if axis >= missing else 1
+    bind(&cut.out, out, &own)
+    cut.inner = cut.outer = 1
+    while own.shape[frame.order[last]] == frame.shape[frame.order[last]]:
+        cut.inner *= frame.shape[frame.order[last]]
         last -= 1
     for k in range(last):
         axis = frame.order[k]
-        if kept.shape[axis] == frame.shape[axis]:
-            fold.outer *= frame.shape[axis]
-            move_axis(&frame, axis, placed)
+        if own.shape[axis] == frame.shape[axis]:
+            cut.outer *= frame.shape[axis]
+            move_axis(frame, axis, placed)
             placed += 1
-    count = fold.outer * fold.inner
-    fold.repeats = frame.size // count
-    fold.job, fold.array = job, array
-    bind(&fold.out, out, &kept)
-    prepare(job, &frame, arrays, request)
-    bind(&job.request.values, None, &frame)
-    job.wanted = terms_needed(job, array > 0)
-    job.wanted = SLOPE if job.wanted == LOSS_ONLY else job.wanted
-
+    cut.repeats = frame.size // (cut.outer * cut.inner)
+    cut.strips = ceil_div(cut.inner, BLOCK)
     # Chunks of at least BLOCK repeats keep the partial sums under 1% of the arrays.
-    fold.tiles = ceil_div(fold.inner, BLOCK)
-    fold.chunk = max(<Py_ssize_t>BLOCK, TASK // fold.inner)
-    fold.chunks = ceil_div(fold.repeats, fold.chunk)
-    fold.group = max(1, min(BLOCK // fold.inner, TASK // (fold.repeats * fold.inner)))
-    cdef Py_ssize_t tasks = ceil_div(fold.outer, fold.group) * fold.chunks * fold.tiles
-    _owner = allocate((fold.chunks > 1) * fold.chunks * count * sizeof(double),
-                      <void**>&fold.partial)
+    cut.chunk = max(<Py_ssize_t>BLOCK, TASK // cut.inner)
+    cut.chunks = ceil_div(cut.repeats, cut.chunk)
+    cut.group = max(1, min(BLOCK // cut.inner, TASK // (cut.repeats * cut.inner)))
+
+
+cdef int over_repeats(Job* job, Frame frame, tuple arrays, object request, int array,
+                      cnp.ndarray out) except -1:
+    """The second pass, for one broadcast array."""
+    cdef RepeatSum cut
+    cut.job, cut.array = job, array
+    cut_repeats(&cut, &frame, out)
+    bind_inputs(job, &frame, arrays, request)
+    bind(&job.request.values, None, &frame)
+    job.domain, job.wanted = NULL, terms_needed(job, True, array > 0)
+
+    cdef Py_ssize_t i, chunk, count = cut.outer * cut.inner
+    cdef Py_ssize_t tasks = ceil_div(cut.outer, cut.group) * cut.chunks * cut.strips
+    cdef int team = team_size(tasks, frame.size)
+    cdef Py_ssize_t partial_sums = cut.chunks * count if cut.chunks > 1 else 0
+    _owner = allocate(team * job.member_bytes + partial_sums * sizeof(double), <void**>&job.scratch)
+    cut.partial = <double*>(job.scratch + team * job.member_bytes)
     with nogil:
-        run(fold_task, &fold, tasks, team_size(tasks, frame.size))
-        if fold.chunks > 1:
-            for chunk in range(1, fold.chunks):
+        run(repeat_task, &cut, tasks, team)
+        if cut.chunks > 1:
+            for chunk in range(1, cut.chunks):
                 for i in range(count):
-                    fold.partial[i] += fold.partial[chunk * count + i]
-            store(&fold.out, 0, count, fold.partial)
+                    cut.partial[i] += cut.partial[chunk * count + i]
+            store(&cut.out, 0, count, cut.partial)
     return 0
 
 
-def evaluate(formula, list arrays, cnp.ndarray lead, request):
+cdef void bind_arrays(Job* job, const Frame* frame, tuple arrays, tuple vectors) noexcept:
+    cdef int k
+    bind(&job.gradient, None, frame)
+    for k in range(ARRAYS):
+        bind(&job.array[k], slot(arrays, k), frame)
+        bind(&job.vector[k], slot(vectors, k), frame)
+        bind(&job.out[k], None, frame)
+
+
+cdef int bind_inputs(Job* job, const Frame* frame, tuple arrays, object request) except -1:
+    bind_arrays(job, frame, arrays, request.vectors)
+    return unpack_request(&job.request, request, frame)
+
+
+cdef Wanted terms_needed(const Job* job, bint by_first, bint by_others) noexcept:
+    """For a pass that writes derivatives by the first array, or by others."""
+    if is_second_order(job.request.order):
+        by_others = by_others or job.vector[1].data or job.vector[2].data
+        return ALL_CURVATURES if by_others else CURVATURE
+    return ALL_SLOPES if by_others else SLOPE if by_first else LOSS_ONLY
+
+
+def evaluate(PointwiseFormula formula not None, tuple arrays, cnp.ndarray lead, request):
     """Fill the request's outputs and return its reduced value. `lead` has the items' shape."""
     cdef Job job
     cdef Frame frame
-    cdef list outs = request.outs
     cdef int k
     frame_like(&frame, lead)
-    job.sweep = <Sweep>unpack_formula(formula, job.option, job.domain)
-    prepare(&job, &frame, arrays, request)
+    bind_inputs(&job, &frame, arrays, request)
+    cdef tuple outs = request.products if is_second_order(job.request.order) else request.gradients
+    if job.request.order == DIAGONAL:
+        bind(&job.gradient, slot(request.gradients, 0), &frame)
     broadcast = []
     for k in range(len(outs)):
         if outs[k] is None:
@@ -346,18 +197,50 @@ def evaluate(formula, list arrays, cnp.ndarray lead, request):
             bind(&job.out[k], outs[k], &frame)
         else:
             broadcast.append(k)
-    job.wanted = terms_needed(&job, job.out[1].data or job.out[2].data)
-
-    cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
-    with nogil:
-        run(item_task, &job, tasks, team_size(tasks, frame.size))
-    value = conclude(job.outcomes, tasks, request.divisor, &frame)
-    for k in range(ARRAYS):  # checked by now
-        job.domain[k].bounded = False
+    job.wanted = terms_needed(&job, job.out[0].data != NULL, job.out[1].data or job.out[2].data)
+    value = over_items(&job, formula, &frame, request.divisor)
     for k in broadcast:
         if frame.size:
-            sum_back(&job, frame, arrays, request, k)
+            over_repeats(&job, frame, arrays, request, k, outs[k])
         else:
-            outs[k].view(f"u{outs[k].itemsize}").fill(0)
+            outs[k][...] = np.zeros((), outs[k].dtype)
     return value
+
+
+cdef bint are_plain(tuple arrays):
+    """Whether they are C-ordered, non-empty ndarrays of one shape, all float32 or all float64."""
+    cdef cnp.ndarray first, array
+    for each in arrays:
+        if not cnp.PyArray_CheckExact(each):
+            return False
+        first, array = <cnp.ndarray>arrays[0], <cnp.ndarray>each
+        if not (cnp.PyArray_ISCARRAY_RO(array) and cnp.PyArray_SAMESHAPE(array, first)
+                and cnp.PyArray_TYPE(array) == cnp.PyArray_TYPE(first)):
+            return False
+    return cnp.PyArray_TYPE(first) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE) and cnp.PyArray_SIZE(first)
+
+
+def evaluate_plain(PointwiseFormula formula not None, tuple arrays, bint mean, bint with_gradient,
+                   double grad_output):
+    """The commonest call with its checks compiled: the sum or the mean, and its gradient by the
+    first array. Returns both, or None unless the arrays are plain."""
+    if not are_plain(arrays):
+        return None
+    cdef cnp.ndarray first = <cnp.ndarray>arrays[0], gradient = None
+    cdef Job job
+    cdef Frame frame
+    c_frame(&frame, first)
+    cdef double divisor = frame.size if mean else 1
+    bind_arrays(&job, &frame, arrays, ())
+    bind(&job.request.weight, None, &frame)
+    bind(&job.request.upstream, None, &frame)
+    bind(&job.request.values, None, &frame)
+    job.request.in_float64 = cnp.PyArray_TYPE(first) == cnp.NPY_DOUBLE
+    job.request.order, job.request.scale, job.wanted = VALUE, grad_output / divisor, LOSS_ONLY
+    if with_gradient:
+        gradient = cnp.PyArray_EMPTY(first.ndim, first.shape, cnp.PyArray_TYPE(first), 0)
+        bind(&job.out[0], gradient, &frame)
+        job.request.order, job.wanted = GRADIENT, SLOPE
+    cdef double value = over_items(&job, formula, &frame, divisor)
+    cdef float single = <float>value
+    return scalar_like(<void*>&value if job.request.in_float64 else <void*>&single, first), gradient

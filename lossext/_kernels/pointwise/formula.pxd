@@ -1,10 +1,13 @@
 # The loops around a pointwise formula.
 #
-# A formula takes one item's x, t and z (the loss's arrays, in order) and its options, and fills
-# in f: the loss, and its first and second partial derivatives. Terms it leaves alone are 0.
-# Each loop below inlines it and keeps some terms, and the compiler drops the work for the rest.
+# A formula takes one item's x, t and z (the loss's arrays, in order) and its own struct of options.
+# It fills in f: the loss L, and its first and second partial derivatives. Terms that it leaves
+# alone are 0. Each loop below inlines it and keeps some terms, and the compiler drops the rest.
+#
+# In the formulas' docstrings, L_x stands for dL/dx and L_xt for d2L/dxdt.
 
-from ..arrays.jobs cimport ARRAYS, BLOCK, OPTIONS
+from ..arrays.formulas cimport ARRAYS, Formula, Options
+from ..arrays.outcomes cimport BLOCK
 from ..simd.vmath cimport isunordered, real
 
 cdef enum:
@@ -15,48 +18,58 @@ cdef enum:
     PITCH = BLOCK + 16
 
 cdef enum Wanted:
-    LOSS_ONLY, SLOPE, ALL_SLOPES, CURVATURE, ALL_CURVATURES
+    LOSS_ONLY
+    SLOPE  # LOSS and DX
+    ALL_SLOPES  # LOSS, DX, DT and DZ
+    CURVATURE  # DX and DXX
+    ALL_CURVATURES  # every term but LOSS
 
 cdef struct Block:
     Wanted wanted
-    bint wide
+    bint in_float64
     Py_ssize_t n
-    const double* option
+    const Options* options
     const void* array[ARRAYS]
-    void* terms  # TERMS rows of PITCH
+    void* terms  # TERMS rows of PITCH, and then the formula's `work_rows`
     void* loss  # where the LOSS term goes
     void* slope  # where SLOPE puts scale * DX
     double scale
     bint saw_nan  # in x or t; set by the loop
 
 ctypedef void (*Sweep)(Block* block) noexcept nogil
-ctypedef void (*Formula32)(float x, float t, float z, const float* option, float* f) noexcept nogil
-ctypedef void (*Formula64)(double x, double t, double z, const double* option,
-                           double* f) noexcept nogil
+ctypedef void (*Terms32)(float x, float t, float z, const void* options, float* f) noexcept nogil
+ctypedef void (*Terms64)(double x, double t, double z, const void* options,
+                         double* f) noexcept nogil
 
 
-cdef inline void _loop(Block* block, Wanted wanted, real* terms, Formula32 single,
-                       Formula64 wide) noexcept nogil:
+cdef class PointwiseFormula(Formula):
+    cdef Sweep sweep
+    cdef int work_rows
+
+
+cdef PointwiseFormula make_formula(Sweep sweep, const void* options, size_t size, tuple domains=*)
+
+
+cdef inline void _loop(Block* block, Wanted wanted, real* terms, Terms32 in_float32,
+                       Terms64 in_float64) noexcept nogil:
     cdef const real* x = <const real*>block.array[0]
     cdef const real* t = <const real*>block.array[1]
     cdef const real* z = <const real*>block.array[2]
     cdef real* loss = <real*>block.loss
     cdef real* slope = <real*>block.slope
-    cdef real option[OPTIONS]
+    cdef Options options = block.options[0]  # a copy, which no store in the loop can change
     cdef real f[TERMS]
     cdef int nans = 0
     cdef real scale = <real>block.scale
     cdef Py_ssize_t i
     cdef int k
-    for k in range(OPTIONS):
-        option[k] = <real>block.option[k]
     for i in range(block.n):
         for k in range(TERMS):
             f[k] = 0
         if real is float:
-            single(x[i], t[i], z[i], option, f)
+            in_float32(x[i], t[i], z[i], &options, f)
         else:
-            wide(x[i], t[i], z[i], option, f)
+            in_float64(x[i], t[i], z[i], &options, f)
         nans += isunordered(x[i], t[i])
         if wanted <= ALL_SLOPES:
             loss[i] = f[LOSS]
@@ -74,23 +87,23 @@ cdef inline void _loop(Block* block, Wanted wanted, real* terms, Formula32 singl
     block.saw_nan = nans != 0
 
 
-cdef inline void _loops(Block* block, real* terms, Formula32 single,
-                        Formula64 wide) noexcept nogil:
+cdef inline void _loops(Block* block, real* terms, Terms32 in_float32,
+                        Terms64 in_float64) noexcept nogil:
     if block.wanted == LOSS_ONLY:
-        _loop(block, LOSS_ONLY, terms, single, wide)
+        _loop(block, LOSS_ONLY, terms, in_float32, in_float64)
     elif block.wanted == SLOPE:
-        _loop(block, SLOPE, terms, single, wide)
+        _loop(block, SLOPE, terms, in_float32, in_float64)
     elif block.wanted == ALL_SLOPES:
-        _loop(block, ALL_SLOPES, terms, single, wide)
+        _loop(block, ALL_SLOPES, terms, in_float32, in_float64)
     elif block.wanted == CURVATURE:
-        _loop(block, CURVATURE, terms, single, wide)
+        _loop(block, CURVATURE, terms, in_float32, in_float64)
     else:
-        _loop(block, ALL_CURVATURES, terms, single, wide)
+        _loop(block, ALL_CURVATURES, terms, in_float32, in_float64)
 
 
-cdef inline void sweep(Block* block, Formula32 single, Formula64 wide) noexcept nogil:
-    """Run a formula over a block. A `cdef api` function that calls this exports it to Python."""
-    if block.wide:
-        _loops(block, <double*>block.terms, single, wide)
+cdef inline void sweep(Block* block, Terms32 in_float32, Terms64 in_float64) noexcept nogil:
+    """Run a formula over a block."""
+    if block.in_float64:
+        _loops(block, <double*>block.terms, in_float32, in_float64)
     else:
-        _loops(block, <float*>block.terms, single, wide)
+        _loops(block, <float*>block.terms, in_float32, in_float64)

@@ -1,13 +1,26 @@
-"""Formulas of the divergences and negative log-likelihoods."""
+"""Formulas of the divergences and negative log-likelihoods.
+
+A slope that alone is infinite, such as the one by a target of 0, counts as 0.
+"""
+
+from ..arrays.domains import NON_NEGATIVE, POSITIVE
 
 from libc.math cimport INFINITY
 
-from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, sweep
-from ..simd.vmath cimport (at_least, exp, exp_excess, expm1_small, is_infinite, log, log_sum, magnitude,
-                     real, root, select, times)
+from ..simd.vmath cimport (at_least, exp, exp_remainder, expm1_small, is_infinite, log, log_sum,
+                           magnitude, real, root, select, times)
+from .formula cimport (DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, Sweep, make_formula,
+                       sweep)
 
 
-cdef inline void _kl(real x, real t, real z, const real* option, real* f) noexcept nogil:
+cdef inline double half_log_two_pi() noexcept nogil:
+    return 0.9189385332046728
+
+
+# ---- Kullback-Leibler divergence
+
+cdef inline void kl_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """L = t (log t - x), L_x = -t, L_t = log t + 1 - x, L_xt = -1, L_tt = 1 / t."""
     cdef real zero = 0, one = 1, log_t = log(t)
     f[LOSS] = times(t, log_t - x)
     f[DX] = -t
@@ -16,11 +29,9 @@ cdef inline void _kl(real x, real t, real z, const real* option, real* f) noexce
     f[DTT] = select(t == 0, zero, one / t)
 
 
-cdef api void kl(Block* block) noexcept nogil:
-    sweep(block, _kl[float], _kl[double])
-
-
-cdef inline void _kl_log_target(real x, real t, real z, const real* option, real* f) noexcept nogil:
+cdef inline void kl_log_target_terms(real x, real t, real z, const void* options,
+                                     real* f) noexcept nogil:
+    """With p = exp(t): L = p (t - x), L_x = L_xt = -p, L_t = L + p, L_tt = L + 2 p."""
     cdef real p = exp(t)
     # A probability that merely underflowed still has an infinite cost against a true zero.
     cdef real weight = select((x == -<real>INFINITY) & (t > x), <real>1, p)
@@ -30,20 +41,32 @@ cdef inline void _kl_log_target(real x, real t, real z, const real* option, real
     f[DTT] = times(weight, t - x + <real>2)
 
 
-cdef api void kl_log_target(Block* block) noexcept nogil:
-    sweep(block, _kl_log_target[float], _kl_log_target[double])
+cdef void sweep_kl(Block* block) noexcept nogil:
+    sweep(block, kl_terms[float], kl_terms[double])
 
 
-cdef inline void add_stirling(real t, real* f) noexcept nogil:
-    """Stirling's approximation of log(t!), for t > 1."""
-    cdef real zero = 0, one = 1, half = 0.5, log_t = log(t), inverse = one / t
-    f[LOSS] += select(t > one, t * (log_t - one) + half * log_t + <real>0.9189385332046728,
-                      zero)
-    f[DT] += select(t > one, log_t + half * inverse, zero)
-    f[DTT] += select(t > one, inverse * (one - half * inverse), zero)
+cdef void sweep_kl_log_target(Block* block) noexcept nogil:
+    sweep(block, kl_log_target_terms[float], kl_log_target_terms[double])
 
 
-cdef inline void _poisson_log(real x, real t, real z, const real* option, real* f) noexcept nogil:
+def kl(*, bint log_target):
+    if log_target:
+        return make_formula(sweep_kl_log_target, NULL, 0)
+    return make_formula(sweep_kl, NULL, 0, (None, NON_NEGATIVE))
+
+
+# ---- Poisson
+
+cdef struct Poisson:
+    double eps
+
+
+cdef inline void log_rate_terms(real x, real t, real z, const void* options,
+                                real* f) noexcept nogil:
+    """L = exp(x) - t x, L_x = exp(x) - t, L_t = -x, L_xx = exp(x), L_xt = -1.
+
+    Near x = 0, L_x is (1 - t) + expm1(x), which keeps its digits for a count of 1.
+    """
     cdef real rate = exp(x)
     f[LOSS] = select(x == <real>INFINITY, x, rate - times(t, x))
     f[DX] = select(magnitude(x) < <real>0.5, (<real>1 - t) + expm1_small(x), rate - t)
@@ -52,103 +75,175 @@ cdef inline void _poisson_log(real x, real t, real z, const real* option, real* 
     f[DXT] = -1
 
 
-cdef api void poisson_log(Block* block) noexcept nogil:
-    sweep(block, _poisson_log[float], _poisson_log[double])
-
-
-cdef inline void _poisson_log_full(real x, real t, real z, const real* option,
-                                   real* f) noexcept nogil:
-    _poisson_log(x, t, z, option, f)
-    add_stirling(t, f)
-
-
-cdef api void poisson_log_full(Block* block) noexcept nogil:
-    sweep(block, _poisson_log_full[float], _poisson_log_full[double])
-
-
-cdef inline void _poisson(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    cdef real zero = 0, one = 1, eps = option[0], rate = x + eps, log_rate = log_sum(x, eps)
-    cdef bint flat = (rate == 0) & (t == 0)
+cdef inline void rate_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """With r = x + eps: L = x - t log r, L_x = (r - t) / r, L_t = -log r, L_xx = t / r^2,
+    L_xt = -1 / r. Rounding r would lose eps, so log r and r - t take it separately."""
+    cdef real zero = 0, one = 1, eps = <real>(<Poisson*>options).eps
+    cdef real rate = x + eps, log_rate = log_sum(x, eps)
+    cdef bint both_zero = (rate == 0) & (t == 0)
     f[LOSS] = select(is_infinite(x), x, x - times(t, log_rate))
-    f[DX] = select(is_infinite(x) | flat, one, ((x - t) + eps) / rate)
-    f[DT] = select(flat, zero, -log_rate)
-    f[DXX] = select(flat, zero, t / rate / rate)
-    f[DXT] = select(flat, zero, -one / rate)
+    f[DX] = select(is_infinite(x) | both_zero, one, ((x - t) + eps) / rate)
+    f[DT] = select(both_zero, zero, -log_rate)
+    f[DXX] = select(both_zero, zero, t / rate / rate)
+    f[DXT] = select(both_zero, zero, -one / rate)
 
 
-cdef api void poisson(Block* block) noexcept nogil:
-    sweep(block, _poisson[float], _poisson[double])
+cdef inline void add_stirling(real t, real* f) noexcept nogil:
+    """For t > 1, add S = t (log t - 1) + log(2 pi t) / 2, which approximates log(t!).
+
+    S' = log t + 1 / 2t, and S'' = (1 - 1 / 2t) / t.
+    """
+    cdef real zero = 0, one = 1, half = 0.5, log_t = log(t), inverse = one / t
+    f[LOSS] += select(t > one, t * (log_t - one) + half * log_t + <real>half_log_two_pi(), zero)
+    f[DT] += select(t > one, log_t + half * inverse, zero)
+    f[DTT] += select(t > one, inverse * (one - half * inverse), zero)
 
 
-cdef inline void _poisson_full(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    _poisson(x, t, z, option, f)
+cdef inline void full_log_rate_terms(real x, real t, real z, const void* options,
+                                     real* f) noexcept nogil:
+    log_rate_terms(x, t, z, options, f)
     add_stirling(t, f)
 
 
-cdef api void poisson_full(Block* block) noexcept nogil:
-    sweep(block, _poisson_full[float], _poisson_full[double])
+cdef inline void full_rate_terms(real x, real t, real z, const void* options,
+                                 real* f) noexcept nogil:
+    rate_terms(x, t, z, options, f)
+    add_stirling(t, f)
 
 
-cdef inline void _gaussian(real x, real t, real var, const real* option, real* f) noexcept nogil:
-    """As in torch, derivatives pass through the variance's floor."""
-    cdef real half = 0.5, d = x - t, v = at_least(var, option[0])
-    cdef real precision = <real>1 / v, pull = d / v
-    f[LOSS] = half * log(v) + half * d * pull + option[1]
-    f[DX] = pull
-    f[DT] = -pull
-    f[DZ] = half * precision - half * pull * pull
-    f[DXX] = f[DTT] = precision
-    f[DXT] = -precision
-    f[DXZ] = -pull * precision
-    f[DTZ] = pull * precision
-    f[DZZ] = (pull * pull - half * precision) * precision
+cdef void sweep_log_rate(Block* block) noexcept nogil:
+    sweep(block, log_rate_terms[float], log_rate_terms[double])
 
 
-cdef api void gaussian(Block* block) noexcept nogil:
-    sweep(block, _gaussian[float], _gaussian[double])
+cdef void sweep_full_log_rate(Block* block) noexcept nogil:
+    sweep(block, full_log_rate_terms[float], full_log_rate_terms[double])
 
 
-cdef inline real deviance_part(real rate, real u, real scale, real grown) noexcept nogil:
-    """scale (exp(rate u) - 1 - rate u) / |rate|, given grown = scale exp(rate u)."""
-    cdef real z = times(rate, u)
-    return select(magnitude(z) <= <real>1, scale * times(magnitude(z), magnitude(u))
-                  * exp_excess(z), (grown - scale * (<real>1 + z)) * (<real>1 / magnitude(rate)))
+cdef void sweep_rate(Block* block) noexcept nogil:
+    sweep(block, rate_terms[float], rate_terms[double])
 
 
-cdef inline void _tweedie(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    """Written in u = log(mean / t) as two non-negative parts, so that nothing cancels near 0."""
-    cdef real zero = 0, one = 1, a = option[0], b = option[1]  # 2 - power, power - 1
-    cdef real log_t = log(t), u = x - log_t, scale = exp(times(a, log_t))
-    cdef real rising = exp(times(a, x)), discount = exp(-times(b, x))
-    cdef real falling = times(t, discount), bu = times(b, u)
-    cdef real loss = deviance_part(a, u, scale, rising) + deviance_part(-b, u, scale, falling)
-    f[LOSS] = select(t == 0, rising * (one / a), select(is_infinite(u), magnitude(u), loss))
-    f[DX] = select(magnitude(u) <= one, falling * expm1_small(u), rising - falling)
+cdef void sweep_full_rate(Block* block) noexcept nogil:
+    sweep(block, full_rate_terms[float], full_rate_terms[double])
+
+
+def poisson(*, bint log_input, bint full, double eps, bint any_target=False):
+    """`any_target` takes whatever gives a number, as torch does: also rates down to -eps."""
+    cdef Poisson options = Poisson(eps=eps)
+    cdef Sweep chosen = sweep_full_log_rate if full else sweep_log_rate
+    rates, counts = None, None if any_target else NON_NEGATIVE
+    if not log_input:
+        chosen = sweep_full_rate if full else sweep_rate
+        rates = NON_NEGATIVE._replace(low=-eps) if any_target else NON_NEGATIVE
+    return make_formula(chosen, &options, sizeof(options), (rates, counts))
+
+
+# ---- Gaussian
+
+cdef struct Gaussian:
+    double eps, constant
+
+
+cdef inline void gaussian_terms(real x, real t, real var, const void* options,
+                                real* f) noexcept nogil:
+    """With d = x - t and v = max(var, eps): L = (log v + d^2 / v) / 2 + constant.
+
+        L_x = d / v     L_v = (1 / v - L_x^2) / 2
+        L_xx = 1 / v    L_xv = -L_x / v     L_vv = (L_x^2 - 1 / 2v) / v
+
+    As in torch, derivatives pass through the floor. d^2 is never formed, since it can overflow.
+    """
+    cdef const Gaussian* gaussian = <Gaussian*>options
+    cdef real half = 0.5, d = x - t, v = at_least(var, <real>gaussian.eps)
+    cdef real inverse = <real>1 / v, slope = d / v
+    f[LOSS] = half * log(v) + half * d * slope + <real>gaussian.constant
+    f[DX] = slope
+    f[DT] = -slope
+    f[DZ] = half * inverse - half * slope * slope
+    f[DXX] = f[DTT] = inverse
+    f[DXT] = -inverse
+    f[DXZ] = -slope * inverse
+    f[DTZ] = slope * inverse
+    f[DZZ] = (slope * slope - half * inverse) * inverse
+
+
+cdef void sweep_gaussian(Block* block) noexcept nogil:
+    sweep(block, gaussian_terms[float], gaussian_terms[double])
+
+
+def gaussian(*, bint full, double eps):
+    cdef Gaussian options = Gaussian(eps=eps, constant=half_log_two_pi() if full else 0)
+    variances = NON_NEGATIVE if eps else POSITIVE
+    return make_formula(sweep_gaussian, &options, sizeof(options), (None, None, variances))
+
+
+# ---- Tweedie
+
+cdef struct Tweedie:
+    double power
+
+
+cdef inline real deviance_part(real k, real u, real scale, real scaled_exp) noexcept nogil:
+    """scale (exp(k u) - 1 - k u) / |k|, given scaled_exp = scale exp(k u). It is 0 for k = 0."""
+    cdef real ku = times(k, u)
+    return select(magnitude(ku) <= <real>1,
+                  scale * times(magnitude(ku), magnitude(u)) * exp_remainder(ku),
+                  (scaled_exp - scale * (<real>1 + ku)) * (<real>1 / magnitude(k)))
+
+
+cdef inline void tweedie_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """With a = 2 - power and b = power - 1: L = exp(a x) / a + t exp(-b x) / b - t^a / (a b).
+
+        L_x = exp(a x) - t exp(-b x)           L_t = (exp(-b x) - t^-b) / b
+        L_xx = a exp(a x) + b t exp(-b x)      L_xt = -exp(-b x)     L_tt = t^-power
+
+    The terms cancel at the minimum, and have no value for a power of 1 or 2. So L is written in
+    u = x - log t as two non-negative parts, t^a (exp(k u) - 1 - k u) / |k| for k = a and k = -b,
+    and near u = 0 the slopes use expm1.
+    """
+    cdef double power = (<Tweedie*>options).power
+    cdef real zero = 0, one = 1, a = <real>(2 - power), b = <real>(power - 1)
+    cdef real log_t = log(t), u = x - log_t, bu = times(b, u), t_to_a = exp(times(a, log_t))
+    cdef real exp_a = exp(times(a, x)), exp_b = exp(-times(b, x)), t_exp_b = times(t, exp_b)
+    cdef real loss = deviance_part(a, u, t_to_a, exp_a) + deviance_part(-b, u, t_to_a, t_exp_b)
+    f[LOSS] = select(t == 0, exp_a * (one / a), select(is_infinite(u), magnitude(u), loss))
+    f[DX] = select(magnitude(u) <= one, t_exp_b * expm1_small(u), exp_a - t_exp_b)
     f[DT] = select(t == 0, zero, select(
-        magnitude(bu) <= one, -scale / t * u * (one - bu * exp_excess(-bu)),
-        (discount - scale / t) * (one / b)))
-    f[DXX] = times(a, rising) + times(b, falling)
-    f[DXT] = select((t == 0) & is_infinite(x) & (b > 0), zero, -discount)
-    f[DTT] = select(t == 0, zero, scale / t / t)
+        magnitude(bu) <= one, -t_to_a / t * u * (one - bu * exp_remainder(-bu)),
+        (exp_b - t_to_a / t) * (one / b)))
+    f[DXX] = times(a, exp_a) + times(b, t_exp_b)
+    f[DXT] = select((t == 0) & is_infinite(x) & (b > 0), zero, -exp_b)
+    f[DTT] = select(t == 0, zero, t_to_a / t / t)
 
 
-cdef api void tweedie(Block* block) noexcept nogil:
-    sweep(block, _tweedie[float], _tweedie[double])
+cdef inline void usual_tweedie_terms(real x, real t, real z, const void* options,
+                                     real* f) noexcept nogil:
+    """The power 1.5 needs no logarithm. With h = exp(x / 2) and s = sqrt(t): L = 2 (h - s)^2 / h,
+    L_x = (h + s)(h - s) / h and L_t = -2 (h - s) / (h s).
 
-
-cdef inline void _tweedie_roots(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    """The usual power, 1.5: 2 (h - s)**2 / h, where h and s are the roots of the mean and of t."""
+    Where both are near 1, h - s is expm1(x / 2) + (1 - t) / (1 + s).
+    """
     cdef real zero = 0, one = 1, half = 0.5, h = exp(half * x), s = root(t)
     cdef bint near_one = (magnitude(x) < half) & (t < <real>2)
     cdef real gap = select(near_one, expm1_small(half * x) + (one - t) / (one + s), h - s)
-    cdef real share = select((t == 0) | is_infinite(h), one, gap / h)
-    f[LOSS] = (gap + gap) * share
-    f[DX] = (h + s) * share
-    f[DT] = select(t == 0, zero, -(share + share) / s)
+    cdef real gap_over_h = select((t == 0) | is_infinite(h), one, gap / h)
+    f[LOSS] = (gap + gap) * gap_over_h
+    f[DX] = (h + s) * gap_over_h
+    f[DT] = select(t == 0, zero, -(gap_over_h + gap_over_h) / s)
     f[DXX] = half * (h + select(t == 0, zero, t / h))
     f[DXT] = select((t == 0) & is_infinite(x), zero, -one / h)
     f[DTT] = select(t == 0, zero, one / s / t)
 
 
-cdef api void tweedie_roots(Block* block) noexcept nogil:
-    sweep(block, _tweedie_roots[float], _tweedie_roots[double])
+cdef void sweep_tweedie(Block* block) noexcept nogil:
+    sweep(block, tweedie_terms[float], tweedie_terms[double])
+
+
+cdef void sweep_usual_tweedie(Block* block) noexcept nogil:
+    sweep(block, usual_tweedie_terms[float], usual_tweedie_terms[double])
+
+
+def tweedie(*, double power):
+    cdef Tweedie options = Tweedie(power=power)
+    return make_formula(sweep_usual_tweedie if power == 1.5 else sweep_tweedie, &options,
+                        sizeof(options), (None, POSITIVE if power == 2 else NON_NEGATIVE))

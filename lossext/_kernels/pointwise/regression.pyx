@@ -1,12 +1,12 @@
-"""Formulas of the losses that depend on the difference of input and target."""
+"""Formulas of the losses that depend on the difference d = x - t of input and target."""
 
-from .formula cimport DT, DTT, DX, DXT, DXX, LOSS, Block, sweep
-from ..simd.vmath cimport (at_least, at_most, decay_and_drop, log1p_unit, magnitude, real, select,
-                     times)
+from ..simd.vmath cimport (at_least, at_most, exp_and_expm1, log1p_unit, magnitude, real, select,
+                           times)
+from .formula cimport DT, DTT, DX, DXT, DXX, LOSS, Block, make_formula, sweep
 
 
 cdef inline void of_difference(real loss, real slope, real curvature, real* f) noexcept nogil:
-    """All terms of a function of x - t."""
+    """Every term of a function of d, from L, L' and L''."""
     f[LOSS] = loss
     f[DX] = slope
     f[DT] = -slope
@@ -14,81 +14,148 @@ cdef inline void of_difference(real loss, real slope, real curvature, real* f) n
     f[DXT] = -curvature
 
 
-cdef inline real by_sign(real d, real negative, real positive) noexcept nogil:
+cdef inline real by_sign(real d, real if_negative, real if_positive) noexcept nogil:
     """0 at the corner, and NaN for NaN."""
-    return select(d > 0, positive, select(d < 0, negative, d))
+    return select(d > 0, if_positive, select(d < 0, if_negative, d))
 
 
-cdef inline void _l1(real x, real t, real z, const real* option, real* f) noexcept nogil:
+# ---- L1
+
+cdef inline void l1_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """L = |d|, L' = sign(d), L'' = 0."""
     of_difference(magnitude(x - t), by_sign(x - t, -<real>1, <real>1), <real>0, f)
 
 
-cdef api void l1(Block* block) noexcept nogil:
-    sweep(block, _l1[float], _l1[double])
+cdef void sweep_l1(Block* block) noexcept nogil:
+    sweep(block, l1_terms[float], l1_terms[double])
 
 
-cdef inline void _mse(real x, real t, real z, const real* option, real* f) noexcept nogil:
+def l1():
+    return make_formula(sweep_l1, NULL, 0)
+
+
+# ---- squared error
+
+cdef inline void mse_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """L = d^2, L' = 2 d, L'' = 2."""
     cdef real d = x - t
     of_difference(d * d, d + d, <real>2, f)
 
 
-cdef api void mse(Block* block) noexcept nogil:
-    sweep(block, _mse[float], _mse[double])
+cdef void sweep_mse(Block* block) noexcept nogil:
+    sweep(block, mse_terms[float], mse_terms[double])
 
 
-cdef inline void quadratic_within(real d, real width, real divisor, real* f) noexcept nogil:
-    cdef real clipped = at_most(at_least(d, -width), width), slope = clipped / divisor
+def mse():
+    return make_formula(sweep_mse, NULL, 0)
+
+
+# ---- Huber and smooth L1
+
+cdef struct Huber:
+    double delta
+
+
+cdef inline void scaled_huber(real d, real delta, real divisor, real* f) noexcept nogil:
+    """With c = clip(d, -delta, delta): L = c (d - c / 2), L' = c, and L'' = 1 where |d| < delta.
+
+    Each is over `divisor`. One expression serves the parabola and both lines.
+    """
+    cdef real clipped = at_most(at_least(d, -delta), delta), slope = clipped / divisor
     of_difference(slope * (d - <real>0.5 * clipped), slope,
-                  select(magnitude(d) < width, <real>1 / divisor, <real>0), f)
+                  select(magnitude(d) < delta, <real>1 / divisor, <real>0), f)
 
 
-cdef inline void _smooth_l1(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    quadratic_within(x - t, option[0], option[0], f)
+cdef inline void huber_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    scaled_huber(x - t, <real>(<Huber*>options).delta, <real>1, f)
 
 
-cdef api void smooth_l1(Block* block) noexcept nogil:
-    sweep(block, _smooth_l1[float], _smooth_l1[double])
+cdef inline void smooth_l1_terms(real x, real t, real z, const void* options,
+                                 real* f) noexcept nogil:
+    """Huber's loss over its own delta, which torch calls beta here."""
+    cdef real beta = <real>(<Huber*>options).delta
+    scaled_huber(x - t, beta, beta, f)
 
 
-cdef inline void _huber(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    quadratic_within(x - t, option[0], <real>1, f)
+cdef void sweep_huber(Block* block) noexcept nogil:
+    sweep(block, huber_terms[float], huber_terms[double])
 
 
-cdef api void huber(Block* block) noexcept nogil:
-    sweep(block, _huber[float], _huber[double])
+cdef void sweep_smooth_l1(Block* block) noexcept nogil:
+    sweep(block, smooth_l1_terms[float], smooth_l1_terms[double])
 
 
-cdef inline void _pinball(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    cdef real slope = by_sign(x - t, -option[0], option[1])
+def huber(*, double delta):
+    cdef Huber options = Huber(delta=delta)
+    return make_formula(sweep_huber, &options, sizeof(options))
+
+
+def smooth_l1(*, double beta):
+    cdef Huber options = Huber(delta=beta)
+    return make_formula(sweep_smooth_l1, &options, sizeof(options)) if beta else l1()
+
+
+# ---- pinball
+
+cdef struct Pinball:
+    double quantile
+
+
+cdef inline void pinball_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """L' = -quantile for d < 0 and 1 - quantile for d > 0; L = L' d, and L'' = 0."""
+    cdef double quantile = (<Pinball*>options).quantile
+    cdef real slope = by_sign(x - t, -<real>quantile, <real>(1 - quantile))
     of_difference(times(slope, x - t), slope, <real>0, f)
 
 
-cdef api void pinball(Block* block) noexcept nogil:
-    sweep(block, _pinball[float], _pinball[double])
+cdef void sweep_pinball(Block* block) noexcept nogil:
+    sweep(block, pinball_terms[float], pinball_terms[double])
 
 
-cdef inline void _log_cosh(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    cdef real drop, one = 1, size = magnitude(x - t)
-    cdef real e = decay_and_drop(-size, &drop), inverse = one / (one + e * e)
-    # Near 0, cosh - 1 is computed as (e - 1)**2 / 2e, which keeps its digits.
-    cdef bint near = size < one
-    cdef real tail = log1p_unit(select(near, drop * drop / (e + e), e * e))
-    cdef real tanh = -drop * (one + e) * inverse, sech = (e + e) * inverse
-    of_difference(tail + select(near, <real>0, size - <real>0.6931471805599453),
+def pinball(*, double quantile):
+    cdef Pinball options = Pinball(quantile=quantile)
+    return make_formula(sweep_pinball, &options, sizeof(options))
+
+
+# ---- log-cosh
+
+cdef inline void log_cosh_terms(real x, real t, real z, const void* options,
+                                real* f) noexcept nogil:
+    """L = log(cosh d), L' = tanh d, L'' = sech(d)^2.
+
+    With e = exp(-|d|), L = |d| - log 2 + log(1 + e^2), which cannot overflow. That cancels near 0,
+    so there L = log(1 + (cosh d - 1)), with cosh d - 1 = (e - 1)^2 / 2e.
+    """
+    cdef real e_minus_one, one = 1, log_2 = 0.6931471805599453, size = magnitude(x - t)
+    cdef real e = exp_and_expm1(-size, &e_minus_one), inverse = one / (one + e * e)
+    cdef bint near_zero = size < one
+    cdef real logarithm = log1p_unit(select(near_zero, e_minus_one * e_minus_one / (e + e), e * e))
+    cdef real tanh = -e_minus_one * (one + e) * inverse, sech = (e + e) * inverse
+    of_difference(logarithm + select(near_zero, <real>0, size - log_2),
                   select(x < t, -tanh, tanh), sech * sech, f)
 
 
-cdef api void log_cosh(Block* block) noexcept nogil:
-    sweep(block, _log_cosh[float], _log_cosh[double])
+cdef void sweep_log_cosh(Block* block) noexcept nogil:
+    sweep(block, log_cosh_terms[float], log_cosh_terms[double])
 
 
-cdef inline void _linear(real x, real t, real z, const real* option, real* f) noexcept nogil:
-    """x t. Its gradient multiplies two arrays, t and grad_output, as a diagonal Hessian needs."""
+def log_cosh():
+    return make_formula(sweep_log_cosh, NULL, 0)
+
+
+# ---- the product, which is no loss: lossext._core.linear multiplies and sums arrays with it
+
+cdef inline void product_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """L = x t."""
     f[LOSS] = x * t
     f[DX] = t
     f[DT] = x
     f[DXT] = 1
 
 
-cdef api void linear(Block* block) noexcept nogil:
-    sweep(block, _linear[float], _linear[double])
+cdef void sweep_product(Block* block) noexcept nogil:
+    sweep(block, product_terms[float], product_terms[double])
+
+
+def product():
+    return make_formula(sweep_product, NULL, 0)

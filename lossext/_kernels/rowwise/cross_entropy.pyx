@@ -1,162 +1,229 @@
-"""Formulas of cross-entropy, with the log-softmax fused."""
+"""Formulas of cross-entropy, with the log-softmax fused. Throughout, p = softmax(x)."""
+
+from ..arrays.domains import NON_NEGATIVE
 
 from libc.math cimport INFINITY
 
-from ..arrays.jobs cimport DIAGONAL, KEEP, PRODUCT, VALUE
-from .softmax cimport (LOG_SUM, MISS, PEAK, SUMMARY, below, centre, focus_terms,
-                       hessian_diagonal, hessian_product, softmax, unless_tied)
-from .targets cimport add_target_step, spread_labels, weigh
+from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
+from ..simd.vmath cimport exp_nonpositive, log1p, real, select, times
+from .softmax cimport (LOG_SUM, MAX, SUMMARY, TOP_COMPLEMENT, centre, focal_term, hessian_diagonal,
+                       hessian_product, negative_log_p, shifted, softmax, unless_tied)
+from .targets cimport add_gradient_for, find_target, sum_apart, weigh
 from .tiles cimport (ITEMS, Tile, dispatch, fetch_ahead, find_max, find_place, find_sum, item_of,
-                     place_of)
-from ..simd.vmath cimport decay, log1p, real, select, times
+                     make_formula, place_of)
+
+# ---- plain labels, to first order
+
+cdef struct Labelled:
+    double gamma
 
 
-cdef inline void _labelled(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """Value and gradient for plain labels, in the fewest passes. The option is a focal gamma."""
+cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+    """L = w f(c), for c = -log p[label] and the label's class weight w, in the fewest passes.
+
+    f(c) is c, or the focal term for a gamma above 0. The gradient is w f'(c) (p - one_hot). The
+    tile gets e = exp(x - max), and 1 / sum(e) joins the item's factor. At the label, p - 1 is minus
+    the sum of the other classes, so that a confident right answer keeps its digits.
+    """
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* class_weight = <const real*>tile.class_weight
     cdef real* e = <real*>tile.gradient[0]
     cdef real* factor = <real*>tile.factor
-    cdef real peak[ITEMS]
-    cdef real own[ITEMS]
+    cdef real maximum[ITEMS]
+    cdef real label_logit[ITEMS]
+    cdef real label_e[ITEMS]
     cdef real others[ITEMS]
-    cdef real rest, inverse, pull, bend, gamma = <real>tile.option[0]
+    cdef real scale[ITEMS]  # of e, in the gradient
+    cdef real rest, slope, curvature, gamma = <real>(<Labelled*>tile.options).gamma
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
-    find_max(tile, x, &peak[0])
+    find_max(tile, x, &maximum[0])
     for r in range(tile.rows):
         fetch_ahead(tile, r)
         for j in range(width):
             i = r * width + j
-            e[i] = decay(below(x[i], peak[item_of(by_item, r, j)]))
-    # The label stays out of the sum, so that a confident right answer keeps its digits.
+            e[i] = exp_nonpositive(shifted(x[i], maximum[item_of(by_item, r, j)]))
     for k in range(items):
         i = place_of(tile, by_item, k, tile.label[k])
-        value[k], own[k] = x[i], e[i]
+        label_logit[k], label_e[k] = x[i], e[i]
         e[i] = 0
     find_sum(tile, e, &others[0])
+    for k in range(items):
+        rest = unless_tied(others[k] + (label_e[k] - <real>1), maximum[k])
+        value[k] = log1p(rest) - shifted(label_logit[k], maximum[k])
+        scale[k] = <real>1 / (<real>1 + rest)
+    if gamma:
+        for k in range(items):
+            value[k] = focal_term(value[k], label_e[k] * scale[k], others[k] * scale[k], gamma,
+                                  &slope, &curvature)
+            scale[k] *= slope
     if class_weight:
         for k in range(items):
             factor[k] = class_weight[tile.label[k]]
     for k in range(items):
-        rest = unless_tied(others[k] + (own[k] - <real>1), peak[k])
-        value[k] = log1p(rest) - below(value[k], peak[k])
-        peak[k] = <real>1 / (<real>1 + rest)
-    for k in range(items if gamma else 0):
-        inverse = peak[k]
-        value[k] = focus_terms(value[k], own[k] * inverse, others[k] * inverse, gamma, &pull, &bend)
-        peak[k] = inverse * pull
-    for k in range(items):
         value[k] = times(factor[k], value[k])
-        factor[k] = times(factor[k], peak[k])
+        factor[k] = times(factor[k], scale[k])
     if tile.order != VALUE:
         for k in range(items):
             e[place_of(tile, by_item, k, tile.label[k])] = -others[k]
 
 
-cdef api void labelled(const Tile* tile) noexcept nogil:
-    dispatch(tile, _labelled[float], _labelled[double])
+cdef void on_labelled(const Tile* tile) noexcept nogil:
+    dispatch(tile, labelled_tile[float], labelled_tile[double])
 
 
-cdef inline void _general(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """-sum(mass log p) + z_loss logsumexp**2, where mass is the weighted, smoothed target."""
+def labelled(*, double gamma=0):
+    cdef Labelled options = Labelled(gamma=gamma)
+    return make_formula(on_labelled, 0, &options, sizeof(options))
+
+
+# ---- any target, to second order
+
+cdef struct General:
+    double label_smoothing, z_loss
+
+
+cdef inline void sum_shifted_logits(const Tile* tile, bint by_item, const real* target,
+                                    const real* summary, real* to) noexcept nogil:
+    """sum(target (x - max)), over each item's classes."""
     cdef const real* x = <const real*>tile.array[0]
-    cdef real* p = <real*>tile.gradient[0]
-    cdef real* mass = <real*>tile.work[0]
-    cdef real* work = <real*>tile.work[1]
-    cdef real* spread = <real*>tile.kept[0]
-    cdef real* shift = <real*>tile.kept[1]
-    cdef real* factor = <real*>tile.factor
-    cdef real* to
-    cdef real kept = <real>(1 - tile.option[0]), even = <real>(tile.option[0] / tile.classes)
-    cdef real z_loss = <real>tile.option[1], total, log_sum_exp, pull, surprise
-    cdef real summary[SUMMARY]
-    cdef real top_mass[ITEMS]
-    cdef real other_mass[ITEMS]
+    cdef real* terms = <real*>tile.work[1]
+    cdef Py_ssize_t r, j, i, width = tile.width
+    for r in range(tile.rows):
+        for j in range(width):
+            i = r * width + j
+            terms[i] = times(target[i], shifted(x[i], summary[MAX + item_of(by_item, r, j)]))
+    find_sum(tile, terms, to)
+
+
+cdef inline void gradient_by_target(const Tile* tile, bint by_item, const real* target,
+                                    const real* summary, real scale) noexcept nogil:
+    """-scale weight log p, and 0 where that alone is infinite."""
+    cdef const real* x = <const real*>tile.array[0]
+    cdef real* terms = <real*>tile.work[1]
+    cdef real nll
+    cdef Py_ssize_t r, j, i, width = tile.width
+    for r in range(tile.rows):
+        for j in range(width):
+            i = r * width + j
+            nll = negative_log_p(x[i], summary, item_of(by_item, r, j))
+            terms[i] = select((nll == <real>INFINITY) & (target[i] == 0), <real>0, nll)
+    weigh(tile, by_item, terms, scale, <real>0, <real*>tile.gradient[1])
+
+
+cdef inline void find_products(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
+                               const real* summary, real scale) noexcept nogil:
+    """For steps u of x and v of the target: H u plus the gradient for the target v, by x; and
+    -scale weight (u - p.u), by the target."""
+    cdef real* by_input = <real*>tile.product[0]
+    cdef real* centred = <real*>tile.work[1]
+    cdef real* target_step = centred  # once that has been used
     cdef real mean[ITEMS]
+    centre(tile, by_item, p, top, <const real*>tile.vector[0], centred, &mean[0])
+    if tile.product[1]:
+        weigh(tile, by_item, centred, -scale, <real>0, <real*>tile.product[1])
+    if not by_input:
+        return
+    hessian_product(tile, by_item, p, <real*>tile.saved_factor[0], <real*>tile.saved_factor[1],
+                    centred, &mean[0], by_input)
+    if tile.vector[1]:
+        weigh(tile, by_item, <const real*>tile.vector[1], scale, <real>0, target_step)
+        add_gradient_for(tile, by_item, p, top, summary, target_step, by_input)
+
+
+cdef inline void general_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+    """L = -sum(t log p) + z_loss w Z^2, for the weighted, smoothed target t, the label's class
+    weight w and Z = logsumexp(x).
+
+    With T = sum(t) + 2 z_loss w Z, the gradient is T p - t, and the Hessian has the weights T and
+    2 z_loss w (softmax.pxd). The top class is kept apart, as in `add_gradient_for`.
+    """
+    cdef const General* general = <General*>tile.options
+    cdef real* p = <real*>(tile.saved[0] if tile.order == SAVE else tile.gradient[0])
+    cdef real* target = <real*>tile.work[0]
+    cdef real* jacobian_weight = <real*>tile.saved_factor[0]
+    cdef real* outer_weight = <real*>tile.saved_factor[1]
+    cdef real* factor = <real*>tile.factor
+    cdef real scale = <real>(1 - general.label_smoothing), z_loss = <real>general.z_loss
+    cdef real total, log_sum_exp, z_slope
+    cdef real summary[SUMMARY]
+    cdef real label_weight[ITEMS]
+    cdef real top_target[ITEMS]
+    cdef real other_targets[ITEMS]
+    cdef real top_gradient[ITEMS]
     cdef Py_ssize_t top[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
 
+    find_target(tile, by_item, scale, <real>(general.label_smoothing / tile.classes), target,
+                &label_weight[0])
+    softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
+    sum_apart(tile, top, target, &top_target[0], &other_targets[0])
+    sum_shifted_logits(tile, by_item, target, &summary[0], value)
     for k in range(items):
-        shift[k] = 1
-    if tile.label:
-        spread_labels(tile, by_item, kept, even, mass, shift)
-    else:
-        weigh(tile, by_item, <const real*>tile.array[1], kept, even, mass)
-    softmax(tile, by_item, x, <real>1, p, top, &summary[0])
-    for k in range(items):
-        top_mass[k] = mass[top[k]]
-        mass[top[k]] = 0
-    find_sum(tile, mass, &other_mass[0])
-    for r in range(tile.rows):
-        for j in range(width):
-            i = r * width + j
-            work[i] = times(mass[i], below(x[i], summary[PEAK + item_of(by_item, r, j)]))
-    find_sum(tile, work, value)
-    for k in range(items):
-        total = top_mass[k] + other_mass[k]
-        log_sum_exp = summary[PEAK + k] + summary[LOG_SUM + k]
-        shift[k] *= z_loss + z_loss
-        pull = times(shift[k], log_sum_exp)
-        value[k] = total * summary[LOG_SUM + k] - value[k] + times(pull, <real>0.5 * log_sum_exp)
-        spread[k] = total + pull
-        other_mass[k] += pull
+        total = top_target[k] + other_targets[k]
+        log_sum_exp = summary[MAX + k] + summary[LOG_SUM + k]
+        outer_weight[k] = label_weight[k] * (z_loss + z_loss)
+        z_slope = times(outer_weight[k], log_sum_exp)
+        jacobian_weight[k] = total + z_slope
+        other_targets[k] += z_slope
         # Only a label's class weight can switch a whole item off.
         factor[k] = select((total == 0) & (tile.label != NULL), <real>0, <real>1)
-        value[k] = times(factor[k], value[k])
-    if tile.order == VALUE or tile.order == KEEP:
+        value[k] = times(factor[k], total * summary[LOG_SUM + k] - value[k]
+                         + times(z_slope, <real>0.5 * log_sum_exp))
+    if tile.order == VALUE or tile.order == SAVE:
         return
+
     if tile.order == DIAGONAL:
-        hessian_diagonal(tile, by_item, p, top, &summary[0], spread, shift)
-    if tile.order == PRODUCT:
-        centre(tile, by_item, p, top, <const real*>tile.vector[0], work, &mean[0])
-        if tile.product[1]:
-            weigh(tile, by_item, work, -kept, <real>0, <real*>tile.product[1])
-        to = <real*>tile.product[0]
-        if to:
-            hessian_product(tile, by_item, p, spread, shift, work, &mean[0], to)
-        if to and tile.vector[1]:
-            weigh(tile, by_item, <const real*>tile.vector[1], kept, <real>0, work)
-            add_target_step(tile, by_item, p, top, &summary[0], work, to)
+        hessian_diagonal(tile, by_item, p, top, &summary[0], jacobian_weight, outer_weight)
+    elif tile.order == PRODUCT:
+        find_products(tile, by_item, p, top, &summary[0], scale)
     if tile.gradient[1]:
-        to = <real*>tile.gradient[1]
-        for r in range(tile.rows):
-            for j in range(width):
-                i, k = r * width + j, item_of(by_item, r, j)
-                surprise = summary[LOG_SUM + k] - below(x[i], summary[PEAK + k])
-                work[i] = select((surprise == <real>INFINITY) & (mass[i] == 0), <real>0, surprise)
-        weigh(tile, by_item, work, kept, <real>0, to)
+        gradient_by_target(tile, by_item, target, &summary[0], scale)
+    # Last, since the gradient takes the place of p.
     for k in range(items):
-        top_mass[k] = other_mass[k] * p[top[k]] - top_mass[k] * summary[MISS + k]
+        top_gradient[k] = other_targets[k] * p[top[k]] - top_target[k] * summary[TOP_COMPLEMENT + k]
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j
-            p[i] = spread[item_of(by_item, r, j)] * p[i] - mass[i]
+            p[i] = jacobian_weight[item_of(by_item, r, j)] * p[i] - target[i]
     for k in range(items):
-        p[top[k]] = top_mass[k]
+        p[top[k]] = top_gradient[k]
 
 
-cdef api void general(const Tile* tile) noexcept nogil:
-    dispatch(tile, _general[float], _general[double])
+cdef void on_general(const Tile* tile) noexcept nogil:
+    dispatch(tile, general_tile[float], general_tile[double])
 
 
-cdef inline void _kept_product(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """Its gradient is a softmax loss's Hessian times array 1, from the p that KEEP left."""
+def general(*, double label_smoothing, double z_loss, bint any_target=False):
+    cdef General options = General(label_smoothing=label_smoothing, z_loss=z_loss)
+    domains = () if any_target else (None, NON_NEGATIVE)
+    return make_formula(on_general, 2, &options, sizeof(options), domains)
+
+
+# ---- products with a saved Hessian
+
+cdef inline void saved_product_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+    """Its gradient is H u. The arrays are the saved p and u; the item inputs are H's weights."""
     cdef const real* p = <const real*>tile.array[0]
-    cdef const real* spread = <real*>tile.kept[0]
-    cdef const real* shift = <real*>tile.kept[1]
+    cdef const real* jacobian_weight = <real*>tile.item_input[0]
+    cdef const real* outer_weight = <real*>tile.item_input[1]
     cdef real* factor = <real*>tile.factor
     cdef real* to = <real*>tile.gradient[0]
+    cdef real largest[ITEMS]
     cdef real mean[ITEMS]
     cdef Py_ssize_t top[ITEMS]
     cdef Py_ssize_t k
-    find_max(tile, p, &mean[0])
-    find_place(tile, p, &mean[0], top)
+    find_max(tile, p, &largest[0])
+    find_place(tile, p, &largest[0], top)
     centre(tile, by_item, p, top, <const real*>tile.array[1], to, &mean[0])
-    hessian_product(tile, by_item, p, spread, shift, to, &mean[0], to)
+    hessian_product(tile, by_item, p, jacobian_weight, outer_weight, to, &mean[0], to)
     for k in range(tile.items):
         value[k] = 0
-        factor[k] = select((spread[k] == 0) & (shift[k] == 0), <real>0, <real>1)
+        factor[k] = select((jacobian_weight[k] == 0) & (outer_weight[k] == 0), <real>0, <real>1)
 
 
-cdef api void kept_product(const Tile* tile) noexcept nogil:
-    dispatch(tile, _kept_product[float], _kept_product[double])
+cdef void on_saved_product(const Tile* tile) noexcept nogil:
+    dispatch(tile, saved_product_tile[float], saved_product_tile[double])
+
+
+def saved_product():
+    return make_formula(on_saved_product, 0, NULL, 0)

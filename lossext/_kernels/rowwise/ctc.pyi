@@ -1,5 +1,5 @@
 from ..._core.arrays import Array
-from ..._losses.sequence import Alignment
+from ..._core.request import Alignment
 
 def evaluate(
     scores: Array,
@@ -7,6 +7,7 @@ def evaluate(
     factors: Array,
     out: Array | None,
     losses: Array,
+    *,
     blank: int,
     zero_infinity: bool,
     behind_softmax: bool,

@@ -1,5 +1,10 @@
 """Connectionist temporal classification, in float64 logarithms, a sequence to a task.
 
+A path moves through states that alternate between the blank and the sequence's labels. alpha[t, s]
+is the log of the summed probability of the paths that reach state s at step t, and beta is the same
+from the end. L = -alpha at the last states, and the gradient by a class's score at a step is minus
+the sum of exp(alpha + beta + L) over that class's states.
+
 The forward pass keeps one row of the lattice in every sqrt(time) and the backward pass recomputes
 the rest, so the scratch memory stays in the cache for sequences of any length.
 """
@@ -9,9 +14,10 @@ from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, load, load_at, store
+from ..arrays.operands cimport (Frame, Operand, allocate, bind, c_frame, ceil_div, load, load_at,
+                                store)
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport at_least, at_most, decay, exp, log1p_unit, magnitude, select
+from ..simd.vmath cimport at_least, at_most, exp, exp_nonpositive, log1p_unit, magnitude, select
 
 cnp.import_array()
 
@@ -44,6 +50,15 @@ cdef struct Lattice:
     Py_ssize_t stride
     bint saw_nan
 
+# A thread's scratch memory, after a row for each lattice.
+cdef struct Rows:
+    double* scores
+    double* current
+    double* next
+    double* recent  # alpha before a span of steps, and then after each of them
+    double* checkpoints  # alpha before each span
+    double* gradient  # of one step
+
 
 cdef inline Py_ssize_t width_for(Py_ssize_t count) noexcept nogil:
     return ceil_div(count + 1, LANES) * LANES
@@ -60,7 +75,7 @@ cdef inline Py_ssize_t span_for(Py_ssize_t length) noexcept nogil:
 cdef inline double add_logs(double a, double b) noexcept nogil:
     """Dropping terms under exp(-300) keeps the arithmetic clear of slow subnormal numbers."""
     cdef double gap = select(a == b, 0.0, -magnitude(a - b))
-    return at_least(a, b) + log1p_unit(decay(select(gap < -300, -INFINITY, gap)))
+    return at_least(a, b) + log1p_unit(exp_nonpositive(select(gap < -300, -INFINITY, gap)))
 
 
 cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwards,
@@ -131,7 +146,7 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
     for s in range(count):
         shares[width + s] = alpha[width + 1 + s] + beta[width + count - s]
     for s in range(2 * width):
-        shares[s] = decay(at_most(shares[s] + loss, 0.0))
+        shares[s] = exp_nonpositive(at_most(shares[s] + loss, 0.0))
     if job.behind_softmax:
         load(&job.scores, position, job.classes, gradient)
         for s in range(job.classes):
@@ -156,67 +171,87 @@ cdef void fill_steps(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize
         store(&job.out, (t * job.batch + item) * job.classes, job.classes, gradient)
 
 
+cdef Rows rows_in(double* memory, Py_ssize_t row, Py_ssize_t span) noexcept nogil:
+    cdef Rows rows
+    rows.scores, rows.current, rows.next = memory + 2 * row, memory + 3 * row, memory + 4 * row
+    rows.recent = memory + FIXED_ROWS * row
+    rows.checkpoints = rows.recent + (span + 1) * row
+    rows.gradient = rows.checkpoints + span * row
+    return rows
+
+
+cdef double forward_pass(Lattice* forward, Py_ssize_t length, Rows rows) noexcept nogil:
+    """Returns the loss, and leaves alpha as it was before each span."""
+    cdef Py_ssize_t t, span = span_for(length), row = forward.row
+    cdef double* alpha = rows.current
+    cdef double* after = rows.next
+    begin(forward, alpha)
+    for t in range(length):
+        if t % span == 0:
+            memcpy(rows.checkpoints + t // span * row, alpha, row * sizeof(double))
+        advance(forward, alpha, after)
+        emit(forward, t, after)
+        alpha, after = after, alpha
+    if forward.saw_nan:
+        return NAN
+    return 0 - add_logs(alpha[forward.count], alpha[forward.width + forward.count])
+
+
+cdef void backward_pass(const Job* job, Py_ssize_t item, Lattice* forward, Lattice* backward,
+                        double loss, Rows rows) noexcept nogil:
+    cdef Py_ssize_t t, first, end = job.lengths[item], span = span_for(end), row = forward.row
+    cdef double* beta = rows.current
+    cdef double* earlier = rows.next
+    begin(backward, beta)
+    while end:
+        first = (end - 1) // span * span
+        memcpy(rows.recent, rows.checkpoints + first // span * row, row * sizeof(double))
+        for t in range(end - first):
+            advance(forward, rows.recent + t * row, rows.recent + (t + 1) * row)
+            emit(forward, first + t, rows.recent + (t + 1) * row)
+        for t in reversed(range(first, end)):
+            advance(backward, beta, earlier)
+            # The old beta is free now, and serves as scratch.
+            write_step(job, item, t, forward, rows.recent + (t - first + 1) * row, earlier, loss,
+                       beta, rows.gradient)
+            emit(backward, t, earlier)
+            beta, earlier = earlier, beta
+        end = first
+
+
 cdef void task(void* context, Py_ssize_t item, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef Py_ssize_t length = max(job.lengths[item], 0), span = span_for(length), t, first
-    cdef Py_ssize_t row = row_for(job.label_counts[item])
+    cdef Py_ssize_t length = max(job.lengths[item], 0), row = row_for(job.label_counts[item])
     cdef double* memory = job.scratch + member * job.member_size
-    cdef double* beta = memory + 3 * row
-    cdef double* spare = memory + 4 * row
-    cdef double* recent = memory + FIXED_ROWS * row  # the row before a span, then the span's
-    cdef double* marks = recent + (span + 1) * row
-    cdef double* gradient = marks + span * row
+    cdef Rows rows = rows_in(memory, row, span_for(length))
     cdef Lattice forward, backward
     cdef double loss = 0
-
+    forward.scores = backward.scores = rows.scores
     if job.lengths[item] >= 0:
         prepare(&forward, job, item, False, memory)
-        forward.scores = backward.scores = memory + 2 * row
-        begin(&forward, beta)
-        for t in range(length):
-            if t % span == 0:
-                memcpy(marks + t // span * row, beta, row * sizeof(double))
-            advance(&forward, beta, spare)
-            emit(&forward, t, spare)
-            beta, spare = spare, beta
-        loss = 0 - add_logs(beta[forward.count], beta[forward.width + forward.count])
-        loss = NAN if forward.saw_nan else loss
+        loss = forward_pass(&forward, length, rows)
     if loss == INFINITY and job.zero_infinity:
         loss, length = 0, 0
     job.losses[item] = loss
     if not job.out.data:
         return
     length = length if job.factors[item] else 0
-    fill_steps(job, item, length, job.steps, 0, gradient)
-    if not (length and magnitude(loss) < INFINITY):
-        fill_steps(job, item, 0, length, NAN, gradient)
-        return
-
-    prepare(&backward, job, item, True, memory + row)
-    begin(&backward, beta)
-    while length:
-        first = (length - 1) // span * span
-        memcpy(recent, marks + first // span * row, row * sizeof(double))
-        for t in range(length - first):
-            advance(&forward, recent + t * row, recent + (t + 1) * row)
-            emit(&forward, first + t, recent + (t + 1) * row)
-        for t in reversed(range(first, length)):
-            advance(&backward, beta, spare)
-            write_step(job, item, t, &forward, recent + (t - first + 1) * row, spare, loss, beta,
-                       gradient)
-            emit(&backward, t, spare)
-            beta, spare = spare, beta
-        length = first
+    fill_steps(job, item, length, job.steps, 0, rows.gradient)
+    if length and magnitude(loss) < INFINITY:
+        prepare(&backward, job, item, True, memory + row)
+        backward_pass(job, item, &forward, &backward, loss, rows)
+    else:
+        fill_steps(job, item, 0, length, NAN, rows.gradient)
 
 
-def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses,
+def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses, *,
              Py_ssize_t blank, bint zero_infinity, bint behind_softmax):
-    """`alignment` is a checked lossext._losses.sequence.Alignment; its arrays are contiguous int64,
+    """`alignment` is a checked lossext._core.request.Alignment; its arrays are contiguous int64,
     and `factors` and `losses` contiguous float64."""
     cdef Job job
     cdef Frame frame
-    cdef cnp.ndarray labels, starts, label_counts, lengths
-    labels, starts, label_counts, lengths = alignment
+    cdef cnp.ndarray labels = alignment.labels, starts = alignment.starts
+    cdef cnp.ndarray label_counts = alignment.label_counts, lengths = alignment.lengths
     c_frame(&frame, scores)
     bind(&job.scores, scores, &frame)
     bind(&job.out, out, &frame)

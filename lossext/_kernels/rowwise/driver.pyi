@@ -1,12 +1,17 @@
 from ..._core.arrays import Array
-from ..._core.request import Formula, Labels, Request
+from ..._core.request import Labels, Request
+from .tiles import RowFormula
 
 def evaluate(
-    formula: Formula,
-    arrays: list[Array],
+    formula: RowFormula,
+    arrays: tuple[Array, ...],
     axis: int,
-    labels: Labels | None,
-    class_weight: Array | None,
-    kept: tuple[Array, ...],
     request: Request,
+    *,
+    labels: Labels | None = None,
+    class_weight: Array | None = None,
+    item_inputs: tuple[Array, ...] = (),
+    saved: tuple[Array, ...] = (),
+    saved_factors: tuple[Array, ...] = (),
+    class_sums: Array | None = None,
 ) -> float: ...

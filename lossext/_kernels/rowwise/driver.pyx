@@ -1,26 +1,28 @@
-"""The driver of the losses that read every class of an item: tiles, weights and threads."""
+"""The driver of the losses that read every class of an item.
+
+Items are cut into tiles that fit the first-level cache (tiles.pxd), and a task is a run of tiles of
+about TASK_ELEMENTS elements. For each tile the driver reads the arrays, runs the formula, and
+applies the weights as it writes the results. The tasks' sums are added in order.
+"""
 
 cimport numpy as cnp
 from libc.limits cimport INT_MAX
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from ..arrays.jobs cimport (ARRAYS, DIAGONAL, KEEP, OPTIONS, PRODUCT, VALUE, Domain, Outcome, Request,
-                    any_outside, conclude, fail, fresh_outcome, is_outside, item_factors, stiffen,
-                    unpack_formula, unpack_request)
-from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, ceil_div, data_of, drop_axis,
-                        frame_like, holds, load, locate, move_axis, store, window)
-from ..simd.sums cimport add_block, block_sum
+from ..arrays.formulas cimport any_outside, is_outside
+from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, data_of, drop_axis,
+                                frame_like, load, move_axis, store)
+from ..arrays.outcomes cimport conclude, fail, fresh_outcome
+from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors, slot, unpack_request
+from ..arrays.weights cimport read_labels, unpack_labels
 from ..runtime.threads cimport run, team_size
-from .tiles cimport ITEMS, WORK, RowFormula, Stream, Tile, class_of, find_dot, item_of
+from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport real, select, times
-from ..arrays.weights cimport Labels, read_labels, unpack_labels
+from .tiles cimport ITEMS, RowFormula, Tile, class_of, fill, find_dot, item_of
+from .transfer cimport ABSENT, IN_PLACE, lies_as_tile, read_tile, stream_of, tile_of, write_tile
 
 cnp.import_array()
-
-cdef extern from "simd/transpose.h" nogil:
-    void transpose "lx_transpose"(const void* source, Py_ssize_t rows, Py_ssize_t columns,
-                                  void* to, size_t itemsize)
 
 cdef enum:
     TILE_BYTES = 24576
@@ -29,121 +31,51 @@ cdef enum:
     LONG_ROW = 96  # classes from which vectors go along an item
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
 
-cdef struct Job:
-    RowFormula formula
-    Request request
-    Labels labels
-    double option[OPTIONS]
-    Domain domain[ARRAYS]
-    const void* class_weight
-    # Over (items, classes) if by_item, and otherwise over (classes, items).
-    Operand array[ARRAYS]
-    Operand vector[ARRAYS]
-    Operand out[ARRAYS]
-    Operand slopes
-    Operand kept[2]
-    bint by_item
-    bint overwrites
-    int work
-    Py_ssize_t items, classes, tile_items, task_items
-    char* scratch
-    Py_ssize_t tile_bytes, member_bytes
-    double* class_sums  # `sums` for each task
-    Py_ssize_t sums
-    Outcome* outcomes
+# Rows of ITEMS numbers, one for each item of a tile.
+cdef enum:
+    WEIGHT_ROW = 0
+    VALUE_ROW = 1
+    FACTOR_ROW = 2
+    INPUT_ROW = 3
+    SAVED_ROW = INPUT_ROW + EXTRAS
+    ITEM_ROWS = SAVED_ROW + EXTRAS
 
 
-cdef inline bint lies_as_tile(const Job* job, const Operand* operand, real* like) noexcept nogil:
-    return job.by_item and operand.dense and holds(operand, like)
+# ---- one tile
 
-
-cdef inline bint lies_transposed(const Job* job, const Operand* operand, real* like) noexcept nogil:
-    return (holds(operand, like) and operand.ndim == 2 and operand.shape[0] == job.classes
-            and operand.strides[0] == sizeof(real)
-            and operand.strides[1] == job.classes * <Py_ssize_t>sizeof(real))
-
-
-cdef Stream stream_of(const Job* job, const Operand* operand, Py_ssize_t start,
-                      Py_ssize_t width) noexcept nogil:
-    """The memory of the tile that starts at an item. The processor follows long runs by itself."""
-    cdef Py_ssize_t first, below, size = width * operand.itemsize
-    if not operand.data or start >= job.items or job.classes < 2 or size > 4096:
-        return Stream(0, 0, 0)
-    locate(operand, start * job.classes if job.by_item else start, 1, &first)
-    below = first + size
-    if not job.by_item and operand.strides[operand.ndim - 1] == operand.itemsize:
-        locate(operand, job.items + start, 1, &below)
-    return Stream(<size_t>operand.data + first, below - first, size // CACHE_LINE + 1)
-
-
-cdef inline real* take(const Job* job, real** scratch) noexcept nogil:
-    cdef real* tile = scratch[0]
-    scratch[0] += job.tile_bytes // sizeof(real)
-    return tile
-
-
-cdef const real* read_tile(const Job* job, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                           real** scratch) noexcept nogil:
-    if not operand.data:
-        return NULL
-    if lies_as_tile(job, operand, scratch[0]):
-        return <real*>operand.data + start * job.classes
-    cdef real* to = take(job, scratch)
-    cdef Py_ssize_t c
-    if job.by_item:
-        load(operand, start * job.classes, n * job.classes, to)
-    elif lies_transposed(job, operand, to):
-        transpose(<real*>operand.data + start * job.classes, n, job.classes, to, sizeof(real))
-    else:
-        for c in range(job.classes):
-            load(operand, c * job.items + start, n, to + c * n)
-    return to
-
-
-cdef real* result_tile(const Job* job, int array, bint is_output, Py_ssize_t start,
-                       real** scratch) noexcept nogil:
-    """Where a formula puts a derivative: in the output itself if it can."""
-    if is_output and not job.overwrites and lies_as_tile(job, &job.out[array], scratch[0]):
-        return <real*>job.out[array].data + start * job.classes
-    return take(job, scratch)
-
-
-cdef inline real* run_window(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                             real* buffer) noexcept nogil:
-    """The array's own memory if these positions are one run of `real` there, or else the buffer."""
-    cdef Py_ssize_t offset, length = operand.shape[operand.ndim - 1]
-    if not (holds(operand, buffer) and operand.strides[operand.ndim - 1] == sizeof(real)
-            and start % length + n <= length):
-        return buffer
-    locate(operand, start, 1, &offset)
-    return <real*>(operand.data + offset)
-
-
-cdef void write_tile(const Job* job, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                     real* tile, const real* factor) noexcept nogil:
-    cdef Py_ssize_t k, c, classes = job.classes
-    cdef real* row
-    cdef real* to
-    cdef real scale
-    if job.by_item:
-        for k in range(n):
-            row, scale = tile + k * classes, factor[k]
-            to = window(operand, (start + k) * classes, row)
-            for c in range(classes):
-                to[c] = times(scale, row[c])
-        if not lies_as_tile(job, operand, tile):
-            store(operand, start * classes, n * classes, tile)
-        return
-    cdef bint transposed = lies_transposed(job, operand, tile)
-    for c in range(classes):
-        row = tile + c * n
-        to = row if transposed else run_window(operand, c * job.items + start, n, row)
-        for k in range(n):
-            to[k] = times(factor[k], row[k])
-        if to == row and not transposed:
-            store(operand, c * job.items + start, n, row)
-    if transposed:
-        transpose(tile, classes, n, <real*>operand.data + start * classes, sizeof(real))
+cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, int64_t* label,
+                    Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+    """Read what the formula is given, and point it at what it fills."""
+    cdef const Layout* layout = &job.layout
+    cdef int a
+    tile.items, tile.classes, tile.by_item = n, layout.classes, layout.by_item
+    tile.rows = n if layout.by_item else layout.classes
+    tile.width = layout.classes if layout.by_item else n
+    tile.in_float64, tile.order, tile.options = sizeof(real) == 8, job.request.order, job.options
+    tile.class_weight, tile.label = job.class_weight, label if job.labels.operand.data else NULL
+    tile.weight = per_item + WEIGHT_ROW * ITEMS
+    tile.value, tile.factor = per_item + VALUE_ROW * ITEMS, per_item + FACTOR_ROW * ITEMS
+    fill(<real*>tile.factor, n, <real>1)
+    read_labels(&job.labels, &job.request.weight, start, n, label, <real*>tile.weight)
+    for a in range(ARRAYS):
+        tile.array[a] = read_tile(layout, &job.array[a], start, n, scratch)
+        tile.vector[a] = read_tile(layout, &job.vector[a], start, n, scratch)
+        tile.gradient[a] = tile_of(layout, &job.gradient[a], start, scratch)
+        tile.product[a] = tile_of(layout, &job.product[a], start, scratch)
+    for a in range(job.work_tiles):
+        tile.work[a] = <char*>scratch + job.work[a]
+    for a in range(EXTRAS):
+        tile.saved[a] = tile_of(layout, &job.saved[a], start, scratch)
+        tile.saved_factor[a] = per_item + (SAVED_ROW + a) * ITEMS
+        tile.item_input[a] = NULL
+        if job.item_input[a].data:
+            tile.item_input[a] = per_item + (INPUT_ROW + a) * ITEMS
+            load(&job.item_input[a], start, n, <real*>tile.item_input[a])
+    tile.upcoming[0] = stream_of(layout, &job.array[0].operand, start + n, tile.width)
+    cdef const Tiled* out = &job.gradient[0]
+    if tile.product[0]:
+        out = &job.product[0]
+    tile.upcoming[1] = stream_of(layout, &out.operand, start, tile.width)
 
 
 cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssize_t start,
@@ -159,123 +91,106 @@ cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssi
             continue
         for r in range(tile.rows):
             for j in range(tile.width):
-                k, c = item_of(job.by_item, r, j), class_of(job.by_item, r, j)
+                k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
                 if is_outside(&job.domain[array], x[r * tile.width + j]) and weight[k] != 0:
-                    fail(outcome, array, (start + k) * job.classes + c if job.by_item
-                         else c * job.items + start + k)
+                    fail(outcome, array, (start + k) * tile.classes + c if tile.by_item
+                         else c * job.layout.items + start + k)
     return not outcome.failed
 
 
-cdef inline bint is_second(const Job* job) noexcept nogil:
-    return job.request.order == PRODUCT or job.request.order == DIAGONAL
+cdef void find_directional_slope(const Tile* tile, real* to) noexcept nogil:
+    """A product's value is the dot product of the vectors with the gradient."""
+    cdef const real* factor = <real*>tile.factor
+    cdef real dot[ITEMS]
+    cdef Py_ssize_t k
+    cdef int a
+    fill(to, tile.items, <real>0)
+    for a in range(ARRAYS):
+        if tile.vector[a]:
+            find_dot(tile, <real*>tile.gradient[a], <const real*>tile.vector[a], &dot[0])
+            for k in range(tile.items):
+                to[k] += times(factor[k], dot[k])
+
+
+cdef void write_values(const Job* job, const Tile* tile, real* value, Py_ssize_t start,
+                       Outcome* outcome) noexcept nogil:
+    cdef const real* weight = <real*>tile.weight
+    cdef real* factor = <real*>tile.factor
+    cdef Py_ssize_t k, n = tile.items
+    for k in range(n):  # a NaN in an item reaches all its derivatives
+        factor[k] = select(value[k] == value[k], factor[k], value[k])
+    if tile.order == PRODUCT:
+        find_directional_slope(tile, value)
+    for k in range(n):
+        value[k] = times(weight[k], value[k])
+    add_block(&outcome.total, block_sum(value, n), value, n)
+    if job.request.values.data:
+        store(&job.request.values, start, n, value)
+
+
+cdef void write_derivatives(const Job* job, const Tile* tile, const real* factor,
+                            Py_ssize_t start) noexcept nogil:
+    cdef int a
+    for a in range(ARRAYS):
+        if job.gradient[a].operand.data:
+            write_tile(&job.layout, &job.gradient[a].operand, start, tile.items,
+                       <real*>tile.gradient[a], factor)
+        if job.product[a].operand.data:
+            write_tile(&job.layout, &job.product[a].operand, start, tile.items,
+                       <real*>tile.product[a], factor)
+
+
+cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
+                      Py_ssize_t start) noexcept nogil:
+    cdef real ones[ITEMS]
+    cdef real* saved
+    cdef Py_ssize_t k, n = tile.items
+    cdef int a
+    fill(&ones[0], n, <real>1)
+    for a in range(EXTRAS):
+        saved = <real*>tile.saved_factor[a]
+        for k in range(n):
+            saved[k] = times(factor[k], saved[k])
+        store(&job.saved_factor[a], start, n, saved)
+        if tile.saved[a]:
+            write_tile(&job.layout, &job.saved[a].operand, start, n, <real*>tile.saved[a], &ones[0])
 
 
 cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
                   double* class_sums, Outcome* outcome) noexcept nogil:
-    cdef const Request* request = &job.request
     cdef Tile tile
     cdef int64_t label[ITEMS]
-    cdef real weight[ITEMS]
-    cdef real value[ITEMS]
+    cdef real per_item[ITEM_ROWS * ITEMS]
     cdef real factor[ITEMS]
-    cdef real scale[ITEMS]
-    cdef real kept[2][ITEMS]
     cdef Py_ssize_t k
-    cdef int a
-    cdef bint second = is_second(job), wanted
-
-    tile.items, tile.classes, tile.by_item = n, job.classes, job.by_item
-    tile.rows = n if job.by_item else job.classes
-    tile.width = job.classes if job.by_item else n
-    tile.wide, tile.order, tile.option = request.wide, request.order, <double*>job.option
-    tile.class_weight, tile.value, tile.factor = job.class_weight, &value[0], &factor[0]
-    tile.weight, tile.class_sums = &weight[0], class_sums
-    tile.label = &label[0] if job.labels.operand.data else NULL
-    read_labels(&job.labels, &request.weight, start, n, &label[0], &weight[0])
-    for a in range(ARRAYS):
-        tile.array[a] = read_tile(job, &job.array[a], start, n, &scratch)
-        tile.vector[a] = read_tile(job, &job.vector[a], start, n, &scratch)
-        tile.gradient[a] = tile.product[a] = NULL
-        wanted = job.out[a].data != NULL
-        if a == 0 or job.vector[a].data or wanted:
-            tile.gradient[a] = result_tile(job, a, wanted and not second, start, &scratch)
-        if wanted and second:
-            tile.product[a] = result_tile(job, a, True, start, &scratch)
-    for a in range(job.work):
-        tile.work[a] = take(job, &scratch)
-    for a in range(2):
-        tile.kept[a] = &kept[a][0]
-        if job.kept[a].data and request.order != KEEP:
-            load(&job.kept[a], start, n, &kept[a][0])
-    if not in_domain(job, &tile, &weight[0], start, outcome):
+    open_tile(job, &tile, scratch, &per_item[0], &label[0], start, n)
+    tile.class_sums = class_sums
+    if not in_domain(job, &tile, <real*>tile.weight, start, outcome):
         return
-    for k in range(n):
-        factor[k] = 1
-    tile.upcoming[0] = stream_of(job, &job.array[0], start + n, tile.width)
-    tile.upcoming[1] = stream_of(job, &job.out[0], start, tile.width)
-    job.formula(&tile)
-
-    for k in range(n):  # a NaN in an item reaches all its derivatives
-        factor[k] = select(value[k] == value[k], factor[k], value[k])
-    if request.order == PRODUCT:
-        for k in range(n):
-            value[k] = 0
-        for a in range(ARRAYS):
-            if tile.vector[a]:
-                find_dot(&tile, <real*>tile.gradient[a], <const real*>tile.vector[a], &scale[0])
-                for k in range(n):
-                    value[k] += times(factor[k], scale[k])
-    for k in range(n):
-        value[k] = times(weight[k], value[k])
-    add_block(&outcome.total, block_sum(&value[0], n), &value[0], n)
-    if request.values.data:
-        store(&request.values, start, n, &value[0])
-    if request.order == VALUE:
+    job.on_tile(&tile)
+    write_values(job, &tile, <real*>tile.value, start, outcome)
+    if tile.order == VALUE:
         return
-
-    item_factors(request, &weight[0], start, n, &scale[0])
+    item_factors(&job.request, <real*>tile.weight, start, n, &factor[0])
     for k in range(n):
-        scale[k] = times(scale[k], factor[k])
-    if request.order == KEEP:
-        for a in range(2):
-            for k in range(n):
-                kept[a][k] = times(scale[k], kept[a][k])
-            store(&job.kept[a], start, n, &kept[a][0])
-        for k in range(n):
-            scale[k] = 1
-    if job.slopes.data:
-        stiffen(&request.newton, <real*>NULL, <real*>NULL, <real*>tile.gradient[0],
-                <real*>tile.product[0], n * job.classes)
-        write_tile(job, &job.slopes, start, n, <real*>tile.gradient[0], &scale[0])
-    for a in range(ARRAYS):
-        if job.out[a].data:
-            write_tile(job, &job.out[a], start, n,
-                       <real*>(tile.product[a] if second else tile.gradient[a]), &scale[0])
-
-
-cdef int tiles_needed(const Job* job, real* like) noexcept:
-    """As many as do_tile takes from its scratch."""
-    cdef int a, count = job.work
-    cdef bint in_place
-    for a in range(ARRAYS):
-        in_place = not job.overwrites and lies_as_tile(job, &job.out[a], like)
-        count += job.array[a].data != NULL and not lies_as_tile(job, &job.array[a], like)
-        count += job.vector[a].data != NULL and not lies_as_tile(job, &job.vector[a], like)
-        count += job.out[a].data != NULL and not in_place
-        count += is_second(job) if job.out[a].data else a == 0 or job.vector[a].data != NULL
-    return count
+        factor[k] = times(factor[k], (<real*>tile.factor)[k])
+    if tile.order == SAVE:
+        write_saved(job, &tile, &factor[0], start)
+    else:
+        write_derivatives(job, &tile, &factor[0], start)
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Outcome outcome = fresh_outcome()
     cdef char* scratch = job.scratch + member * job.member_bytes
-    cdef Py_ssize_t n, start = index * job.task_items, end = min(start + job.task_items, job.items)
+    cdef Py_ssize_t n, start = index * job.task_items
+    cdef Py_ssize_t end = min(start + job.task_items, job.layout.items)
     cdef double* class_sums = job.class_sums + index * job.sums
     memset(class_sums, 0, job.sums * sizeof(double))
     while start < end and not outcome.failed:
         n = min(end - start, job.tile_items)
-        if job.request.wide:
+        if job.request.in_float64:
             do_tile(job, <double*>scratch, start, n, class_sums, &outcome)
         else:
             do_tile(job, <float*>scratch, start, n, class_sums, &outcome)
@@ -283,70 +198,106 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     job.outcomes[index] = outcome
 
 
-cdef void choose_tiles(Job* job, Frame* frame, int axis, bint by_item) noexcept:
+# ---- cutting the work
+
+cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noexcept:
     """Choose the layout and size of the tiles, and order the frame to match."""
-    cdef Py_ssize_t itemsize = 8 if job.request.wide else 4, after = 1
+    cdef Py_ssize_t items = job.layout.items, classes = job.layout.classes
+    cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4, side_by_side = 1
     cdef int k = frame.ndim - 1
     while frame.order[k] != axis:
-        after *= frame.shape[frame.order[k]]
+        side_by_side *= frame.shape[frame.order[k]]
         k -= 1
-    job.by_item = (job.classes >= LONG_ROW and after < NARROWEST or job.items < NARROWEST // 2
-                   or job.classes > INT_MAX or by_item)
-    move_axis(frame, axis, frame.ndim - 1 if job.by_item else 0)
-    cdef Py_ssize_t fit = min(TILE_BYTES // (job.classes * itemsize), <Py_ssize_t>ITEMS)
-    if job.by_item:
-        job.tile_items = max(fit, 1)
-    else:
-        job.tile_items = max(fit // NARROWEST, 1) * NARROWEST
-    job.tile_items = max(min(job.tile_items, job.items), 1)
-    job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * job.classes)
+    job.layout.by_item = (classes >= LONG_ROW and side_by_side < NARROWEST
+                          or items < NARROWEST // 2 or classes > INT_MAX or needs_by_item)
+    move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
+    cdef Py_ssize_t fit = min(TILE_BYTES // (classes * itemsize), <Py_ssize_t>ITEMS)
+    if not job.layout.by_item:
+        fit = max(fit // NARROWEST, 1) * NARROWEST
+    job.tile_items = max(min(fit, items), 1)
+    job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * classes)
     if job.sums:
         job.task_items *= ceil_div(SUMMED_ITEMS, job.task_items)
-    job.tile_bytes = ceil_div(job.tile_items * job.classes * itemsize, CACHE_LINE) * CACHE_LINE
+    job.tile_bytes = ceil_div(job.tile_items * classes * itemsize, CACHE_LINE) * CACHE_LINE
 
 
-def evaluate(formula, list arrays, int axis, labels, class_weight, tuple kept, request):
+cdef Py_ssize_t reserve_tile(Job* job) noexcept:
+    job.member_bytes += job.tile_bytes
+    return job.member_bytes - job.tile_bytes
+
+
+cdef void place(Job* job, Tiled* tiled, object array, const Frame* frame) noexcept:
+    """Bind an array, and give its tiles scratch memory unless they can stay where they are."""
+    bind(&tiled.operand, array, frame)
+    if array is None:
+        tiled.offset = ABSENT
+    elif (lies_as_tile(&job.layout, &tiled.operand, <double*>NULL) if job.request.in_float64
+          else lies_as_tile(&job.layout, &tiled.operand, <float*>NULL)):
+        tiled.offset = IN_PLACE
+    else:
+        tiled.offset = reserve_tile(job)
+
+
+cdef int place_all(Job* job, const Frame* frame, tuple arrays, object request,
+                   tuple saved) except -1:
+    cdef tuple vectors = request.vectors, gradients = request.gradients, products = request.products
+    cdef Tiled* gradient
+    cdef int a
+    job.member_bytes = 0
+    for a in range(ARRAYS):
+        gradient = &job.gradient[a]
+        place(job, &job.array[a], slot(arrays, a), frame)
+        place(job, &job.vector[a], slot(vectors, a), frame)
+        place(job, gradient, slot(gradients, a), frame)
+        place(job, &job.product[a], slot(products, a), frame)
+        if gradient.offset == ABSENT:
+            if a == 0 or job.vector[a].offset != ABSENT or job.product[a].offset != ABSENT:
+                gradient.offset = reserve_tile(job)
+        elif gradient.offset == IN_PLACE and gradient.operand.data == job.array[a].operand.data:
+            gradient.offset = reserve_tile(job)  # the formula still reads what this overwrites
+    for a in range(EXTRAS):
+        place(job, &job.saved[a], slot(saved, a), frame)
+    for a in range(job.work_tiles):
+        job.work[a] = reserve_tile(job)
+    return 0
+
+
+def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
+             class_weight=None, tuple item_inputs=(), tuple saved=(), tuple saved_factors=(),
+             cnp.ndarray class_sums=None):
     """Fill the request's outputs and return its reduced value.
 
-    `class_weight` has the type computed in.
+    The keywords are the tile's fields of those names. `class_weight` has the type computed in, and
+    `class_sums` is contiguous float64.
     """
     cdef Job job
     cdef Frame frame, items
-    cdef list vectors = request.vectors, outs = request.outs
     cdef int a
-    assert formula.work <= WORK
     frame_like(&frame, arrays[0])
     items = frame
     drop_axis(&items, axis)
-    job.formula = <RowFormula>unpack_formula(formula, job.option, job.domain)
-    job.work, job.items, job.classes = formula.work, items.size, frame.shape[axis]
-    job.class_weight = data_of(class_weight)
+    job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
+    job.work_tiles, job.class_weight = formula.work_tiles, data_of(class_weight)
+    job.layout.items, job.layout.classes = items.size, frame.shape[axis]
+    job.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
-    job.sums = 0 if request.class_sums is None else request.class_sums.size
-    choose_tiles(&job, &frame, axis, formula.by_item)
-    bind(&job.slopes, request.slopes, &frame)
-    for a in range(ARRAYS):
-        bind(&job.array[a], arrays[a] if a < len(arrays) else None, &frame)
-        bind(&job.vector[a], vectors[a] if a < len(vectors) else None, &frame)
-        bind(&job.out[a], outs[a] if a < len(outs) else None, &frame)
-    for a in range(2):
-        bind(&job.kept[a], kept[a] if a < len(kept) else None, &items)
-    job.overwrites = job.out[0].data == job.array[0].data
+    for a in range(EXTRAS):
+        bind(&job.item_input[a], slot(item_inputs, a), &items)
+        bind(&job.saved_factor[a], slot(saved_factors, a), &items)
+    choose_tiles(&job, &frame, axis, formula.needs_by_item)
+    place_all(&job, &frame, arrays, request, saved)
 
-    cdef Py_ssize_t tasks = ceil_div(job.items, job.task_items)
+    cdef Py_ssize_t index, j, tasks = ceil_div(items.size, job.task_items)
     cdef int team = team_size(tasks, 4 * frame.size)
-    job.member_bytes = job.tile_bytes * (
-        tiles_needed(&job, <double*>NULL) if job.request.wide else tiles_needed(&job, <float*>NULL))
+    cdef double* total = <double*>data_of(class_sums)
     _owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
                       <void**>&job.scratch)
     job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
     job.class_sums = <double*>(job.outcomes + tasks)
-    cdef double* class_sums = <double*>data_of(request.class_sums)
-    cdef Py_ssize_t index, j
     with nogil:
         run(task, &job, tasks, team)
         for index in range(tasks):
             for j in range(job.sums):
-                class_sums[j] += job.class_sums[index * job.sums + j]
+                total[j] += job.class_sums[index * job.sums + j]
     return conclude(job.outcomes, tasks, request.divisor, &frame)

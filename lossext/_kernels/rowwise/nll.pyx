@@ -1,17 +1,22 @@
-"""Negative log-likelihood in any rank: one element is read, and one written, per item."""
+"""Negative log-likelihood in any rank: L = -w[label] x[label], so the gradient is -w at the label.
+
+One element is read, and one written, per item, so this has a loop of its own and no tiles. A task
+is a run of items whose classes span about TASK_ELEMENTS elements.
+"""
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from ..arrays.jobs cimport (BLOCK, GRADIENT, PRODUCT, Outcome, Request, conclude, fresh_outcome,
-                    item_factors, unpack_request)
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
-                        frame_like, load_at, locate, move_axis, store, store_at)
-from ..simd.sums cimport add_block, block_sum, is_moderate
-from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport real, select, times
+                                frame_like, load_at, locate, move_axis, store, store_at)
+from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
+from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors, slot,
+                               unpack_request)
 from ..arrays.weights cimport Labels, read_labels, unpack_labels, weigh_classes
+from ..runtime.threads cimport run, team_size
+from ..simd.sums cimport add_block, block_sum, is_moderate
+from ..simd.vmath cimport real, select, times
 
 cnp.import_array()
 
@@ -58,6 +63,7 @@ cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* out
     cdef real weight[BLOCK]
     cdef real slope[BLOCK]
     cdef real value[BLOCK]
+    cdef const real* factor
     cdef Py_ssize_t i
     read_labels(&job.labels, &request.weight, start, n, &label[0], &weight[0])
     weigh_classes(&job.labels, &label[0], n, &weight[0])
@@ -81,11 +87,11 @@ cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* out
         if request.order != GRADIENT:  # second derivatives are 0, or NaN for NaN
             for i in range(n):
                 slope[i] -= slope[i]
-        item_factors(request, &weight[0], start, n, &value[0])
+        factor = item_factors(request, &weight[0], start, n, &value[0])
         for i in range(n):
-            value[i] = times(value[i], slope[i])
+            slope[i] = times(factor[i], slope[i])
         find(&job.out, start, n, label, offsets)
-        store_at(&job.out.first, offsets, n, &value[0])
+        store_at(&job.out.first, offsets, n, &slope[0])
     return True
 
 
@@ -114,14 +120,14 @@ cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
             clear(&job.stale, c * job.size + start, c * job.size + end)
     while start < end:
         n = min(end - start, <Py_ssize_t>BLOCK)
-        if job.request.wide or not try_block(job, start, n, &outcome, <float*>NULL):
+        if job.request.in_float64 or not try_block(job, start, n, &outcome, <float*>NULL):
             try_block(job, start, n, &outcome, <double*>NULL)
         start += n
     job.outcomes[task] = outcome
 
 
 def evaluate(cnp.ndarray input, int axis, labels, request):
-    """Fill the request's outputs and return its reduced value. A fresh gradient is all zeros."""
+    """Fill the request's outputs and return its reduced value."""
     cdef Job job
     cdef Frame items, frame
     frame_like(&items, input)
@@ -130,13 +136,14 @@ def evaluate(cnp.ndarray input, int axis, labels, request):
     job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
     job.by_item = frame.order[frame.ndim - 1] == axis
     move_axis(&frame, axis, frame.ndim - 1 if job.by_item else 0)
-    bind(&job.stale, request.outs[0] if request.reused else None, &frame)
+    out = slot(request.products if is_second_order(request.order) else request.gradients, 0)
+    bind(&job.stale, None if request.zeroed else out, &frame)
     drop_axis(&items, axis)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
     bind_scores(&job.input, input, &items, axis)
-    bind_scores(&job.vector, request.vectors[0] if request.vectors else None, &items, axis)
-    bind_scores(&job.out, request.outs[0] if request.outs else None, &items, axis)
+    bind_scores(&job.vector, slot(request.vectors, 0), &items, axis)
+    bind_scores(&job.out, out, &items, axis)
     job.size = items.size
     cdef Py_ssize_t tasks = ceil_div(items.size, job.task_items)
     cdef Py_ssize_t work = 8 * items.size + (frame.size // 4 if job.out.first.data else 0)

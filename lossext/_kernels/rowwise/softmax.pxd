@@ -1,61 +1,71 @@
-# The softmax of a tile. 1 - p loses all its digits for a confident class, so each item's largest
-# class is kept apart from the sum of the rest.
+# The softmax p of a tile, and its derivatives.
+#
+# 1 - p loses all its digits for a confident class. So each item's top class, whose exp(x - max) is
+# exactly 1, is kept apart from the sum s of the rest: log-sum-exp = max + log1p(s), and
+# 1 - p[top] = s / (1 + s).
 
 from libc.math cimport NAN
 
+from ..simd.vmath cimport (at_most, exp_nonpositive, is_infinite, log, log1p, real, select,
+                           smallest_normal, times)
 from .tiles cimport ITEMS, Tile, fetch_ahead, find_dot, find_max, find_place, find_sum, item_of
-from ..simd.vmath cimport (at_most, decay, is_infinite, log, log1p, real, select, smallest_normal,
-                     times)
 
 # Rows of the per-item array that `softmax` fills.
 cdef enum:
-    PEAK = 0 * ITEMS  # the largest logit
-    LOG_SUM = 1 * ITEMS  # the log-sum-exp, less the peak
-    MISS = 2 * ITEMS  # 1 - the largest probability
+    MAX = 0 * ITEMS  # the largest logit
+    LOG_SUM = 1 * ITEMS  # the log-sum-exp, less the largest logit
+    TOP_COMPLEMENT = 2 * ITEMS  # 1 - p[top]
     SUMMARY = 3 * ITEMS
 
 
-cdef inline real below(real x, real peak) noexcept nogil:
-    """x - peak; 0 for an infinite peak itself, which is the limit."""
-    return select(x == peak, <real>0, x - peak)
+cdef inline real shifted(real x, real maximum) noexcept nogil:
+    """x - maximum; 0 for an infinite maximum itself, which is the limit."""
+    return select(x == maximum, <real>0, x - maximum)
 
 
-cdef inline real unless_tied(real rest, real peak) noexcept nogil:
+cdef inline real unless_tied(real rest, real maximum) noexcept nogil:
     """Several logits of +inf, or nothing but -inf, have no limit."""
-    return select(is_infinite(peak) & (rest > 0), <real>NAN, rest)
+    return select(is_infinite(maximum) & (rest > 0), <real>NAN, rest)
 
 
-cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real sharpness, real* p,
+cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real scale, real* p,
                          Py_ssize_t* top, real* summary) noexcept nogil:
-    """p = softmax(sharpness x); `top` is the place of each item's largest."""
+    """p = softmax(scale x); `top` is the place in the tile of each item's largest."""
     cdef real inverse[ITEMS]
-    cdef real rest
+    cdef real rest[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    find_max(tile, x, summary + PEAK)
-    find_place(tile, x, summary + PEAK, top)
+    find_max(tile, x, summary + MAX)
+    find_place(tile, x, summary + MAX, top)
     for r in range(tile.rows):
         fetch_ahead(tile, r)
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            p[i] = decay(below(x[i], summary[PEAK + k]) * sharpness)
+            p[i] = exp_nonpositive(shifted(x[i], summary[MAX + k]) * scale)
     for k in range(tile.items):
-        p[top[k]] -= <real>1
-    find_sum(tile, p, summary + MISS)
+        p[top[k]] -= <real>1  # which leaves 0, or a NaN
+    find_sum(tile, p, &rest[0])
     for k in range(tile.items):
         p[top[k]] = 1
     for k in range(tile.items):
-        rest = unless_tied(summary[MISS + k], summary[PEAK + k])
-        inverse[k] = <real>1 / (<real>1 + rest)
-        summary[LOG_SUM + k] = log1p(rest)
-        summary[MISS + k] = rest * inverse[k]
+        rest[k] = unless_tied(rest[k], summary[MAX + k])
+        inverse[k] = <real>1 / (<real>1 + rest[k])
+        summary[LOG_SUM + k] = log1p(rest[k])
+        summary[TOP_COMPLEMENT + k] = rest[k] * inverse[k]
     for r in range(tile.rows):
         for j in range(width):
             p[r * width + j] *= inverse[item_of(by_item, r, j)]
 
 
+cdef inline real negative_log_p(real x, const real* summary, Py_ssize_t k) noexcept nogil:
+    return summary[LOG_SUM + k] - shifted(x, summary[MAX + k])
+
+
 cdef inline void centre(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
                         const real* u, real* centred, real* mean) noexcept nogil:
-    """u less its mean under p. Measuring from the top class keeps that class's digits."""
+    """u less its mean under p, so that p * centred is the softmax's Jacobian times u.
+
+    Measuring from the top class keeps that class's digits.
+    """
     cdef real origin[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for k in range(tile.items):
@@ -72,39 +82,48 @@ cdef inline void centre(const Tile* tile, bint by_item, const real* p, const Py_
         mean[k] += origin[k]
 
 
-# The Hessian of a softmax loss is spread (diag p - p p') + shift p p', with two numbers per item.
+# The Hessian of a softmax loss takes two numbers per item:
+#
+#     H = jacobian_weight (diag p - p p') + outer_weight p p'
 
-cdef inline void hessian_product(const Tile* tile, bint by_item, const real* p, const real* spread,
-                                 const real* shift, const real* centred, const real* mean,
-                                 real* to) noexcept nogil:
+cdef inline void hessian_product(const Tile* tile, bint by_item, const real* p,
+                                 const real* jacobian_weight, const real* outer_weight,
+                                 const real* centred, const real* mean, real* to) noexcept nogil:
+    """H u, from what `centre` made of u."""
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            to[i] = p[i] * (spread[k] * centred[i] + shift[k] * mean[k])
+            to[i] = p[i] * (jacobian_weight[k] * centred[i] + outer_weight[k] * mean[k])
 
 
 cdef inline void hessian_diagonal(const Tile* tile, bint by_item, const real* p,
-                                  const Py_ssize_t* top, const real* summary, const real* spread,
-                                  const real* shift) noexcept nogil:
+                                  const Py_ssize_t* top, const real* summary,
+                                  const real* jacobian_weight,
+                                  const real* outer_weight) noexcept nogil:
     cdef real* to = <real*>tile.product[0]
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            to[i] = p[i] * (spread[k] * (<real>1 - p[i]) + shift[k] * p[i])
+            to[i] = p[i] * (jacobian_weight[k] * (<real>1 - p[i]) + outer_weight[k] * p[i])
     for k in range(tile.items):
-        to[top[k]] = p[top[k]] * (spread[k] * summary[MISS + k] + shift[k] * p[top[k]])
+        i = top[k]
+        to[i] = p[i] * (jacobian_weight[k] * summary[TOP_COMPLEMENT + k] + outer_weight[k] * p[i])
 
 
-cdef inline real focus_terms(real cost, real p, real miss, real gamma, real* pull,
-                             real* bend) noexcept nogil:
-    """miss**gamma cost, for cost = -log p and miss = 1 - p. Its first two derivatives by the cost
-    are left in `pull` and `bend`."""
-    cdef bint gone = miss < smallest_normal(p)
-    cdef real one = 1, focus = decay(times(gamma, log(at_most(miss, one))))
-    cdef real ratio = select(gone, one, times(p, cost / miss))
-    pull[0] = focus * (one + gamma * ratio)
-    bend[0] = select(gone, <real>0,
-                     times(gamma * p, focus / miss * (<real>2 - cost + (gamma - one) * ratio)))
-    return focus * cost
+cdef inline real focal_term(real c, real p, real complement, real gamma, real* slope,
+                            real* curvature) noexcept nogil:
+    """f(c) = m^gamma c, for c = -log p and m = 1 - p, which is `complement`. With r = p c / m:
+
+        f' = m^gamma (1 + gamma r)      f'' = gamma p m^(gamma - 1) (2 - c + (gamma - 1) r)
+
+    r tends to 1 where m underflows.
+    """
+    cdef bint underflows = complement < smallest_normal(p)
+    cdef real one = 1, power = exp_nonpositive(times(gamma, log(at_most(complement, one))))
+    cdef real r = select(underflows, one, times(p, c / complement))
+    slope[0] = power * (one + gamma * r)
+    curvature[0] = select(underflows, <real>0,
+                          times(gamma * p, power / complement * (<real>2 - c + (gamma - one) * r)))
+    return power * c

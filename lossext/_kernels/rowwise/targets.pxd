@@ -1,13 +1,13 @@
-# A softmax loss's target as a tile of mass: weighted, smoothed labels or probabilities.
+# A softmax loss's target as a tile: labels or probabilities, smoothed and times the class weights.
 
-from .softmax cimport MISS
-from .tiles cimport ITEMS, Tile, class_of, find_sum, item_of, place_of
 from ..simd.vmath cimport real, times
+from .softmax cimport TOP_COMPLEMENT
+from .tiles cimport ITEMS, Tile, class_of, fill, find_sum, item_of, place_of
 
 
 cdef inline void weigh(const Tile* tile, bint by_item, const real* x, real scale, real offset,
                        real* to) noexcept nogil:
-    """class weight * (scale x + offset), as a target is weighted and smoothed."""
+    """class weight * (scale x + offset)."""
     cdef const real* class_weight = <const real*>tile.class_weight
     cdef Py_ssize_t r, j, i, width = tile.width
     if not class_weight:
@@ -20,41 +20,56 @@ cdef inline void weigh(const Tile* tile, bint by_item, const real* x, real scale
             to[i] = times(class_weight[class_of(by_item, r, j)], scale * x[i] + offset)
 
 
-cdef inline void spread_labels(const Tile* tile, bint by_item, real kept, real even, real* mass,
-                               real* item_weight) noexcept nogil:
+cdef inline void find_target(const Tile* tile, bint by_item, real scale, real offset, real* target,
+                             real* label_weight) noexcept nogil:
+    """`weigh` the probabilities or the one-hot labels. `label_weight` gets the class weight of each
+    item's label, or 1."""
     cdef const real* class_weight = <const real*>tile.class_weight
     cdef Py_ssize_t r, j, k, width = tile.width
+    fill(label_weight, tile.items, <real>1)
+    if not tile.label:
+        weigh(tile, by_item, <const real*>tile.array[1], scale, offset, target)
+        return
     if class_weight:
         for r in range(tile.rows):
             for j in range(width):
-                mass[r * width + j] = even * class_weight[class_of(by_item, r, j)]
+                target[r * width + j] = offset * class_weight[class_of(by_item, r, j)]
         for k in range(tile.items):
-            item_weight[k] = class_weight[tile.label[k]]
+            label_weight[k] = class_weight[tile.label[k]]
     else:
-        for j in range(tile.rows * width):
-            mass[j] = even
+        fill(target, tile.rows * width, offset)
     for k in range(tile.items):
-        mass[place_of(tile, by_item, k, tile.label[k])] += kept * item_weight[k]
+        target[place_of(tile, by_item, k, tile.label[k])] += scale * label_weight[k]
 
 
-cdef inline void add_target_step(const Tile* tile, bint by_item, const real* p,
-                                 const Py_ssize_t* top, const real* summary, real* step,
-                                 real* to) noexcept nogil:
-    """Add p sum(step) - step: how the gradient moves when the mass moves by `step`."""
+cdef inline void sum_apart(const Tile* tile, const Py_ssize_t* top, real* x, real* at_top,
+                           real* others) noexcept nogil:
+    """Move each item's top class out of x, leaving 0, and sum its other classes."""
+    cdef Py_ssize_t k
+    for k in range(tile.items):
+        at_top[k] = x[top[k]]
+        x[top[k]] = 0
+    find_sum(tile, x, others)
+
+
+cdef inline void add_gradient_for(const Tile* tile, bint by_item, const real* p,
+                                  const Py_ssize_t* top, const real* summary, real* target,
+                                  real* to) noexcept nogil:
+    """Add p sum(target) - target, the gradient of -sum(target log p). `target` is used up.
+
+    At the top class that is p others - target (1 - p), which does not cancel.
+    """
     cdef real at_top[ITEMS]
-    cdef real total[ITEMS]
+    cdef real others[ITEMS]
+    cdef real top_result[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    for k in range(tile.items):
-        at_top[k] = step[top[k]]
-        step[top[k]] = 0
-    find_sum(tile, step, &total[0])
+    sum_apart(tile, top, target, &at_top[0], &others[0])
     for k in range(tile.items):
         i = top[k]
-        total[k], at_top[k] = (total[k] + at_top[k],
-                               to[i] + (total[k] * p[i] - at_top[k] * summary[MISS + k]))
+        top_result[k] = to[i] + (others[k] * p[i] - at_top[k] * summary[TOP_COMPLEMENT + k])
     for r in range(tile.rows):
         for j in range(width):
-            i = r * width + j
-            to[i] += total[item_of(by_item, r, j)] * p[i] - step[i]
+            i, k = r * width + j, item_of(by_item, r, j)
+            to[i] += (others[k] + at_top[k]) * p[i] - target[i]
     for k in range(tile.items):
-        to[top[k]] = at_top[k]
+        to[top[k]] = top_result[k]

@@ -7,17 +7,21 @@
 #         for j in range(tile.width):
 #             i, k = r * tile.width + j, item_of(by_item, r, j)
 #
-# and `dispatch` compiles it for both layouts and both precisions.
+# where i is always an element of the tile and k an item. `dispatch` compiles it for both layouts
+# and both precisions.
 
 from libc.stdint cimport int64_t
 
-from ..arrays.jobs cimport ARRAYS, BLOCK, Order
+from ..arrays.formulas cimport ARRAYS, Formula, Options
 from ..arrays.operands cimport CACHE_LINE
+from ..arrays.outcomes cimport BLOCK
+from ..arrays.request cimport Order
 from ..simd.vmath cimport prefetch_far, real
 
 cdef enum:
     ITEMS = BLOCK  # the most in a tile
-    WORK = 6
+    WORK = 6  # the most work tiles
+    EXTRAS = 2  # the most of each kind of extra array
 
 # Memory that the driver will soon need: some cache lines for each run, `pitch` bytes apart.
 cdef struct Stream:
@@ -27,31 +31,45 @@ cdef struct Stream:
 cdef struct Tile:
     Py_ssize_t items, classes, rows, width
     bint by_item  # a run is an item
-    bint wide
+    bint in_float64
     Order order
-    const double* option
-    const void* class_weight  # or NULL
-    double* class_sums  # rows of `classes` to add to, or NULL
-    # Given: tiles (NULL where there is none), and a label and a weight per item.
-    const void* array[ARRAYS]
-    const void* vector[ARRAYS]
-    const int64_t* label
-    const void* weight
-    # To fill where not NULL: tiles. gradient[0] is always there, as scratch if nothing else, and
-    # so is the gradient of an array that has a vector or a product.
-    # DIAGONAL fills gradient[0] and puts the diagonal in product[0]; KEEP fills `gradient`.
-    void* gradient[ARRAYS]
-    void* product[ARRAYS]
-    void* work[WORK]
-    # To fill, per item. `factor` starts as 1 and multiplies all the derivatives; 0 masks them.
-    void* value
-    void* factor
-    void* kept[2]  # written by KEEP; otherwise given
+    const Options* options
     Stream upcoming[2]  # the next tile's input, and this one's output
 
-ctypedef void (*RowFormula)(const Tile* tile) noexcept nogil
-ctypedef void (*RowFormula32)(const Tile* tile, bint by_item, float* value) noexcept nogil
-ctypedef void (*RowFormula64)(const Tile* tile, bint by_item, double* value) noexcept nogil
+    # Given, or NULL where the call has none.
+    const void* array[ARRAYS]  # tiles
+    const void* vector[ARRAYS]  # tiles
+    const int64_t* label  # per item
+    const void* weight  # per item
+    const void* item_input[EXTRAS]  # per item
+    const void* class_weight  # per class
+
+    # To fill, per item.
+    void* value
+    void* factor  # starts as 1, and multiplies all the derivatives; 0 masks them
+    # Tiles to fill where not NULL. gradient[0] is always there, as scratch if nothing else, and so
+    # is the gradient of an array that has a vector or a product.
+    void* gradient[ARRAYS]
+    void* product[ARRAYS]  # the Hessian times the vectors, or for DIAGONAL its diagonal
+    # To fill for SAVE: tiles, and numbers per item, which the driver multiplies by the factors.
+    void* saved[EXTRAS]
+    void* saved_factor[EXTRAS]
+    double* class_sums  # rows of `classes` to add to, or NULL
+    void* work[WORK]
+
+ctypedef void (*OnTile)(const Tile* tile) noexcept nogil
+ctypedef void (*OnTile32)(const Tile* tile, bint by_item, float* value) noexcept nogil
+ctypedef void (*OnTile64)(const Tile* tile, bint by_item, double* value) noexcept nogil
+
+
+cdef class RowFormula(Formula):
+    cdef OnTile on_tile
+    cdef int work_tiles
+    cdef bint needs_by_item
+
+
+cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size,
+                             tuple domains=*)
 
 # Reductions over each item's classes.
 cdef void find_max(const Tile* tile, const real* x, real* to) noexcept nogil
@@ -86,12 +104,19 @@ cdef inline void fetch_ahead(const Tile* tile, Py_ssize_t r) noexcept nogil:
                                  + line * CACHE_LINE))
 
 
-cdef inline void dispatch(const Tile* tile, RowFormula32 single, RowFormula64 wide) noexcept nogil:
-    if tile.wide and tile.by_item:
-        wide(tile, True, <double*>tile.value)
-    elif tile.wide:
-        wide(tile, False, <double*>tile.value)
+cdef inline void fill(real* to, Py_ssize_t n, real value) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(n):
+        to[i] = value
+
+
+cdef inline void dispatch(const Tile* tile, OnTile32 in_float32,
+                          OnTile64 in_float64) noexcept nogil:
+    if tile.in_float64 and tile.by_item:
+        in_float64(tile, True, <double*>tile.value)
+    elif tile.in_float64:
+        in_float64(tile, False, <double*>tile.value)
     elif tile.by_item:
-        single(tile, True, <float*>tile.value)
+        in_float32(tile, True, <float*>tile.value)
     else:
-        single(tile, False, <float*>tile.value)
+        in_float32(tile, False, <float*>tile.value)

@@ -1,14 +1,27 @@
-"""Reductions over a tile: the classes of each item, or the items of each class."""
+"""A formula over tiles as an object, and the reductions that formulas share."""
 
 from libc.math cimport INFINITY
 
-from ..arrays.jobs cimport BLOCK
+from ..arrays.outcomes cimport BLOCK
 from ..simd.sums cimport LANES, fold_lanes
 from ..simd.vmath cimport at_least, real, times
 
 cdef enum:
     # Additions in `real` before a sum moves to float64.
     RUN = BLOCK // LANES
+
+
+cdef class RowFormula(Formula):
+    """Made by the functions of this package's other modules."""
+
+
+cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size,
+                             tuple domains=()):
+    cdef RowFormula formula = RowFormula()
+    assert work_tiles <= WORK
+    formula.describe(options, size, domains)
+    formula.on_tile, formula.work_tiles = on_tile, work_tiles
+    return formula
 
 
 cdef inline real run_max(const real* x, Py_ssize_t n) noexcept nogil:

@@ -75,6 +75,14 @@ def set_count(int count):
     available()
 
 
+def use_here(int count):
+    """Set the count of the calling thread alone, in place of any request that it has yet to see."""
+    global lx_applied
+    lx_applied = requests
+    if runtime.get_count() != count:
+        runtime.set_count(count)
+
+
 def cap_default(int count):
     global default
     default = min(openmp_default, count)

@@ -1,31 +1,39 @@
-# The sigmoid of a logit and its logarithms.
+# The sigmoid of a logit x, and its logarithms. With e = exp(-|x|), which cannot overflow:
+#
+#     sigmoid(|x|) = 1 / (1 + e)          -log sigmoid(x) = max(-x, 0) + log(1 + e)
+#     sigmoid(-|x|) = e / (1 + e)         1 - 2 sigmoid(|x|) = (e - 1) / (1 + e)
+#
+# No part is found by subtracting another, so each keeps its digits in both tails.
 
-from .vmath cimport at_least, decay_and_drop, log1p_unit, magnitude, real, select
+from .vmath cimport at_least, exp_and_expm1, log1p_unit, magnitude, real, select
 
 # Places in the array that `logistic` fills.
 cdef enum:
     P  # sigmoid(x)
-    Q  # sigmoid(-x)
-    COST_P  # -log P
-    COST_Q  # -log Q
+    Q  # sigmoid(-x) = 1 - P
+    NLL_P  # -log P
+    NLL_Q  # -log Q
     Q_MINUS_P
-    SHARED  # what the two costs have in common
+    LOG1P_E  # log(1 + e)
     PARTS
 
 
 cdef inline void logistic(real x, real* s) noexcept nogil:
-    """Each part comes from exp(-|x|) on its own, so that it keeps its digits in both tails."""
-    cdef real drop, one = 1
-    cdef real e = decay_and_drop(-magnitude(x), &drop), larger = one / (one + e)
-    s[P] = select(x < 0, e, one) * larger
-    s[Q] = select(x < 0, one, e) * larger
-    s[Q_MINUS_P] = select(x < 0, -drop, drop) * larger
-    s[SHARED] = log1p_unit(e)
-    s[COST_P] = at_least(-x, <real>0) + s[SHARED]
-    s[COST_Q] = at_least(x, <real>0) + s[SHARED]
+    cdef real e_minus_one, one = 1
+    cdef real e = exp_and_expm1(-magnitude(x), &e_minus_one), inverse = one / (one + e)
+    s[P] = select(x < 0, e, one) * inverse
+    s[Q] = select(x < 0, one, e) * inverse
+    s[Q_MINUS_P] = select(x < 0, -e_minus_one, e_minus_one) * inverse
+    s[LOG1P_E] = log1p_unit(e)
+    s[NLL_P] = at_least(-x, <real>0) + s[LOG1P_E]
+    s[NLL_Q] = at_least(x, <real>0) + s[LOG1P_E]
 
 
-cdef inline real logistic_slope(real x, const real* s, real yes, real no) noexcept nogil:
-    """The slope of yes COST_P + no COST_Q. The first form is exact where they balance at 0."""
-    return select(magnitude(x) < <real>0.25, (no - yes) * s[Q] - no * s[Q_MINUS_P],
-                  no * s[P] - yes * s[Q])
+cdef inline real logistic_slope(real x, const real* s, real positive, real negative) noexcept nogil:
+    """d/dx (positive NLL_P + negative NLL_Q) = negative P - positive Q.
+
+    Near x = 0 equal weights cancel, so there it is (negative - positive) Q - negative (Q - P).
+    """
+    return select(magnitude(x) < <real>0.25,
+                  (negative - positive) * s[Q] - negative * s[Q_MINUS_P],
+                  negative * s[P] - positive * s[Q])

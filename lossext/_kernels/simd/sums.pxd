@@ -12,13 +12,13 @@ cdef struct Total:
 
 
 cdef inline double fold_lanes(real* lanes) noexcept nogil:
-    cdef double wide[8]
+    cdef double partial[8]
     cdef int j
     for j in range(8):
-        wide[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
+        partial[j] = (lanes[j] + lanes[j + 8]) + (lanes[j + 16] + lanes[j + 24])
     for j in range(4):
-        wide[j] += wide[j + 4]
-    return (wide[0] + wide[2]) + (wide[1] + wide[3])
+        partial[j] += partial[j + 4]
+    return (partial[0] + partial[2]) + (partial[1] + partial[3])
 
 
 cdef inline double block_sum(const real* x, Py_ssize_t n) noexcept nogil:

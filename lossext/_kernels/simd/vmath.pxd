@@ -101,16 +101,16 @@ cdef inline real _rounder(real like) noexcept nogil:
 
 cdef inline real _power_of_two(real rounded, int shift) noexcept nogil:
     """2 ** (n + shift) for rounded = n + _rounder; 0 just below the normal range."""
-    cdef Bits32 single
-    cdef Bits64 wide
+    cdef Bits32 bits32
+    cdef Bits64 bits64
     if real is float:
-        single.value = rounded
-        single.bits = (single.bits + <uint32_t>(127 + shift)) << 23
-        return single.value
+        bits32.value = rounded
+        bits32.bits = (bits32.bits + <uint32_t>(127 + shift)) << 23
+        return bits32.value
     else:
-        wide.value = rounded
-        wide.bits = (wide.bits + <uint64_t>(1023 + shift)) << 52
-        return wide.value
+        bits64.value = rounded
+        bits64.bits = (bits64.bits + <uint64_t>(1023 + shift)) << 52
+        return bits64.value
 
 
 cdef inline real _add_ln2s(real n, real x) noexcept nogil:
@@ -144,8 +144,8 @@ cdef inline real _split_exp(real x, real* rounded) noexcept nogil:
     return fma(fma(q, r, <real>0.5), r * r, r)
 
 
-cdef inline real decay_and_drop(real x, real* drop) noexcept nogil:
-    """exp(x) for x <= 0, with exp(x) - 1 left in `drop`.
+cdef inline real exp_and_expm1(real x, real* minus_one) noexcept nogil:
+    """exp(x) for x <= 0, with exp(x) - 1 left in `minus_one`.
 
     The scale is 2**64 too large until the last product, which rounds subnormal results once.
     At the floor it is exactly 0, so masked logits never take a processor's slow subnormal path.
@@ -157,14 +157,14 @@ cdef inline real decay_and_drop(real x, real* drop) noexcept nogil:
         floor = -753.4
     cdef real m = _split_exp(at_least(x, floor), &rounded)
     cdef real scale = _power_of_two(rounded, 64)
-    drop[0] = fma(m, scale * shrink, scale * shrink - <real>1)
+    minus_one[0] = fma(m, scale * shrink, scale * shrink - <real>1)
     return fma(m, scale, scale) * shrink
 
 
-cdef inline real decay(real x) noexcept nogil:
+cdef inline real exp_nonpositive(real x) noexcept nogil:
     """exp(x) for x <= 0."""
     cdef real unused
-    return decay_and_drop(x, &unused)
+    return exp_and_expm1(x, &unused)
 
 
 cdef inline real exp(real x) noexcept nogil:
@@ -180,7 +180,7 @@ cdef inline real exp(real x) noexcept nogil:
     return fma(m, scale, scale) * _power_of_two(rounded - half + _rounder(x), 0)
 
 
-cdef inline real exp_excess(real z) noexcept nogil:
+cdef inline real exp_remainder(real z) noexcept nogil:
     """(exp(z) - 1 - z) / z**2 for |z| <= 1."""
     cdef real q
     if real is float:
@@ -206,31 +206,31 @@ cdef inline real exp_excess(real z) noexcept nogil:
 
 cdef inline real expm1_small(real z) noexcept nogil:
     """exp(z) - 1 for |z| <= 1."""
-    return fma(z * z, exp_excess(z), z)
+    return fma(z * z, exp_remainder(z), z)
 
 
 # ---- log
 
 cdef inline real _split_log(real x, real* exponent) noexcept nogil:
     """The m of x = m 2**exponent, between sqrt(1/2) and sqrt(2), for a normal x."""
-    cdef Bits32 single, single_exponent
-    cdef Bits64 wide, wide_exponent
+    cdef Bits32 bits32, exponent32
+    cdef Bits64 bits64, exponent64
     # The exponent becomes a float by way of the low bits of a large one: before AVX-512 there is
     # no vector conversion from 64-bit integers.
     if real is float:
-        single.value = x
-        single.bits += 0x3f800000U - 0x3f3504f3U
-        single_exponent.bits = (single.bits >> 23) | 0x4b000000U
-        exponent[0] = single_exponent.value - <real>(8388608.0 + 127)
-        single.bits = (single.bits & 0x007fffffU) + 0x3f3504f3U
-        return single.value
+        bits32.value = x
+        bits32.bits += 0x3f800000U - 0x3f3504f3U
+        exponent32.bits = (bits32.bits >> 23) | 0x4b000000U
+        exponent[0] = exponent32.value - <real>(8388608.0 + 127)
+        bits32.bits = (bits32.bits & 0x007fffffU) + 0x3f3504f3U
+        return bits32.value
     else:
-        wide.value = x
-        wide.bits += 0x3ff0000000000000ULL - 0x3fe6a09e667f3bcdULL
-        wide_exponent.bits = (wide.bits >> 52) | 0x4330000000000000ULL
-        exponent[0] = wide_exponent.value - (4503599627370496.0 + 1023)
-        wide.bits = (wide.bits & 0x000fffffffffffffULL) + 0x3fe6a09e667f3bcdULL
-        return wide.value
+        bits64.value = x
+        bits64.bits += 0x3ff0000000000000ULL - 0x3fe6a09e667f3bcdULL
+        exponent64.bits = (bits64.bits >> 52) | 0x4330000000000000ULL
+        exponent[0] = exponent64.value - (4503599627370496.0 + 1023)
+        bits64.bits = (bits64.bits & 0x000fffffffffffffULL) + 0x3fe6a09e667f3bcdULL
+        return bits64.value
 
 
 cdef inline real _log_plus(real x, real correction) noexcept nogil:

@@ -1,0 +1,5 @@
+from .domains import Domain
+
+class Formula:
+    @property
+    def domains(self) -> tuple[Domain | None, ...]: ...

@@ -1,0 +1,55 @@
+"""Stand-ins for a Hessian that boosting can divide by. Each is the LOSS term of a formula."""
+
+from ..simd.vmath cimport at_least, at_most, magnitude, real, times
+from .formula cimport LOSS, Block, make_formula, sweep
+
+cdef struct Floored:
+    double factor, floor
+
+
+cdef inline void floored_terms(real hessian, real gradient, real z, const void* options,
+                               real* f) noexcept nogil:
+    """A smooth maximum, a + b^2 / 2a for a >= b, of factor max(hessian, 0) and floor |gradient|.
+
+    With a plain maximum, gradient / hessian would be the same on every row that is far from the
+    fit, and LightGBM does not move at all while it finds no split.
+    """
+    cdef const Floored* floored = <Floored*>options
+    cdef real own = at_least(<real>floored.factor * hessian, <real>0)
+    cdef real least = <real>floored.floor * magnitude(gradient)
+    cdef real larger = at_least(own, least), smaller = at_most(own, least)
+    f[LOSS] = larger + times(smaller, <real>0.5 * smaller / larger)
+
+
+cdef void sweep_floored(Block* block) noexcept nogil:
+    sweep(block, floored_terms[float], floored_terms[double])
+
+
+def floored(*, double factor, double floor):
+    """Arrays: the exact Hessian, and the gradient."""
+    cdef Floored options = Floored(factor=factor, floor=floor)
+    return make_formula(sweep_floored, &options, sizeof(options))
+
+
+cdef struct Secant:
+    double slope, nearest, farthest
+
+
+cdef inline void secant_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """slope / |x - t|: the curvature of the parabola about t that has a linear tail's slope at x.
+
+    The distance is first held between `nearest` and `farthest`.
+    """
+    cdef const Secant* secant = <Secant*>options
+    cdef real distance = at_least(magnitude(x - t), <real>secant.nearest)
+    f[LOSS] = <real>secant.slope / at_most(distance, <real>secant.farthest)
+
+
+cdef void sweep_secant(Block* block) noexcept nogil:
+    sweep(block, secant_terms[float], secant_terms[double])
+
+
+def secant(*, double slope, double nearest, double farthest):
+    """Arrays: scores and labels."""
+    cdef Secant options = Secant(slope=slope, nearest=nearest, farthest=farthest)
+    return make_formula(sweep_secant, &options, sizeof(options))

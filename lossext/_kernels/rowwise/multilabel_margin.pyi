@@ -1,0 +1,3 @@
+from .tiles import RowFormula
+
+def multilabel_margin() -> RowFormula: ...

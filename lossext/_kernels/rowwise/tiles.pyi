@@ -1,0 +1,3 @@
+from ..arrays.formulas import Formula
+
+class RowFormula(Formula): ...

@@ -1,0 +1,26 @@
+from ..arrays.operands cimport Operand
+from ..simd.vmath cimport real
+from .tiles cimport Stream
+
+cdef enum:
+    ABSENT = -2
+    IN_PLACE = -1
+
+cdef struct Layout:
+    Py_ssize_t items, classes
+    bint by_item
+
+# An array with a class axis, and where its current tile lies.
+cdef struct Tiled:
+    Operand operand  # over (items, classes) if by_item, and otherwise over (classes, items)
+    Py_ssize_t offset  # into a thread's scratch, or ABSENT or IN_PLACE
+
+cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like) noexcept nogil
+cdef real* tile_of(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
+                   real* scratch) noexcept nogil
+cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start, Py_ssize_t n,
+                     real* scratch) noexcept nogil
+cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
+                     real* tile, const real* factor) noexcept nogil
+cdef Stream stream_of(const Layout* layout, const Operand* operand, Py_ssize_t start,
+                      Py_ssize_t width) noexcept nogil

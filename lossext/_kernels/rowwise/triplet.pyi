@@ -1,0 +1,3 @@
+from .tiles import RowFormula
+
+def triplet(*, margin: float, p: float, eps: float, swap: bool) -> RowFormula: ...

@@ -1,0 +1,161 @@
+"""L = max(0, margin + d(anchor, positive) - d(anchor, negative)), for d(a, b) = |a - b + eps|_p.
+
+With `swap`, the second distance gives way to d(positive, negative) where that is smaller, and a tie
+is shared. For the norm n of a difference v, the gradient and the Hessian's product with a step are
+
+    g = sign(v) (|v| / n)^(p - 1)          H u = (p - 1) / n ((|v| / n)^(p - 2) u - (g.u) g)
+
+Distance number d lies between arrays d // 2 and min(d + 1, 2), and has work tile d.
+"""
+
+from libc.math cimport INFINITY
+
+from ..arrays.request cimport PRODUCT, VALUE
+from ..simd.vmath cimport at_least, at_most, exp, log, magnitude, real, root, select
+from .norms cimport rescale, sign_of
+from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, item_of, make_formula
+
+cdef struct Triplet:
+    double margin, p, eps
+    Py_ssize_t distances  # 3 with swap, and otherwise 2
+
+cdef enum:
+    SPARE_TILE = 3
+    WORK_TILES = 4
+
+
+cdef inline real power_of(real x, real exponent) noexcept nogil:
+    """|x|^exponent, and 0 at 0 where that would be infinite."""
+    return select(x == 0, <real>0, exp(exponent * log(magnitude(x))))
+
+
+cdef inline void sum_powers(const Tile* tile, real p, real* v, real* total) noexcept nogil:
+    """sum(|v|^p), for a v whose largest magnitude is 1. v becomes sign(v) |v|^(p - 1)."""
+    cdef real* before = <real*>tile.work[SPARE_TILE]
+    cdef Py_ssize_t i, size = tile.rows * tile.width
+    if p == 2:
+        find_dot(tile, v, v, total)
+        return
+    for i in range(size):
+        before[i] = v[i]
+        v[i] = sign_of(v[i])
+    if p == <real>INFINITY:  # ties share the slope
+        for i in range(size):
+            v[i] = select(magnitude(before[i]) < <real>1, <real>0, v[i])
+    elif p != 1:
+        for i in range(size):
+            v[i] *= power_of(before[i], p - <real>1)
+    find_dot(tile, v, before, total)
+
+
+cdef inline void find_distance(const Tile* tile, bint by_item, const real* a, const real* b,
+                               real* gradient, real* norm) noexcept nogil:
+    cdef const Triplet* triplet = <Triplet*>tile.options
+    cdef real p = <real>triplet.p, eps = <real>triplet.eps
+    cdef real total[ITEMS]
+    cdef real scaled_norm[ITEMS]
+    cdef real scale[ITEMS]
+    cdef Py_ssize_t r, j, i, k, width = tile.width
+    for i in range(tile.rows * width):
+        gradient[i] = (a[i] - b[i]) + eps
+    rescale(tile, by_item, gradient, norm, <real*>tile.work[SPARE_TILE])
+    sum_powers(tile, p, gradient, &total[0])
+    if p == 2:
+        for k in range(tile.items):
+            scaled_norm[k] = root(total[k])
+    else:
+        for k in range(tile.items):
+            scaled_norm[k] = select((total[k] > 0) & (p != 1), exp(log(total[k]) / p), total[k])
+    for k in range(tile.items):
+        norm[k] *= scaled_norm[k]
+        scale[k] = select(total[k] == 0, <real>0, scaled_norm[k] / total[k])
+    for r in range(tile.rows):
+        for j in range(width):
+            gradient[r * width + j] *= scale[item_of(by_item, r, j)]
+
+
+cdef inline void find_product(const Tile* tile, bint by_item, const real* a_step,
+                              const real* b_step, const real* norm, real* g) noexcept nogil:
+    """Replace a distance's gradient by H (a_step - b_step). Either step may be absent."""
+    cdef real* u = <real*>tile.work[SPARE_TILE]
+    cdef real p = <real>(<Triplet*>tile.options).p, one = 1
+    cdef bint piecewise_linear = p == 1 or p == <real>INFINITY
+    cdef real g_dot_u[ITEMS]
+    cdef real scale[ITEMS]
+    cdef Py_ssize_t r, j, i, k, width = tile.width, size = tile.rows * width
+    fill(u, size, <real>0)
+    if a_step:
+        for i in range(size):
+            u[i] = a_step[i]
+    if b_step:
+        for i in range(size):
+            u[i] -= b_step[i]
+    find_dot(tile, g, u, &g_dot_u[0])
+    if p != 2 and not piecewise_linear:
+        for i in range(size):
+            u[i] *= power_of(g[i], (p - <real>2) / (p - one))
+    for k in range(tile.items):
+        scale[k] = select(piecewise_linear | (norm[k] == 0), <real>0, (p - one) / norm[k])
+    for r in range(tile.rows):
+        for j in range(width):
+            i, k = r * width + j, item_of(by_item, r, j)
+            g[i] = scale[k] * (u[i] - g_dot_u[k] * g[i])
+
+
+cdef inline void distribute(const Tile* tile, bint by_item, const real* swapped,
+                            void** outs) noexcept nogil:
+    """Give each array its signed share of the distances' derivatives."""
+    cdef const real* positive = <real*>tile.work[0]
+    cdef const real* negative = <real*>tile.work[1]
+    cdef const real* third = <real*>tile.work[(<Triplet*>tile.options).distances - 1]
+    cdef real* to
+    cdef real of_positive[3]
+    cdef real of_negative[3]
+    cdef real of_third[3]
+    cdef Py_ssize_t r, j, i, k, width = tile.width
+    cdef int a
+    of_positive[:], of_negative[:], of_third[:] = [1, -1, 0], [-1, 0, 1], [0, -1, 1]
+    for a in range(3):
+        to = <real*>outs[a]
+        if not to:
+            continue
+        for r in range(tile.rows):
+            for j in range(width):
+                i, k = r * width + j, item_of(by_item, r, j)
+                to[i] = (of_positive[a] * positive[i]
+                         + of_negative[a] * (<real>1 - swapped[k]) * negative[i]
+                         + of_third[a] * swapped[k] * third[i])
+
+
+cdef inline void triplet_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+    cdef const Triplet* triplet = <Triplet*>tile.options
+    cdef real norm[3][ITEMS]
+    cdef real swapped[ITEMS]  # the share of the third distance
+    cdef real gap, negative, third, margin = <real>triplet.margin
+    cdef Py_ssize_t k, d, distances = triplet.distances
+    for d in range(distances):
+        find_distance(tile, by_item, <const real*>tile.array[d // 2],
+                      <const real*>tile.array[min(d + 1, 2)], <real*>tile.work[d], &norm[d][0])
+    for k in range(tile.items):
+        negative, third = norm[1][k], norm[distances - 1][k]
+        swapped[k] = select(third == negative, <real>0.5 * (distances - 2),
+                            <real>(third < negative))
+        gap = (norm[0][k] - at_most(negative, third)) + margin
+        value[k] = at_least(gap, <real>0)
+        (<real*>tile.factor)[k] = gap >= 0
+    if tile.order != VALUE:
+        distribute(tile, by_item, &swapped[0], <void**>tile.gradient)
+    if tile.order == PRODUCT:
+        for d in range(distances):
+            find_product(tile, by_item, <const real*>tile.vector[d // 2],
+                         <const real*>tile.vector[min(d + 1, 2)], &norm[d][0], <real*>tile.work[d])
+        distribute(tile, by_item, &swapped[0], <void**>tile.product)
+
+
+cdef void on_triplet(const Tile* tile) noexcept nogil:
+    dispatch(tile, triplet_tile[float], triplet_tile[double])
+
+
+def triplet(*, double margin, double p, double eps, bint swap):
+    cdef Triplet options = Triplet(margin=margin, p=p, eps=eps, distances=3 if swap else 2)
+    return make_formula(on_triplet, WORK_TILES, &options, sizeof(options))
