@@ -26,6 +26,8 @@ from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, T
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
 from ._losses.sequence import CTCLoss
 
+__version__ = "0.2.0"
+
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",

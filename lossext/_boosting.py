@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from ._core.arrays import FLOAT32, Array, as_array, float_type
-from ._core.request import Batch, Newton, Order
+from ._core.request import Order, Request
+from ._kernels.pointwise import driver, newton
+from ._kernels.pointwise.formula import PointwiseFormula
 from ._losses.base import Loss
 from ._losses.binary import HingeEmbeddingLoss, SigmoidFocalLoss
-from ._losses.classification import SoftmaxFocalLoss
-from ._losses.classwise import SoftmaxLoss
+from ._losses.classification import SoftmaxFocalLoss, SoftmaxLoss
+from ._losses.kernel import Batch
 from ._losses.pointwise import PointwiseLoss
 from ._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
@@ -52,9 +54,15 @@ class BoostingObjective:
         batch = self._batch(as_array("scores", second), as_array("labels", first), sample_weight)
         scores = batch.arrays[0]
         gradient, hessian = (np.empty_like(scores, float_type(scores)) for _ in range(2))
-        request = self.loss._request(batch, Order.DIAGONAL)
-        request.outs, request.slopes, request.newton = [hessian], gradient, self._newton(batch)
-        self.loss._compute(batch, request)
+        request = self.loss._plan(Order.DIAGONAL).request(batch)
+        self.loss._kernel.compute(
+            batch, request._replace(gradients=(gradient,), products=(hessian,))
+        )
+        request = Request(Order.VALUE, request.in_float64, values=hessian)
+        if secant := self._secant(batch):
+            driver.evaluate(secant, batch.arrays, hessian, request._replace(weight=batch.weight))
+        else:
+            driver.evaluate(self._floored(batch), (hessian, gradient), hessian, request)
         return gradient, hessian
 
     def _batch(self, scores: Array, labels: Array, sample_weight: Any) -> Batch:
@@ -76,11 +84,9 @@ class BoostingObjective:
                 f"{type(self.loss).__name__} needs a label for each score, but their shapes are "
                 f"{labels.shape} and {scores.shape}; use CrossEntropyLoss for several classes"
             )
-        return self.loss._batch([scores, labels], weight)
+        return self.loss._kernel.check((scores, labels), weight)
 
-    def _newton(self, batch: Batch) -> Newton:
-        # Gradient over Hessian must differ from row to row even far from the fit: LightGBM does not
-        # move at all while it finds no split.
+    def _floored(self, batch: Batch) -> PointwiseFormula:
         focal = isinstance(self.loss, SigmoidFocalLoss | SoftmaxFocalLoss)
         floor, scores = 0.25 if focal else 1e-16, batch.arrays[0]
         match self.loss:
@@ -88,13 +94,18 @@ class BoostingObjective:
                 # Every class's tree steps at once. XGBoost, whose scores are float32, allows for
                 # that by a factor of 2, and LightGBM by K / (K - 1).
                 classes = scores.shape[1]
-                return Newton(2.0 if batch.precision is FLOAT32 else classes / (classes - 1), floor)
+                factor = 2.0 if batch.precision is FLOAT32 else classes / (classes - 1)
+                return newton.floored(factor=factor, floor=floor)
             case PoissonNLLLoss():
-                return Newton(math.exp(0.7), 0.1)  # from both libraries' max_delta_step
+                return newton.floored(factor=math.exp(0.7), floor=0.1)  # as max_delta_step
             case TweedieLoss():
-                return Newton(1.0, 0.1)
+                return newton.floored(factor=1.0, floor=0.1)
+        return newton.floored(factor=1.0, floor=floor)
+
+    def _secant(self, batch: Batch) -> PointwiseFormula | None:
+        match self.loss:
             case KLDivLoss() | HingeEmbeddingLoss():
-                return Newton(1.0, near=1.0, far=1.0)
+                return newton.secant(slope=1.0, nearest=1.0, farthest=1.0)
             case HuberLoss(delta=delta):
                 return _for_linear_tails(batch, delta, delta)
             case SmoothL1Loss(beta=beta):
@@ -105,16 +116,16 @@ class BoostingObjective:
                 return _for_linear_tails(batch, 1.0, 0.0)
             case PinballLoss(quantile=quantile):
                 return _for_linear_tails(batch, math.sqrt(quantile * (1 - quantile)) or 0.1, 0.0)
-        return Newton(1.0, floor)
+        return None
 
 
-def _for_linear_tails(batch: Batch, slope: float, reach: float) -> Newton:
+def _for_linear_tails(batch: Batch, slope: float, reach: float) -> PointwiseFormula:
     """The curvature of a parabola that has the tails' slope at the row's residual. That residual is
     held near the typical one, and beyond the `reach` of the loss's own parabola."""
     typical = _typical_residual(batch) or reach or 1.0
     if typical <= reach:  # for Huber's loss, this is LightGBM's Hessian of 1
-        return Newton(slope, near=reach, far=reach)
-    return Newton(slope, near=max(typical / 1.5, reach), far=4 * typical)
+        return newton.secant(slope=slope, nearest=reach, farthest=reach)
+    return newton.secant(slope=slope, nearest=max(typical / 1.5, reach), farthest=4 * typical)
 
 
 def _typical_residual(batch: Batch) -> float:

@@ -1,14 +1,15 @@
 """Taking in the user's arrays, and allocating or checking the ones that receive results."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
+Scalar = np.floating
 Shape = tuple[int, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
@@ -18,14 +19,22 @@ BFLOAT16_BITS: DType = np.dtype([("bfloat16", "V2")])
 # A broadcast view can be far larger than memory. Below this, no kernel's sizes overflow.
 _MOST_ELEMENTS = 2**40
 _CACHE_LINE = 64
-_MOST_WORK: Any = 100_000  # deciding whether strided arrays overlap can take for ever
+_MOST_WORK = 100_000  # deciding whether strided arrays overlap can take for ever
 
 
-def as_array(name: str, value: Any) -> Array:
+class Shaped(Protocol):
+    """An array, or a tensor."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+
+_S = TypeVar("_S", bound=Shaped)
+
+
+def as_array(name: str, value: object) -> Array:
     """An array that the kernels can read. An ndarray of numbers is never copied."""
-    if type(value) is not np.ndarray:
-        value = _from_other(name, value)
-    array: Array = value
+    array = value if type(value) is np.ndarray else _from_other(name, value)
     if (
         not 0 < array.size <= _MOST_ELEMENTS
         and math.prod(filter(None, array.shape)) > _MOST_ELEMENTS
@@ -40,14 +49,14 @@ def as_array(name: str, value: Any) -> Array:
     raise TypeError(f"{name} must hold real numbers, not {array.dtype}")
 
 
-def as_indices(name: str, value: Any) -> Array:
+def as_indices(name: str, value: object) -> Array:
     array = as_array(name, value)
     if array.dtype.kind == "b":
         raise TypeError(f"{name} must hold whole numbers, not a boolean mask")
     return array
 
 
-def _from_other(name: str, value: Any) -> Array:
+def _from_other(name: str, value: object) -> Array:
     if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
         raise TypeError(
             f"{name} is a masked array, whose mask would be lost; "
@@ -78,7 +87,12 @@ def precision_of(array: Array) -> DType:
     return FLOAT32 if float_type(array).itemsize <= 4 else FLOAT64
 
 
-def empty_in_order(shape: Shape, order: list[int], dtype: DType, allocate: Any = np.empty) -> Array:
+def empty_in_order(
+    shape: Shape,
+    order: list[int],
+    dtype: DType,
+    allocate: Callable[[list[int], DType], Array] = np.empty,
+) -> Array:
     """`order` lists the axes from the slowest."""
     array: Array = allocate([shape[axis] for axis in order], dtype)
     return array.transpose([order.index(axis) for axis in range(len(shape))])
@@ -105,7 +119,7 @@ def broadcasts_to(shape: Shape, target: Shape) -> bool:
     )
 
 
-def largest(names: tuple[str, ...], arrays: list[Array]) -> Array:
+def largest(names: tuple[str, ...], arrays: Sequence[_S]) -> _S:
     """The array to whose shape all the others broadcast."""
     for lead in arrays:
         shape = lead.shape
@@ -124,7 +138,7 @@ def check_shape(name: str, array: Array, shape: Shape) -> Array:
     return array
 
 
-def element(name: str, array: Array, index: Shape) -> tuple[Any, str]:
+def element(name: str, array: Array, index: Shape) -> tuple[Scalar, str]:
     """The value at an index into the broadcast shape, and its position in words."""
     own = tuple(
         min(at, length - 1)
@@ -144,7 +158,7 @@ def index_error(noun: str, name: str, array: Array, index: Shape, limit: str) ->
     return IndexError(f"{noun} {int(value)} is out of bounds for {limit}, at {position}")
 
 
-def check_writable(name: str, value: Any) -> Array:
+def check_writable(name: str, value: object) -> Array:
     """An array that will be written in place, as a plain ndarray."""
     if not isinstance(value, np.ndarray):
         raise TypeError(f"{name} is written in place, so it must be a NumPy array")

@@ -2,17 +2,16 @@
 
 import math
 import numbers
-from typing import Any
 
 import numpy as np
 
 
-def _unwrap(value: Any) -> Any:
+def _unwrap(value: object) -> object:
     """A 0-d array, as numpy.load returns a stored number, counts as that number."""
     return value[()] if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
-def check_real(name: str, value: Any) -> float:
+def check_real(name: str, value: object) -> float:
     """Any real number, infinite and NaN too."""
     value = _unwrap(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -21,7 +20,7 @@ def check_real(name: str, value: Any) -> float:
 
 
 def check_number(
-    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, above: bool = False
+    name: str, value: object, low: float = -math.inf, high: float = math.inf, *, above: bool = False
 ) -> float:
     """A finite number from `low` to `high`; with `above`, not `low` itself."""
     number = check_real(name, value)
@@ -35,7 +34,7 @@ def check_number(
     return number
 
 
-def check_integer(name: str, value: Any, low: int = 1 - 2**63, high: int = 2**63 - 1) -> int:
+def check_integer(name: str, value: object, low: int = 1 - 2**63, high: int = 2**63 - 1) -> int:
     value = _unwrap(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
         raise TypeError(f"{name} must be an integer, not {value!r}")
@@ -44,23 +43,23 @@ def check_integer(name: str, value: Any, low: int = 1 - 2**63, high: int = 2**63
     return int(value)
 
 
-def check_flag(name: str, value: Any) -> bool:
+def check_flag(name: str, value: object) -> bool:
     value = _unwrap(value)
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, not {value!r}")
     return bool(value)
 
 
-def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> str:
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return str(value)
 
 
-def check_wrt(wrt: Any, names: tuple[str, ...]) -> list[int]:
+def check_wrt(wrt: object, names: tuple[str, ...]) -> tuple[int, ...]:
     """The places among `names` of one name, or of a tuple of them."""
     chosen = wrt if isinstance(wrt, tuple) else (wrt,)
-    places = [names.index(check_choice("wrt", name, names)) for name in chosen]
+    places = tuple(names.index(check_choice("wrt", name, names)) for name in chosen)
     if not places or len(set(places)) < len(places):
         raise ValueError(f"wrt must name one or more arrays, each once, not {wrt!r}")
     return places

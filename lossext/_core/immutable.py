@@ -20,11 +20,11 @@ class Immutable:
             checked = field.metadata["check"](field.name, getattr(self, field.name))
             object.__setattr__(self, field.name, checked)
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, object]:
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
         return {field.name: getattr(self, field.name) for field in fields}
 
-    def _key(self) -> tuple[Any, ...]:
+    def _key(self) -> tuple[object, ...]:
         # By repr, so that NaN equals itself.
         return type(self), *(
             (value.shape, value.tobytes()) if isinstance(value, np.ndarray) else repr(value)

@@ -2,27 +2,34 @@
 
 import numpy as np
 
-from .._kernels.pointwise import driver as pointwise
+from .._kernels.pointwise import driver, regression
 from .arrays import FLOAT32, Array
-from .request import Formula, Order, Request
+from .request import Order, Request
 
 ZERO = np.zeros((), FLOAT32)
 ONE = np.ones((), FLOAT32)
-_LINEAR = Formula("regression.linear")
+_PRODUCT = regression.product()
 
 
 def dot(x: Array, t: Array) -> float:
     """The sum of x t, in float64. `t` broadcasts to `x`."""
-    return pointwise.evaluate(_LINEAR, [x, t], x, Request(Order.VALUE, [], [], None, True))
+    return driver.evaluate(_PRODUCT, (x, t), x, Request(Order.VALUE, in_float64=True))
 
 
-def multiply(factors: Array, x: Array, out: Array, *, wide: bool) -> None:
+def multiply(factors: Array, x: Array, out: Array, *, in_float64: bool) -> None:
     """A factor of 0 gives 0 whatever x holds."""
-    request = Request(Order.GRADIENT, [out], [], None, wide, upstream=factors)
-    pointwise.evaluate(_LINEAR, [x, x], out, request)
+    request = Request(Order.GRADIENT, in_float64, upstream=factors, gradients=(out,))
+    driver.evaluate(_PRODUCT, (x, x), out, request)
 
 
 def scale_into(factor: float, x: Array, out: Array) -> None:
     """factor x, summed over the axes along which `out` would broadcast to `x`."""
-    request = Request(Order.GRADIENT, [out], [], None, True, scale=factor)
-    pointwise.evaluate(_LINEAR, [ZERO, x], x, request)
+    request = Request(Order.GRADIENT, in_float64=True, scale=factor, gradients=(out,))
+    driver.evaluate(_PRODUCT, (ZERO, x), x, request)
+
+
+def as_float64(x: Array) -> Array:
+    """A C-ordered copy, also of the bfloat16 that only the kernels can read."""
+    out = np.empty(x.shape)
+    scale_into(1.0, x, out)
+    return out

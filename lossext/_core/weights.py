@@ -31,4 +31,10 @@ def total_sample_weight(sample_weight: Array | None, shape: Shape) -> float:
         return math.prod(shape)
     check_broadcasts("sample_weight", sample_weight, shape)
     repeats = math.prod(shape) // max(sample_weight.size, 1)
-    return sum_weights("sample_weight", sample_weight) * repeats
+    return check_total(sum_weights("sample_weight", sample_weight) * repeats)
+
+
+def check_total(total: float) -> float:
+    if total == math.inf:
+        raise ValueError("the sum of the weights overflows float64")
+    return total

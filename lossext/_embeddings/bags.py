@@ -62,8 +62,14 @@ def embedding_bag(
     >>> print(lossext.embedding_bag([0, 1, 2], [[1], [10], [100]], [0, 2], mode="sum").ravel())
     [ 11. 100.]
     """
-    bags = _check(
-        indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
+    bags = check_bags(
+        indices,
+        weight,
+        offsets,
+        mode=mode,
+        per_sample_weights=per_sample_weights,
+        include_last_offset=include_last_offset,
+        padding_idx=padding_idx,
     )
     out = np.empty(bags.pooled_shape, float_type(bags.table))
     wide = precision_of(bags.table) is FLOAT64
@@ -101,17 +107,21 @@ def embedding_bag_backward(
     >>> print(rows.indices, rows.values.ravel())
     [0 2] [4. 4.]
     """
-    bags = _check(
-        indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
+    bags = check_bags(
+        indices,
+        weight,
+        offsets,
+        mode=mode,
+        per_sample_weights=per_sample_weights,
+        include_last_offset=include_last_offset,
+        padding_idx=padding_idx,
     )
     upstream = check_shape("grad_output", as_array("grad_output", grad_output), bags.pooled_shape)
     by_length = check_flag("scale_grad_by_freq", scale_grad_by_freq)
     places = check_wrt(wrt, ("weight", "per_sample_weights"))
     try:
         gradients = tuple(
-            _weights_gradient(bags, upstream)
-            if place
-            else _table_gradient(bags, upstream, by_length)
+            weights_gradient(bags, upstream) if place else table_gradient(bags, upstream, by_length)
             for place in places
         )
     except BadElement as bad:
@@ -129,14 +139,13 @@ def _winners(bags: Bags) -> Array:
     return winners
 
 
-def rows_of_maxima(**arguments: Any) -> Array:
+def rows_of_maxima(bags: Bags) -> Array:
     """The table's row behind each element of a max `embedding_bag`, or -1 in an empty bag."""
-    bags = _check(**arguments)
     winners, rows = _winners(bags), np.append(grouping.as_int64(bags.indices), -1)
     return rows[np.where(winners < 0, -1, bags.starts[:-1, None] + winners)]
 
 
-def _table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
+def table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
     size, precision = bags.indices.size, precision_of(upstream)
     bag = np.empty(size, np.int64)
     share = rank = winners = None
@@ -150,7 +159,7 @@ def _table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
     return sum_by_row(upstream, bags.indices, rows, bags.padding, dtype, **how)
 
 
-def _weights_gradient(bags: Bags, upstream: Array) -> Array:
+def weights_gradient(bags: Bags, upstream: Array) -> Array:
     if bags.weights is None:
         raise ValueError("wrt names per_sample_weights, but none were given")
     gradient = np.empty(bags.indices.shape, FLOAT64)
@@ -160,10 +169,11 @@ def _weights_gradient(bags: Bags, upstream: Array) -> Array:
     return narrowed
 
 
-def _check(
+def check_bags(
     indices: ArrayLike,
     weight: ArrayLike,
     offsets: ArrayLike | None,
+    *,
     mode: str,
     per_sample_weights: ArrayLike | None,
     include_last_offset: bool,

@@ -2,15 +2,15 @@
 
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array
 from .._core.linear import ONE
-from .._core.request import UNIT_INTERVAL, Batch, Formula
-from .._core.weights import check_broadcasts
+from .._kernels.pointwise import binary
+from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
-from .pointwise import PointwiseLoss
+from .pointwise import PointwiseKernel, PointwiseLoss
+from .signatures import OfInputAndTarget, OfTwoInputs
 
 
-class BCELoss(PointwiseLoss):
+class BCELoss(PointwiseLoss, OfInputAndTarget):
     """-t log(x) - (1 - t) log(1 - x), each logarithm at least -100.
 
     Arrays: input (probabilities), target; both from 0 to 1.
@@ -21,11 +21,11 @@ class BCELoss(PointwiseLoss):
     [  0.6931 100.    ]
     """
 
-    def _formula(self) -> Formula:
-        return Formula("binary.bce", domains=(UNIT_INTERVAL, UNIT_INTERVAL))
+    def _formula(self) -> PointwiseFormula:
+        return binary.bce()
 
 
-class BCEWithLogitsLoss(PointwiseLoss):
+class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
     """-pos_weight t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)).
 
     Arrays: input (logits), target (from 0 to 1). `pos_weight` broadcasts to the items' shape and
@@ -40,21 +40,18 @@ class BCEWithLogitsLoss(PointwiseLoss):
     pos_weight: ArrayLike | None = options.weights()
     label_smoothing: float = options.number(0.0, 0, 1)
 
-    def _formula(self) -> Formula:
-        smoothing = self.label_smoothing
-        plain = self.pos_weight is None and not smoothing
-        name = "binary.plain_bce_with_logits" if plain else "binary.bce_with_logits"
-        return Formula(name, 1 - smoothing, smoothing / 2, domains=(None, UNIT_INTERVAL))
+    def _formula(self) -> PointwiseFormula:
+        weighted = self.pos_weight is not None
+        return binary.bce_with_logits(weighted=weighted, label_smoothing=self.label_smoothing)
 
-    def _operands(self, batch: Batch) -> list[Array]:
-        if self.pos_weight is None:
-            return [*batch.arrays, ONE] if self.label_smoothing else batch.arrays
-        pos_weight: Array = self.pos_weight  # type: ignore[assignment]
-        check_broadcasts("pos_weight", pos_weight, batch.shape)
-        return [*batch.arrays, pos_weight]
+    def _make_kernel(self) -> PointwiseKernel:
+        kernel = super()._make_kernel()
+        if (pos_weight := options.checked(self.pos_weight)) is not None:
+            return kernel.with_weight(pos_weight)
+        return kernel.with_weight(ONE) if self.label_smoothing else kernel
 
 
-class SigmoidFocalLoss(PointwiseLoss):
+class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
     """(alpha t + (1 - alpha)(1 - t)) miss**gamma times the cross-entropy of BCEWithLogitsLoss,
     where miss = t sigmoid(-x) + (1 - t) sigmoid(x).
 
@@ -69,13 +66,11 @@ class SigmoidFocalLoss(PointwiseLoss):
     alpha: float | None = options.number_or_none(0.25, 0, 1)
     gamma: float = options.number(2.0, 0)
 
-    def _formula(self) -> Formula:
-        name = "binary.focal_squared" if self.gamma == 2 else "binary.focal"
-        balance = (1.0, 1.0) if self.alpha is None else (self.alpha, 1 - self.alpha)
-        return Formula(name, self.gamma, *balance, domains=(None, UNIT_INTERVAL))
+    def _formula(self) -> PointwiseFormula:
+        return binary.focal(alpha=self.alpha, gamma=self.gamma)
 
 
-class SoftMarginLoss(PointwiseLoss):
+class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
     """log(1 + exp(-t x)). Arrays: input, target (usually 1 or -1).
 
     Shapes: any that broadcast; each element is an item.
@@ -84,11 +79,11 @@ class SoftMarginLoss(PointwiseLoss):
     [95.      0.6931]
     """
 
-    def _formula(self) -> Formula:
-        return Formula("binary.soft_margin")
+    def _formula(self) -> PointwiseFormula:
+        return binary.soft_margin()
 
 
-class HingeEmbeddingLoss(PointwiseLoss):
+class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
     """x where t = 1, max(0, margin - x) where t = -1, and their sum for any other t.
 
     Arrays: input (distances), target.
@@ -101,11 +96,11 @@ class HingeEmbeddingLoss(PointwiseLoss):
 
     margin: float = options.number(1.0)
 
-    def _formula(self) -> Formula:
-        return Formula("binary.hinge_embedding", self.margin)
+    def _formula(self) -> PointwiseFormula:
+        return binary.hinge_embedding(margin=self.margin)
 
 
-class MarginRankingLoss(PointwiseLoss):
+class MarginRankingLoss(PointwiseLoss, OfTwoInputs):
     """max(0, margin - t (input1 - input2)). Arrays: input1, input2, target (usually 1 or -1).
 
     Shapes: any that broadcast; each element is an item.
@@ -116,7 +111,5 @@ class MarginRankingLoss(PointwiseLoss):
 
     margin: float = options.number(0.0)
 
-    _names = ("input1", "input2", "target")
-
-    def _formula(self) -> Formula:
-        return Formula("binary.margin_ranking", self.margin)
+    def _formula(self) -> PointwiseFormula:
+        return binary.margin_ranking(margin=self.margin)

@@ -1,23 +1,98 @@
 """Losses over many classes."""
 
-from functools import cached_property
-from typing import Any
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, check_shape, empty_in_order, float_type, same_elements
-from .._core.request import NON_NEGATIVE, Batch, Formula, Order, Request
-from .._kernels.rowwise import nll
+from .._core.request import Order, Request
+from .._core.weights import sum_weights
+from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .base import Loss
-from .classwise import SoftmaxLoss, items_along, take_labels, take_target
-from .hessian import Product
-
-_LABELLED = Formula("cross_entropy.labelled")
+from .classwise import ClassKernel, SoftmaxKernel
+from .kernel import Arrays, Batch, Product
+from .signatures import OfInputAndTarget
 
 
-class NLLLoss(Loss):
+class NLLKernel(ClassKernel):
+    name: str = "NLLLoss"
+
+    zeroes_derivatives = True
+
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        return self.with_labels(arrays, weight)
+
+    def new_derivative(self, array: Array) -> Array:
+        # Large arrays from numpy.zeros are fresh pages, which need no filling. zeros_like fills.
+        if array.flags.c_contiguous:
+            return np.zeros(array.shape, float_type(array))
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        return empty_in_order(array.shape, order, float_type(array), np.zeros)
+
+    def compute(self, batch: Batch, request: Request) -> float:
+        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request)
+
+    def save_hessian(self, batch: Batch, request: Request) -> Product:
+        dtype = float_type(batch.arrays[0])
+        return lambda vector: np.zeros(vector.shape, dtype)
+
+
+class CrossEntropyKernel(SoftmaxKernel):
+    overwrites_input = True
+
+    def compute(self, batch: Batch, request: Request) -> float:
+        out = request.gradients[0] if request.gradients and batch.labels is None else None
+        if out is not None and same_elements(out, batch.arrays[0]):
+            # A negative probability must be found while the logits are still whole.
+            super().compute(batch, Request(Order.VALUE, request.in_float64, request.weight))
+        return super().compute(batch, request)
+
+
+def cross_entropy_kernel(
+    *,
+    axis: int,
+    ignore_index: int,
+    label_smoothing: float,
+    z_loss: float,
+    class_weight: Array | None = None,
+    any_target: bool = False,
+) -> CrossEntropyKernel:
+    return CrossEntropyKernel(
+        name="CrossEntropyLoss",
+        axis=axis,
+        class_weight=class_weight,
+        ignore_index=ignore_index,
+        formula=cross_entropy.general(
+            label_smoothing=label_smoothing, z_loss=z_loss, any_target=any_target
+        ),
+        saved_product=cross_entropy.saved_product(),
+        for_labels=None if label_smoothing or z_loss else cross_entropy.labelled(),
+    )
+
+
+class FocalKernel(SoftmaxKernel):
+    def with_weight(self, weight: Array) -> Self:
+        """torch has no such loss, so lossext's rule for class weights holds there too."""
+        if weight.ndim != 1:
+            raise ValueError(f"weight must be 1-D, not of shape {weight.shape}")
+        sum_weights("weight", weight)
+        return super().with_weight(weight)
+
+
+class DistillationKernel(SoftmaxKernel):
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        check_shape("target", arrays[1], arrays[0].shape)
+        return self.without_labels(arrays, weight)
+
+
+class SoftmaxLoss(OfInputAndTarget):
+    """A loss on the softmax of its input along `axis`, with one item per row of classes."""
+
+    axis: int = options.integer(1)
+
+
+class NLLLoss(OfInputAndTarget):
     """-weight[target] input[target]. NLL2d is the case of a 4-D input.
 
     Arrays: input (log-probabilities), target (labels, in the input's shape less `axis`). Only the
@@ -31,24 +106,9 @@ class NLLLoss(Loss):
     weight: ArrayLike | None = options.weights(ndim=1)
     ignore_index: int = options.integer(-100)
 
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = items_along(self.axis, arrays, weight)
-        take_labels(batch, self.weight, self.ignore_index)  # type: ignore[arg-type]
-        return batch
-
-    def _new_derivative(self, array: Array) -> Array:
-        # Large arrays from numpy.zeros are fresh pages, which need no filling. zeros_like fills.
-        if array.flags.c_contiguous:
-            return np.zeros(array.shape, float_type(array))
-        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        return empty_in_order(array.shape, order, float_type(array), np.zeros)
-
-    def _compute(self, batch: Batch, request: Request) -> float:
-        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request)
-
-    def _keep_hessian(self, batch: Batch) -> Product:
-        dtype = float_type(batch.arrays[0])
-        return lambda vector: np.zeros(vector.shape, dtype)
+    def _make_kernel(self) -> NLLKernel:
+        class_weight = options.checked(self.weight)
+        return NLLKernel(axis=self.axis, class_weight=class_weight, ignore_index=self.ignore_index)
 
 
 class CrossEntropyLoss(SoftmaxLoss):
@@ -70,31 +130,14 @@ class CrossEntropyLoss(SoftmaxLoss):
     label_smoothing: float = options.number(0.0, 0, 1)
     z_loss: float = options.number(0.0, 0)
 
-    _may_overwrite_input = True
-
-    def _class_weight(self) -> Any:
-        return self.weight
-
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = items_along(self.axis, arrays, weight)
-        take_target(batch, self._class_weight(), self.ignore_index)
-        return batch
-
-    @cached_property
-    def _general(self) -> Formula:
-        numbers = self.label_smoothing, self.z_loss
-        return Formula("cross_entropy.general", *numbers, work=2, domains=(None, NON_NEGATIVE))
-
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        plain = order <= Order.GRADIENT and not (self.label_smoothing or self.z_loss)
-        return _LABELLED if plain and batch.labels else self._general
-
-    def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
-        out = request.outs[0] if request.outs and batch.labels is None else None
-        if out is not None and same_elements(out, batch.arrays[0]):
-            # A negative probability must be found while the logits are still whole.
-            super()._compute(batch, self._request(batch, Order.VALUE))
-        return super()._compute(batch, request, kept)
+    def _make_kernel(self) -> CrossEntropyKernel:
+        return cross_entropy_kernel(
+            axis=self.axis,
+            ignore_index=self.ignore_index,
+            label_smoothing=self.label_smoothing,
+            z_loss=self.z_loss,
+            class_weight=options.checked(self.weight),
+        )
 
 
 class SoftmaxFocalLoss(SoftmaxLoss):
@@ -111,26 +154,17 @@ class SoftmaxFocalLoss(SoftmaxLoss):
     ignore_index: int = options.integer(-100)
     gamma: float = options.number(2.0, 0)
 
-    _kept_product = Formula("focal.kept_product", work=2)
-    _kept_tiles = 2
-
-    def _class_weight(self) -> Any:
-        return self.weight
-
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = items_along(self.axis, arrays, weight)
-        take_target(batch, self._class_weight(), self.ignore_index)
-        return batch
-
-    @cached_property
-    def _chosen(self) -> tuple[Formula, Formula]:
-        return (
-            Formula("cross_entropy.labelled", self.gamma),
-            Formula("focal.focal", self.gamma, work=6, domains=(None, NON_NEGATIVE)),
+    def _make_kernel(self) -> FocalKernel:
+        return FocalKernel(
+            name=type(self).__name__,
+            axis=self.axis,
+            class_weight=options.checked(self.weight),
+            ignore_index=self.ignore_index,
+            formula=focal.focal(gamma=self.gamma),
+            saved_product=focal.saved_product(),
+            saved_tiles=2,
+            for_labels=cross_entropy.labelled(gamma=self.gamma),
         )
-
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        return self._chosen[batch.labels is None or order > Order.GRADIENT]
 
 
 class DistillationLoss(SoftmaxLoss):
@@ -144,13 +178,10 @@ class DistillationLoss(SoftmaxLoss):
 
     temperature: float = options.number(1.0, 1e-30, 1e30)
 
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        check_shape("target", arrays[1], arrays[0].shape)
-        return items_along(self.axis, arrays, weight)
-
-    @cached_property
-    def _chosen(self) -> Formula:
-        return Formula("distillation.distillation", self.temperature, work=4)
-
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        return self._chosen
+    def _make_kernel(self) -> DistillationKernel:
+        return DistillationKernel(
+            name=type(self).__name__,
+            axis=self.axis,
+            formula=distillation.distillation(temperature=self.temperature),
+            saved_product=cross_entropy.saved_product(),
+        )

@@ -1,154 +1,190 @@
-"""The bases of the losses whose input has a class axis."""
+"""The kernels of the losses whose input has a class axis."""
 
-from typing import ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, float_type, index_error, precision_of
-from .._core.linear import ZERO
-from .._core.request import Batch, Formula, Labels, Order, Request
-from .._core.weights import total_sample_weight
+from .._core.arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Shape,
+    Shaped,
+    float_type,
+    index_error,
+    precision_of,
+)
+from .._core.linear import ZERO, as_float64
+from .._core.request import Labels, Order, Request
+from .._core.weights import check_total, total_sample_weight
 from .._kernels import BadElement
 from .._kernels.arrays import weights
-from .._kernels.rowwise import driver as rowwise
-from . import options
-from .base import Loss
-from .hessian import Product
+from .._kernels.rowwise import driver
+from .._kernels.rowwise.tiles import RowFormula
+from .kernel import Arrays, Batch, Kernel, Product
 
 
-def items_along(axis: int, arrays: list[Array], weight: Array | None) -> Batch:
-    """The batch as it is without labels.
-
-    An item is one position along every axis of the first array but `axis`. A 1-D array is one item.
-    """
-    scores = arrays[0]
-    if not scores.ndim:
+def class_axis(axis: int, shape: Shape) -> int:
+    """Counted from the start. A 1-D array is one item."""
+    if not shape:
         raise ValueError("input must have a class axis, but it is 0-d")
-    axis = 0 if scores.ndim == 1 and axis == 1 else axis
-    if not -scores.ndim <= axis < scores.ndim:
-        raise np.exceptions.AxisError(axis, scores.ndim, f"input of shape {scores.shape}")
-    axis %= scores.ndim
-    if not scores.shape[axis]:
-        raise ValueError(f"input of shape {scores.shape} has no classes along axis {axis}")
-    like = scores[(slice(None),) * axis + (0, ...)]
-    total = total_sample_weight(weight, like.shape)
-    return Batch(arrays, precision_of(scores), like.shape, like, weight, total, axis)
+    axis = 0 if len(shape) == 1 and axis == 1 else axis
+    if not -len(shape) <= axis < len(shape):
+        raise np.exceptions.AxisError(axis, len(shape), f"input of shape {shape}")
+    if not shape[axis]:
+        raise ValueError(f"input of shape {shape} has no classes along axis {axis % len(shape)}")
+    return axis % len(shape)
 
 
-def check_class_weight(batch: Batch, class_weight: Array | None) -> int:
-    """Returns the number of classes."""
-    classes: int = batch.arrays[0].shape[batch.axis]
-    if class_weight is not None and len(class_weight) != classes:
-        raise ValueError(f"weight has {len(class_weight)} entries, but input has {classes} classes")
-    return classes
+def items_along(axis: int, scores: Array) -> tuple[int, Array]:
+    """The class axis, and an array of the items' shape and layout: one item for each position along
+    every other axis."""
+    axis = class_axis(axis, scores.shape)
+    return axis, scores[(slice(None),) * axis + (0, ...)]
 
 
 def count_labels(labels: Labels, weight: Array | None) -> float:
     """Check the labels of the kept items, and sum their weights."""
     try:
-        return weights.total(weight, labels)
+        return check_total(weights.total(weight, labels))
     except BadElement as bad:
         limit = f"{labels.classes} classes"
         raise index_error("Target", "target", labels.array, bad.index, limit) from None
 
 
-def take_labels(
-    batch: Batch, class_weight: Array | None, ignored: int | None, *also: Shape
-) -> None:
-    """Check that the target holds labels, and count them in the batch's total weight.
+class ClassKernel(Kernel):
+    """What is shared by every loss over classes, whichever driver runs it."""
 
-    `also` are other shapes of target that the caller has already looked for.
-    """
-    scores, target = batch.arrays
-    if scores.ndim == 1 and target.shape == (1,):
-        target = target.reshape(())
-    if target.shape != batch.shape:
-        shapes = " or ".join(map(str, (batch.shape, *also)))
-        raise ValueError(
-            f"target must have shape {shapes} for input of shape {scores.shape} with classes "
-            f"along axis {batch.axis}, not {target.shape}"
-        )
-    batch.labels = Labels(target, check_class_weight(batch, class_weight), ignored, class_weight)
-    batch.total, batch.discrete = count_labels(batch.labels, batch.weight), (1,)
+    axis: int = -1
+    class_weight: Array | None = None  # float64, contiguous
+    ignore_index: int | None = None
+
+    def with_weight(self, weight: Array) -> Self:
+        return replace(self, class_weight=as_float64(weight))
+
+    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
+        shape = arrays[0].shape
+        axis = class_axis(self.axis, shape)
+        return *shape[:axis], *shape[axis + 1 :]
+
+    def without_labels(self, arrays: Arrays, weight: Array | None) -> Batch:
+        axis, like = self._items(arrays[0])
+        total = total_sample_weight(weight, like.shape)
+        return Batch(arrays, precision_of(arrays[0]), like, weight, total, axis)
+
+    def with_labels(self, arrays: Arrays, weight: Array | None, *other_shapes: Shape) -> Batch:
+        """`other_shapes` are those of other kinds of target, for the error."""
+        scores, target = arrays
+        axis, like = self._items(scores)
+        if weight is not None:
+            total_sample_weight(weight, like.shape)
+        if scores.ndim == 1 and target.shape == (1,):
+            target = target.reshape(())
+        if target.shape != like.shape:
+            shapes = " or ".join(map(str, (like.shape, *other_shapes)))
+            raise ValueError(
+                f"target must have shape {shapes} for input of shape {scores.shape} with classes "
+                f"along axis {axis}, not {target.shape}"
+            )
+        labels = Labels(target, scores.shape[axis], self.ignore_index, self.class_weight)
+        total = count_labels(labels, weight)
+        return Batch(arrays, precision_of(scores), like, weight, total, axis, labels, discrete=(1,))
+
+    def with_either_target(self, arrays: Arrays, weight: Array | None) -> Batch:
+        """A target of the input's shape holds probabilities, and any other holds labels."""
+        scores, target = arrays
+        if target.shape != scores.shape:
+            return self.with_labels(arrays, weight, scores.shape)
+        if self.ignore_index is not None and self.ignore_index >= 0:
+            raise ValueError(
+                f"ignore_index={self.ignore_index} needs labels, but target has the input's shape "
+                f"{scores.shape} and so holds probabilities"
+            )
+        return self.without_labels(arrays, weight)
+
+    def _items(self, scores: Array) -> tuple[int, Array]:
+        axis, like = items_along(self.axis, scores)
+        if self.class_weight is not None and len(self.class_weight) != scores.shape[axis]:
+            raise ValueError(
+                f"weight has {len(self.class_weight)} entries, but input has "
+                f"{scores.shape[axis]} classes"
+            )
+        return axis, like
 
 
-def take_target(batch: Batch, class_weight: Array | None, ignored: int) -> None:
-    """Take labels, or probabilities if the target has the input's shape."""
-    scores, target = batch.arrays
-    if target.shape != scores.shape:
-        take_labels(batch, class_weight, ignored, scores.shape)
-    elif ignored >= 0:
-        raise ValueError(
-            f"ignore_index={ignored} needs labels, but target has the input's shape "
-            f"{scores.shape} and so holds probabilities"
-        )
-    else:
-        check_class_weight(batch, class_weight)
+class Extras(NamedTuple):
+    """Arrays of a pass that only some formulas have. tiles.pxd describes them."""
+
+    item_inputs: Arrays = ()
+    saved: Arrays = ()
+    saved_factors: Arrays = ()
+    class_sums: Array | None = None
 
 
-class RowLoss(Loss):
+_NO_EXTRAS = Extras()
+
+
+class RowKernel(ClassKernel):
     """A loss that reads every class of an item, computed a tile of items at a time."""
 
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        raise NotImplementedError
+    formula: RowFormula
 
-    def _class_weight(self) -> Array | None:
-        return None
+    def compute(self, batch: Batch, request: Request) -> float:
+        return self.run(self.formula, batch, request)
 
-    def _operands(self, batch: Batch) -> list[Array]:
-        """The arrays that the formula gets as tiles."""
-        return batch.arrays if batch.labels is None else batch.arrays[:1]
-
-    def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
-        formula = self._formula(batch, request.order)
-        return self._run(formula, batch, request, self._class_weight(), kept)
-
-    def _run(
-        self,
-        formula: Formula,
-        batch: Batch,
-        request: Request,
-        class_weight: Array | None,
-        kept: tuple[Array, ...] = (),
+    def run(
+        self, formula: RowFormula, batch: Batch, request: Request, extras: Extras = _NO_EXTRAS
     ) -> float:
-        if request.vectors and request.vectors[0] is None:
-            request.vectors[0] = ZERO
-        if class_weight is not None and not request.wide:
+        if request.vectors and request.vectors[0] is None:  # formulas count on the first
+            request = request._replace(vectors=(ZERO, *request.vectors[1:]))
+        class_weight = self.class_weight
+        if class_weight is not None and not request.in_float64:
             class_weight = class_weight.astype(FLOAT32)
         try:
-            return rowwise.evaluate(
+            return driver.evaluate(
                 formula,
-                self._operands(batch),
+                batch.arrays if batch.labels is None else batch.arrays[:1],
                 batch.axis,
-                batch.labels,
-                class_weight,
-                kept,
                 request,
+                labels=batch.labels,
+                class_weight=class_weight,
+                item_inputs=extras.item_inputs,
+                saved=extras.saved,
+                saved_factors=extras.saved_factors,
+                class_sums=extras.class_sums,
             )
         except BadElement as bad:
-            raise self._domain_error(formula, batch, bad) from None
+            raise self.domain_error(formula, batch, bad) from None
 
 
-class SoftmaxLoss(RowLoss):
-    """A loss on the softmax of its input along `axis`, with one item per row of classes."""
+class SoftmaxKernel(RowKernel):
+    """A loss on the softmax of its input, with one item per row of classes."""
 
-    axis: int = options.integer(1)
+    saved_product: RowFormula  # multiplies by the Hessian that `formula` saves
+    saved_tiles: int = 1  # the softmax comes first
+    for_labels: RowFormula | None = None  # a faster formula, to first order
 
-    _kept_product: ClassVar[Formula] = Formula("cross_entropy.kept_product")
-    _kept_tiles: ClassVar[int] = 1  # the softmax comes first
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        return self.with_either_target(arrays, weight)
 
-    def _keep_hessian(self, batch: Batch) -> Product:
-        tiles = [np.empty_like(batch.arrays[0], batch.precision) for _ in range(self._kept_tiles)]
-        request = self._request(batch, Order.KEEP)
-        request.outs = list(tiles)
-        kept = tuple(np.empty_like(batch.like, FLOAT64) for _ in range(2))
-        self._compute(batch, request, kept)
-        dtype, axis, wide = float_type(batch.arrays[0]), batch.axis, request.wide
+    def compute(self, batch: Batch, request: Request) -> float:
+        if self.for_labels and batch.labels and request.order <= Order.GRADIENT:
+            return self.run(self.for_labels, batch, request)
+        return self.run(self.formula, batch, request)
+
+    def save_hessian(self, batch: Batch, request: Request) -> Product:
+        scores, axis = batch.arrays[0], batch.axis
+        saved = tuple(np.empty_like(scores, batch.precision) for _ in range(self.saved_tiles))
+        factors = tuple(np.empty_like(batch.like, FLOAT64) for _ in range(2))
+        self.run(self.formula, batch, request, Extras(saved=saved, saved_factors=factors))
+        dtype, in_float64 = float_type(scores), request.in_float64
 
         def product(vector: Array) -> Array:
-            out, arrays = np.empty_like(tiles[0], dtype), [tiles[0], vector, *tiles[1:]]
-            request = Request(Order.GRADIENT, [out], [], None, wide)
-            rowwise.evaluate(self._kept_product, arrays, axis, None, None, kept, request)
+            out, arrays = np.empty_like(saved[0], dtype), (saved[0], vector, *saved[1:])
+            request = Request(Order.GRADIENT, in_float64, gradients=(out,))
+            driver.evaluate(self.saved_product, arrays, axis, request, item_inputs=factors)
             return out
 
         return product

@@ -1,53 +1,91 @@
 """Losses on distances between vectors, which lie along the last axis."""
 
 import math
-from functools import cached_property
-from typing import Any, ClassVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import ClassVar
 
 import numpy as np
 
-from .._core.arrays import Array, largest, precision_of
+from .._core.arrays import Array, Shape, Shaped, largest, precision_of
 from .._core.checks import check_number, check_real
 from .._core.linear import scale_into
-from .._core.request import Batch, Formula, Order, Request
-from .._core.weights import check_broadcasts
+from .._core.request import Request, Slots
+from .._core.weights import check_broadcasts, total_sample_weight
+from .._kernels.rowwise import cosine, triplet
 from . import options
-from .classwise import RowLoss, items_along
+from .classwise import Extras, RowKernel, items_along
+from .kernel import Arrays, Batch
+from .signatures import OfTriplets, OfTwoInputs
 
 
-class DistanceLoss(RowLoss):
-    """The vectors' arrays broadcast when the result has the shape of one of them."""
+class DistanceKernel(RowKernel):
+    """The vectors' arrays broadcast when the result has the shape of one of them. Any arrays after
+    those hold a number per item."""
 
-    _highest_order = Order.PRODUCT
-    _vector_arrays: ClassVar[int]
+    has_diagonal = False
+    vector_arrays: ClassVar[int]
 
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        lead = largest(self._names, arrays[: self._vector_arrays])
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        lead = largest(self.names, arrays[: self.vector_arrays])
         if not lead.ndim or not lead.shape[-1]:
             raise ValueError(f"the arrays must hold vectors, but their shape is {lead.shape}")
-        batch = items_along(-1, [lead], weight)
-        batch.arrays, batch.precision = arrays, precision_of(arrays[0])
-        return batch
+        axis, like = items_along(-1, lead)
+        total = total_sample_weight(weight, like.shape)
+        for name, array in list(zip(self.names, arrays, strict=True))[self.vector_arrays :]:
+            check_broadcasts(name, array, like.shape)
+        return Batch(arrays, precision_of(arrays[0]), like, weight, total, axis)
 
-    def _operands(self, batch: Batch) -> list[Array]:
-        first, *others = vectors = batch.arrays[: self._vector_arrays]
-        shape = largest(self._names, vectors).shape
-        return [first if first.shape == shape else np.broadcast_to(first, shape), *others]
+    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
+        return largest(self.names, arrays[: self.vector_arrays]).shape[:-1]
 
-    def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
-        shape, outs = self._operands(batch)[0].shape, request.outs
-        request.outs = [
-            out if out is None or out.shape == shape else np.empty(shape, batch.precision)
-            for out in outs
-        ]
-        value = super()._compute(batch, request, kept)
-        for out, full in zip(outs, request.outs, strict=True):
-            if out is not None and full is not None and full is not out:
-                scale_into(1.0, full, out)
+    def compute(self, batch: Batch, request: Request) -> float:
+        count = self.vector_arrays
+        first, *others = batch.arrays[:count]
+        shape = largest(self.names, batch.arrays[:count]).shape
+        vectors = first if first.shape == shape else np.broadcast_to(first, shape), *others
+
+        def at_full_size(outs: Slots) -> Slots:
+            return tuple(
+                out if out is None or out.shape == shape else np.empty(shape, batch.precision)
+                for out in outs[:count]
+            )
+
+        full = request._replace(
+            vectors=request.vectors[:count],
+            gradients=at_full_size(request.gradients),
+            products=at_full_size(request.products),
+        )
+        extras = Extras(item_inputs=batch.arrays[count:])
+        value = self.run(self.formula, replace(batch, arrays=vectors), full, extras)
+        outs = request.gradients or request.products
+        for out, found in zip(outs, full.gradients or full.products, strict=False):
+            if out is not None and found is not None and found is not out:
+                scale_into(1.0, found, out)
+        for out in outs[count:]:
+            if out is not None:
+                out[...] = np.zeros((), out.dtype)  # the loss is a step function of such an array
         return value
 
 
-class CosineEmbeddingLoss(DistanceLoss):
+class CosineKernel(DistanceKernel):
+    name: str = "CosineEmbeddingLoss"
+    names: tuple[str, ...] = ("input1", "input2", "target")
+
+    vector_arrays = 2
+
+    def compute(self, batch: Batch, request: Request) -> float:
+        return super().compute(batch, request._replace(in_float64=True))
+
+
+class TripletKernel(DistanceKernel):
+    name: str = "TripletMarginLoss"
+    names: tuple[str, ...] = ("anchor", "positive", "negative")
+
+    vector_arrays = 3
+
+
+class CosineEmbeddingLoss(OfTwoInputs):
     """1 - cos where the target is 1, max(0, cos - margin) where it is -1, and 0 elsewhere.
 
     Arrays: input1, input2, target (one per item). As in torch, for vectors a and b,
@@ -59,34 +97,16 @@ class CosineEmbeddingLoss(DistanceLoss):
 
     margin: float = options.number(0.0)
 
-    _names = ("input1", "input2", "target")
-    _vector_arrays = 2
-
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = super()._batch(arrays, weight)
-        check_broadcasts("target", arrays[2], batch.shape)
-        return batch
-
-    @cached_property
-    def _chosen(self) -> Formula:
-        return Formula("distance.cosine", self.margin, work=5)
-
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        return self._chosen
-
-    def _compute(self, batch: Batch, request: Request, kept: tuple[Array, ...] = ()) -> float:
-        if request.outs and (out := request.outs[2]) is not None:
-            out[...] = np.zeros((), out.dtype)  # the loss is a step function of the target
-        request.outs, request.vectors, request.wide = request.outs[:2], request.vectors[:2], True
-        return super()._compute(batch, request, (batch.arrays[2],))
+    def _make_kernel(self) -> CosineKernel:
+        return CosineKernel(formula=cosine.cosine(margin=self.margin))
 
 
-def _check_power(name: str, value: Any) -> float:
+def _check_power(name: str, value: object) -> float:
     infinite = check_real(name, value) == math.inf
     return math.inf if infinite else check_number(name, value, 0, above=True)
 
 
-class TripletMarginLoss(DistanceLoss):
+class TripletMarginLoss(OfTriplets):
     """max(0, margin + d(anchor, positive) - d(anchor, negative)), d(a, b) = norm(a - b + eps, p).
 
     Arrays: anchor, positive, negative. `p` is positive, or infinity. With `swap`, the second
@@ -101,12 +121,6 @@ class TripletMarginLoss(DistanceLoss):
     eps: float = options.number(1e-6)
     swap: bool = options.flag(False)
 
-    _names = ("anchor", "positive", "negative")
-    _vector_arrays = 3
-
-    @cached_property
-    def _chosen(self) -> Formula:
-        return Formula("distance.triplet", self.margin, self.p, self.eps, self.swap, work=4)
-
-    def _formula(self, batch: Batch, order: int) -> Formula:
-        return self._chosen
+    def _make_kernel(self) -> TripletKernel:
+        formula = triplet.triplet(margin=self.margin, p=self.p, eps=self.eps, swap=self.swap)
+        return TripletKernel(formula=formula)

@@ -1,14 +1,11 @@
 """A Hessian as an object for many products."""
 
 import math
-from collections.abc import Callable
 
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, Shape, as_array
-
-# Multiplies a vector that has the shape of the loss's first array.
-Product = Callable[[Array], Array]
+from .kernel import Product
 
 
 class HessianOperator:

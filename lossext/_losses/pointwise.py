@@ -1,57 +1,80 @@
-"""The base of the losses that have one item per element."""
+"""The kernel of the losses that have one item per element."""
 
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
-from .._core.arrays import FLOAT64, Array, float_type, largest, precision_of
-from .._core.linear import ONE, multiply
-from .._core.request import Batch, Formula, Order, Request
-from .._core.weights import total_sample_weight
+from .._core.arrays import FLOAT64, Array, Scalar, Shape, Shaped, float_type, largest, precision_of
+from .._core.linear import multiply
+from .._core.request import Order, Request
+from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels import BadElement
-from .._kernels.pointwise import driver as pointwise
+from .._kernels.pointwise import driver
+from .._kernels.pointwise.formula import PointwiseFormula
 from .base import Loss
-from .hessian import Product
+from .kernel import Arrays, Batch, Kernel, Product
 
 
-class PointwiseLoss(Loss):
+class PointwiseKernel(Kernel):
     """The arrays broadcast when the result has the shape of one of them."""
 
-    def _formula(self) -> Formula:
-        raise NotImplementedError
+    formula: PointwiseFormula
+    pos_weight: Array | None = None  # the formula's third array, if it is an option
 
-    @cached_property
-    def _chosen(self) -> Formula:
-        return self._formula()
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        lead = largest(self.names, arrays)
+        if self.pos_weight is not None:
+            check_broadcasts("pos_weight", self.pos_weight, lead.shape)
+        total = self.total_weight(weight, lead.shape)
+        return Batch(arrays, precision_of(arrays[0]), lead, weight, total)
 
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        lead = largest(self._names, arrays)
-        total = total_sample_weight(weight, lead.shape)
-        return Batch(arrays, precision_of(arrays[0]), lead.shape, lead, weight, total)
+    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
+        return largest(self.names, arrays).shape
 
-    def _operands(self, batch: Batch) -> list[Array]:
-        """The formula's x, t and z."""
-        return batch.arrays
+    def total_weight(self, weight: Array | None, shape: Shape) -> float:
+        return total_sample_weight(weight, shape)
 
-    def _compute(self, batch: Batch, request: Request) -> float:
-        if request.order == Order.DIAGONAL:  # which is the whole Hessian
-            request.order, request.vectors, request.values = Order.PRODUCT, [ONE], request.slopes
-        formula = self._chosen
+    def compute(self, batch: Batch, request: Request) -> float:
+        arrays = batch.arrays if self.pos_weight is None else (*batch.arrays, self.pos_weight)
         try:
-            return pointwise.evaluate(formula, self._operands(batch), batch.like, request)
+            return driver.evaluate(self.formula, arrays, batch.like, request)
         except BadElement as bad:
-            raise self._domain_error(formula, batch, bad) from None
+            raise self.domain_error(self.formula, batch, bad) from None
 
-    def _keep_hessian(self, batch: Batch) -> Product:
+    def compute_plain(
+        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
+    ) -> tuple[Scalar, Array | None] | None:
+        if self.pos_weight is not None:
+            return None
+        try:
+            return driver.evaluate_plain(self.formula, arrays, mean, with_gradient, grad_output)
+        except BadElement:  # which `compute` then words
+            return None
+
+    def save_hessian(self, batch: Batch, request: Request) -> Product:
+        """Its diagonal is the whole of it."""
         diagonal = np.empty_like(batch.arrays[0], batch.precision)
-        request = self._request(batch, Order.DIAGONAL)
-        request.outs = [diagonal]
-        self._compute(batch, request)
+        self.compute(batch, request._replace(order=Order.DIAGONAL, products=(diagonal,)))
         dtype = float_type(batch.arrays[0])
 
         def product(vector: Array) -> Array:
             out = np.empty_like(vector, dtype)
-            multiply(diagonal, vector, out, wide=diagonal.dtype == FLOAT64)
+            multiply(diagonal, vector, out, in_float64=diagonal.dtype == FLOAT64)
             return out
 
         return product
+
+    def with_weight(self, weight: Array) -> Self:
+        return replace(self, pos_weight=weight)
+
+
+class PointwiseLoss(Loss):
+    """A loss that is nothing but its formula."""
+
+    def _formula(self) -> PointwiseFormula:
+        raise NotImplementedError
+
+    def _make_kernel(self) -> PointwiseKernel:
+        return PointwiseKernel(name=type(self).__name__, names=self._names, formula=self._formula())

@@ -1,14 +1,13 @@
 """Divergences and negative log-likelihoods. In the formulas x is the input and t the target."""
 
-import math
-
-from .._core.arrays import Array
-from .._core.request import NON_NEGATIVE, POSITIVE, Batch, Formula
+from .._kernels.pointwise import probabilistic
+from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
 from .pointwise import PointwiseLoss
+from .signatures import OfInputAndTarget, OfMeanAndVariance
 
 
-class KLDivLoss(PointwiseLoss):
+class KLDivLoss(PointwiseLoss, OfInputAndTarget):
     """t (log(t) - x), or exp(t) (t - x) with `log_target`.
 
     Arrays: input (log-probabilities), target. reduction="batchmean" divides the sum by the first
@@ -23,19 +22,11 @@ class KLDivLoss(PointwiseLoss):
     reduction: str = options.choice("mean", "sum", "none", "batchmean")
     log_target: bool = options.flag(False)
 
-    def _formula(self) -> Formula:
-        if self.log_target:
-            return Formula("probabilistic.kl_log_target")
-        return Formula("probabilistic.kl", domains=(None, NON_NEGATIVE))
-
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
-        batch = super()._batch(arrays, weight)
-        if self.reduction == "batchmean":
-            batch.total = batch.shape[0] if batch.shape else 1
-        return batch
+    def _formula(self) -> PointwiseFormula:
+        return probabilistic.kl(log_target=self.log_target)
 
 
-class PoissonNLLLoss(PointwiseLoss):
+class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
     """exp(x) - t x, or x - t log(x + eps) without `log_input`.
 
     Arrays: input (log-rates or rates), target (counts). `full` adds Stirling's approximation of
@@ -51,13 +42,11 @@ class PoissonNLLLoss(PointwiseLoss):
     full: bool = options.flag(False)
     eps: float = options.number(1e-8, 0)
 
-    def _formula(self) -> Formula:
-        name = "probabilistic.poisson" + "_log" * self.log_input + "_full" * self.full
-        rates = None if self.log_input else NON_NEGATIVE
-        return Formula(name, self.eps, domains=(rates, NON_NEGATIVE))
+    def _formula(self) -> PointwiseFormula:
+        return probabilistic.poisson(log_input=self.log_input, full=self.full, eps=self.eps)
 
 
-class GaussianNLLLoss(PointwiseLoss):
+class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
     """(log(v) + (x - t)**2 / v) / 2, where v = max(var, eps). `full` adds log(2 pi) / 2.
 
     Arrays: input (means), target, var. Below `eps`, var's derivatives are those at `eps`.
@@ -71,17 +60,11 @@ class GaussianNLLLoss(PointwiseLoss):
     full: bool = options.flag(False)
     eps: float = options.number(1e-6, 0)
 
-    _names = ("input", "target", "var")
-
-    def _formula(self) -> Formula:
-        constant = math.log(2 * math.pi) / 2 if self.full else 0.0
-        variances = NON_NEGATIVE if self.eps else POSITIVE
-        return Formula(
-            "probabilistic.gaussian", self.eps, constant, domains=(None, None, variances)
-        )
+    def _formula(self) -> PointwiseFormula:
+        return probabilistic.gaussian(full=self.full, eps=self.eps)
 
 
-class TweedieLoss(PointwiseLoss):
+class TweedieLoss(PointwiseLoss, OfInputAndTarget):
     """Half the Tweedie deviance of t from the mean m = exp(x); with p = power,
 
         t**(2 - p) / ((1 - p)(2 - p)) - t m**(1 - p) / (1 - p) + m**(2 - p) / (2 - p).
@@ -96,7 +79,5 @@ class TweedieLoss(PointwiseLoss):
 
     power: float = options.number(1.5, 1, 2)
 
-    def _formula(self) -> Formula:
-        targets = POSITIVE if self.power == 2 else NON_NEGATIVE
-        name = "probabilistic.tweedie_roots" if self.power == 1.5 else "probabilistic.tweedie"
-        return Formula(name, 2 - self.power, self.power - 1, domains=(None, targets))
+    def _formula(self) -> PointwiseFormula:
+        return probabilistic.tweedie(power=self.power)

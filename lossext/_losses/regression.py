@@ -1,11 +1,13 @@
 """Losses on the difference d = input - target."""
 
-from .._core.request import Formula
+from .._kernels.pointwise import regression
+from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
 from .pointwise import PointwiseLoss
+from .signatures import OfInputAndTarget
 
 
-class L1Loss(PointwiseLoss):
+class L1Loss(PointwiseLoss, OfInputAndTarget):
     """|d|, with slope 0 at d = 0. Arrays: input, target; d = input - target.
 
     Shapes: any that broadcast; each element is an item.
@@ -14,11 +16,11 @@ class L1Loss(PointwiseLoss):
     1.5
     """
 
-    def _formula(self) -> Formula:
-        return Formula("regression.l1")
+    def _formula(self) -> PointwiseFormula:
+        return regression.l1()
 
 
-class MSELoss(PointwiseLoss):
+class MSELoss(PointwiseLoss, OfInputAndTarget):
     """d**2. Arrays: input, target; d = input - target.
 
     Shapes: any that broadcast; each element is an item.
@@ -27,11 +29,11 @@ class MSELoss(PointwiseLoss):
     2.5
     """
 
-    def _formula(self) -> Formula:
-        return Formula("regression.mse")
+    def _formula(self) -> PointwiseFormula:
+        return regression.mse()
 
 
-class SmoothL1Loss(PointwiseLoss):
+class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
     """d**2 / (2 beta) where |d| < beta, and |d| - beta / 2 elsewhere.
 
     Arrays: input, target; d = input - target.
@@ -44,13 +46,11 @@ class SmoothL1Loss(PointwiseLoss):
 
     beta: float = options.number(1.0, 0)
 
-    def _formula(self) -> Formula:
-        if self.beta == 0:
-            return Formula("regression.l1")
-        return Formula("regression.smooth_l1", self.beta)
+    def _formula(self) -> PointwiseFormula:
+        return regression.smooth_l1(beta=self.beta)
 
 
-class HuberLoss(PointwiseLoss):
+class HuberLoss(PointwiseLoss, OfInputAndTarget):
     """d**2 / 2 where |d| < delta, and delta (|d| - delta / 2) elsewhere.
 
     Arrays: input, target; d = input - target.
@@ -63,11 +63,11 @@ class HuberLoss(PointwiseLoss):
 
     delta: float = options.number(1.0, 0, above=True)
 
-    def _formula(self) -> Formula:
-        return Formula("regression.huber", self.delta)
+    def _formula(self) -> PointwiseFormula:
+        return regression.huber(delta=self.delta)
 
 
-class PinballLoss(PointwiseLoss):
+class PinballLoss(PointwiseLoss, OfInputAndTarget):
     """max(-quantile d, (1 - quantile) d), with slope 0 at d = 0.
 
     Arrays: input, target; d = input - target. Its minimum is at that quantile of the targets.
@@ -80,11 +80,11 @@ class PinballLoss(PointwiseLoss):
 
     quantile: float = options.number(0.5, 0, 1)
 
-    def _formula(self) -> Formula:
-        return Formula("regression.pinball", self.quantile, 1 - self.quantile)
+    def _formula(self) -> PointwiseFormula:
+        return regression.pinball(quantile=self.quantile)
 
 
-class LogCoshLoss(PointwiseLoss):
+class LogCoshLoss(PointwiseLoss, OfInputAndTarget):
     """log(cosh(d)). Arrays: input, target; d = input - target.
 
     Shapes: any that broadcast; each element is an item.
@@ -93,5 +93,5 @@ class LogCoshLoss(PointwiseLoss):
     [ 0.      0.4338 99.3069]
     """
 
-    def _formula(self) -> Formula:
-        return Formula("regression.log_cosh")
+    def _formula(self) -> PointwiseFormula:
+        return regression.log_cosh()

@@ -1,57 +1,48 @@
 """Losses over sequences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import Final
 
 import numpy as np
 
-from .._core.arrays import FLOAT64, Array, Shape, as_indices, element, index_error, precision_of
+from .._core.arrays import (
+    FLOAT64,
+    Array,
+    Shape,
+    Shaped,
+    as_indices,
+    element,
+    index_error,
+    precision_of,
+)
 from .._core.checks import check_integer
-from .._core.request import Batch, Order, Request
+from .._core.request import Alignment, Request
 from .._core.weights import total_sample_weight
 from .._kernels.embedding import grouping
 from .._kernels.rowwise import ctc
 from . import options
-from .base import Loss
-
-
-class Alignment(NamedTuple):
-    labels: Array  # flat
-    starts: Array  # of each sequence's labels
-    label_counts: Array
-    lengths: Array  # in time steps; -1 for a masked sequence
+from .kernel import Arrays, Batch, Kernel
+from .signatures import OfSequences
 
 
 @dataclass(slots=True, kw_only=True)
 class SequenceBatch(Batch):
-    alignment: Alignment
+    alignment: Final[Alignment]
 
 
-class CTCLoss(Loss):
-    """-log of the summed probability of every alignment of a sequence with its labels.
+class CTCKernel(Kernel):
+    name: str = "CTCLoss"
+    names: tuple[str, ...] = OfSequences._names
+    blank: int
+    zero_infinity: bool
+    per_label: bool  # divide each loss by its number of labels
+    as_torch: bool = False  # which adds exp(log_probs) to the gradient, and takes a blank label
 
-    Arrays: log_probs (time, batch, classes), targets (padded to (batch, longest), or
-    concatenated), input_lengths, target_lengths. log_probs of shape (time, classes) is one
-    sequence. The mean first divides each loss by its number of labels, if it has any.
+    second_order = False
 
-    Labels that no alignment fits give infinity and a NaN gradient, or zeros with `zero_infinity`.
-    The gradient is the true one, whether or not log_probs is normalised. First order only.
-
-    >>> log_probs = numpy.log(numpy.full((2, 1, 2), 0.5))  # 3 of the 4 paths spell [1]
-    >>> print(lossext.CTCLoss()(log_probs, [[1]], [2], [1]).round(4))
-    0.2877
-    """
-
-    blank: int = options.option(0, partial(check_integer, low=0))
-    zero_infinity: bool = options.flag(False)
-
-    _names = ("log_probs", "targets", "input_lengths", "target_lengths")
-    _highest_order = Order.GRADIENT
-    # torch adds exp(log_probs) to the gradient, and takes the blank as a label.
-    _as_torch: ClassVar[bool] = False
-
-    def _batch(self, arrays: list[Array], weight: Array | None) -> Batch:
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         scores, targets = arrays[0], as_indices("targets", arrays[1])
         if scores.ndim not in (2, 3):
             raise ValueError(f"log_probs must be (time, batch, classes), not {scores.shape}")
@@ -78,12 +69,17 @@ class CTCLoss(Loss):
             lengths[masked] = -1
         alignment = Alignment(grouping.as_int64(targets), sizes.cumsum() - sizes, counts, lengths)
         self._check_labels(targets, alignment, classes)
-        given = arrays, precision_of(scores), shape, np.empty(shape), weight, total
-        return SequenceBatch(*given, discrete=(1, 2, 3), alignment=alignment)
+        precision, like = precision_of(scores), np.empty(shape)
+        return SequenceBatch(
+            arrays, precision, like, weight, total, discrete=(1, 2, 3), alignment=alignment
+        )
+
+    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
+        return arrays[0].shape[1:-1]
 
     def _check_labels(self, targets: Array, alignment: Alignment, classes: int) -> None:
         labels, starts, counts, lengths = alignment
-        odd = (labels < 0) | (labels >= classes) | ((labels == self.blank) & (not self._as_torch))
+        odd = (labels < 0) | (labels >= classes) | ((labels == self.blank) & (not self.as_torch))
         places = np.flatnonzero(odd)
         owners = np.searchsorted(starts, places, "right") - 1
         bad = places[(places - starts[owners] < counts[owners]) & (lengths[owners] >= 0)]
@@ -95,23 +91,55 @@ class CTCLoss(Loss):
         position = element("targets", targets, index)[1]
         raise ValueError(f"a label cannot be the blank, but {position} is {self.blank}")
 
-    def _compute(self, batch: Batch, request: Request) -> float:
+    def compute(self, batch: Batch, request: Request) -> float:
         assert isinstance(batch, SequenceBatch)
-        scores, out = batch.arrays[0], request.outs[0] if request.outs else None
+        scores, out = batch.arrays[0], request.gradients[0] if request.gradients else None
         if not batch.shape:
             scores, out = scores[:, None], None if out is None else out[:, None]
         counts = batch.alignment.label_counts
-        weight = np.ones(len(counts)) / (counts.clip(1) if self.reduction == "mean" else 1)
+        weight = np.ones(len(counts)) / (counts.clip(1) if self.per_label else 1)
         if request.weight is not None:
             weight *= request.weight.astype(FLOAT64)
         upstream = request.scale if request.upstream is None else request.upstream.astype(FLOAT64)
-        losses, how = np.empty(len(counts)), (self.blank, self.zero_infinity, self._as_torch)
+        losses = np.empty(len(counts))
         with np.errstate(all="ignore"):
-            ctc.evaluate(scores, batch.alignment, weight * upstream, out, losses, *how)
+            ctc.evaluate(
+                scores,
+                batch.alignment,
+                weight * upstream,
+                out,
+                losses,
+                blank=self.blank,
+                zero_infinity=self.zero_infinity,
+                behind_softmax=self.as_torch,
+            )
             losses *= weight
             if request.values is not None:
                 request.values[...] = losses.reshape(batch.shape)
             return float((losses / request.divisor).sum())
+
+
+class CTCLoss(OfSequences):
+    """-log of the summed probability of every alignment of a sequence with its labels.
+
+    Arrays: log_probs (time, batch, classes), targets (padded to (batch, longest), or
+    concatenated), input_lengths, target_lengths. log_probs of shape (time, classes) is one
+    sequence. The mean first divides each loss by its number of labels, if it has any.
+
+    Labels that no alignment fits give infinity and a NaN gradient, or zeros with `zero_infinity`.
+    The gradient is the true one, whether or not log_probs is normalised. First order only.
+
+    >>> log_probs = numpy.log(numpy.full((2, 1, 2), 0.5))  # 3 of the 4 paths spell [1]
+    >>> print(lossext.CTCLoss()(log_probs, [[1]], [2], [1]).round(4))
+    0.2877
+    """
+
+    blank: int = options.option(0, partial(check_integer, low=0))
+    zero_infinity: bool = options.flag(False)
+
+    def _make_kernel(self) -> CTCKernel:
+        per_label = self.reduction == "mean"
+        return CTCKernel(blank=self.blank, zero_infinity=self.zero_infinity, per_label=per_label)
 
 
 def _lengths(name: str, given: Array, shape: Shape, most: int) -> Array:

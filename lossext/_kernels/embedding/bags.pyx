@@ -5,14 +5,14 @@ from libc.math cimport INFINITY
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memset
 
-from ..arrays.jobs cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, data_of, load, read_whole
-from .segments cimport Segments, cut_segments, first_from
-from ..simd.sums cimport block_sum
-from .rows cimport (Table, bind_table, prefetch_row, read_row, row_bytes, row_window, rows_ahead,
-                      write_row)
+from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
+from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
+from .rows cimport (Table, bind_table, prefetch_row, read_row, row_bytes, row_window, rows_ahead,
+                    write_row)
+from .segments cimport Segments, cut_segments, first_from
 
 cnp.import_array()
 
@@ -21,7 +21,7 @@ cdef enum Step:
 
 cdef struct Job:
     Step step
-    bint wide, mean
+    bint in_float64, mean
     Segments bags
     Table table
     Table pooled  # a row for each bag: the maxima, or grad_output
@@ -167,13 +167,13 @@ cdef void do_bags(const Job* job, Py_ssize_t task, real* scratch) noexcept nogil
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef char* scratch = job.scratch + 3 * member * row_bytes(&job.table)
-    if job.wide:
+    if job.in_float64:
         do_bags(job, index, <double*>scratch)
     else:
         do_bags(job, index, <float*>scratch)
 
 
-cdef int over_bags(Job* job, Step step, object bags, bint wide) except -1:
+cdef int over_bags(Job* job, Step step, object bags, bint in_float64) except -1:
     """`bags` is a lossext._embedding_bag.Bags. Raises BadElement."""
     cdef cnp.ndarray starts = bags.starts
     cdef Frame frame
@@ -182,7 +182,7 @@ cdef int over_bags(Job* job, Step step, object bags, bint wide) except -1:
     bind(&job.weights, bags.weights, &frame)
     bind_table(&job.table, bags.table)
     cut_segments(&job.bags, <int64_t*>starts.data, starts.shape[0] - 1, job.table.width)
-    job.step, job.wide, job.mean, job.padding = step, wide, bags.mode == "mean", bags.padding
+    job.step, job.in_float64, job.mean, job.padding = step, in_float64, bags.mode == "mean", bags.padding
     cdef Py_ssize_t tasks = job.bags.tasks
     cdef int team = team_size(tasks, frame.size * (1 if step == SHARES else job.table.width + 16))
     cdef Py_ssize_t size = 3 * team * row_bytes(&job.table)
@@ -194,24 +194,24 @@ cdef int over_bags(Job* job, Step step, object bags, bint wide) except -1:
     return 0
 
 
-def find_maxima(bags, bint wide, cnp.ndarray out, cnp.ndarray winners):
+def find_maxima(bags, bint in_float64, cnp.ndarray out, cnp.ndarray winners):
     """`winners`, unless None, gets the rank in its bag of the entry that gave each maximum."""
     cdef Job job
     bind_table(&job.pooled, out)
     job.winners = <int32_t*>data_of(winners)
-    over_bags(&job, MAXIMUM, bags, wide)
+    over_bags(&job, MAXIMUM, bags, in_float64)
 
 
-def find_shares(bags, bint wide, cnp.ndarray bag, cnp.ndarray share, cnp.ndarray rank):
+def find_shares(bags, bint in_float64, cnp.ndarray bag, cnp.ndarray share, cnp.ndarray rank):
     """Each position's bag and, unless None, its factor in that bag and its rank there."""
     cdef Job job
     job.bag, job.share, job.rank = <int64_t*>bag.data, data_of(share), <int32_t*>data_of(rank)
-    over_bags(&job, SHARES, bags, wide)
+    over_bags(&job, SHARES, bags, in_float64)
 
 
-def find_weight_gradient(bags, bint wide, cnp.ndarray grad_output, cnp.ndarray out):
+def find_weight_gradient(bags, bint in_float64, cnp.ndarray grad_output, cnp.ndarray out):
     """`out` is contiguous float64."""
     cdef Job job
     bind_table(&job.pooled, grad_output)
     job.gradient = <double*>out.data
-    over_bags(&job, WEIGHT_GRADIENT, bags, wide)
+    over_bags(&job, WEIGHT_GRADIENT, bags, in_float64)

@@ -9,8 +9,8 @@ cimport numpy as cnp
 from libc.stdint cimport UINT32_MAX, int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.jobs cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, read_whole
+from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
 
 cnp.import_array()
@@ -25,7 +25,7 @@ cdef enum Step:
 
 cdef struct Job:
     Step step
-    bint wide
+    bint wide_words
     Operand indices
     int64_t table_rows, padding
     Py_ssize_t size, per_task
@@ -101,7 +101,7 @@ cdef inline void do_step(const Job* job, Py_ssize_t task, word* entries) noexcep
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
-    if job.wide:
+    if job.wide_words:
         do_step(job, index, <uint64_t*>job.entries)
     else:
         do_step(job, index, <uint32_t*>job.entries)
@@ -139,13 +139,13 @@ def group(cnp.ndarray indices, int64_t table_rows, int64_t padding):
     c_frame(&frame, indices)
     bind(&job.indices, indices, &frame)
     job.size, job.table_rows, job.padding, job.shift = frame.size, table_rows, padding, 0
-    job.wide = max(table_rows, job.size) > UINT32_MAX
+    job.wide_words = max(table_rows, job.size) > UINT32_MAX
     cdef int needed = max((<object>table_rows).bit_length(), 1)
     cdef int passes = ceil_div(needed, 12 if job.size > 8192 else 8)
     cdef int bits = ceil_div(needed, passes)
     cdef int member, team = team_size(job.size, 4 * job.size)
     job.digits, job.per_task = 1 << bits, ceil_div(job.size, team)
-    cdef cnp.ndarray both = np.empty((2, job.size, 2), np.uint64 if job.wide else np.uint32)
+    cdef cnp.ndarray both = np.empty((2, job.size, 2), np.uint64 if job.wide_words else np.uint32)
     job.entries, job.spare = both.data, both.data + both.strides[0]
     _owner = allocate(team * (job.digits * sizeof(Py_ssize_t) + sizeof(Outcome)),
                       <void**>&job.counts)

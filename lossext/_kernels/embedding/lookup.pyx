@@ -5,12 +5,12 @@ from libc.math cimport INFINITY, pow
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from ..arrays.jobs cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, read_whole
-from ..simd.sums cimport block_sum
-from .rows cimport (Table, bind_table, prefetch_row, read_row, row_bytes, rows_ahead, write_row)
+from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport at_least, decay, log, magnitude
+from ..simd.sums cimport block_sum
+from ..simd.vmath cimport at_least, exp_nonpositive, log, magnitude
+from .rows cimport Table, bind_table, prefetch_row, read_row, row_bytes, rows_ahead, write_row
 
 cnp.import_array()
 
@@ -66,7 +66,7 @@ cdef double norm_of(const double* x, Py_ssize_t n, double power, double* terms) 
             terms[i] *= terms[i]
     elif power != 1:
         for i in range(n):
-            terms[i] = decay(power * log(terms[i]))
+            terms[i] = exp_nonpositive(power * log(terms[i]))
     return largest * pow(block_sum(terms, n), 1 / power)
 
 

@@ -2,7 +2,8 @@
 
 cimport numpy as cnp
 
-from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, bind, c_frame, ceil_div, holds, load, store)
+from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, bind, c_frame, ceil_div, holds, load,
+                                store)
 from ..simd.vmath cimport prefetch, real
 
 cdef enum:

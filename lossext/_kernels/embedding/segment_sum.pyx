@@ -8,14 +8,14 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.jobs cimport Outcome, conclude, fail, fresh_outcome
 from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, c_frame, data_of, load,
-                        read_whole)
-from .segments cimport Segments, cut_segments, first_from
-from .rows cimport (MOST_AHEAD, Table, bind_table, is_direct, prefetch_row, read_row, row_bytes,
-                      row_window, rows_ahead, write_row)
+                                read_whole)
+from ..arrays.outcomes cimport Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport fma, prefetch, real, select
+from .rows cimport (MOST_AHEAD, Table, bind_table, is_direct, prefetch_row, read_row, row_bytes,
+                    row_window, rows_ahead, write_row)
+from .segments cimport Segments, cut_segments, first_from
 
 cnp.import_array()
 
@@ -39,7 +39,7 @@ cdef struct Job:
     const int32_t* rank
     const int32_t* winners  # by bag and column, the rank that gets the gradient
     Divisor divisor
-    bint wide, summing_pieces
+    bint in_float64, summing_pieces
     double* pieces  # for each task, a row and its weight
     char* scratch  # three rows for each thread
     Outcome* outcomes
@@ -267,18 +267,18 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef double* total = <double*>(buffer + row_bytes(&job.table))
     if job.summing_pieces:
         job.outcomes[index] = fresh_outcome()
-        if job.wide:
+        if job.in_float64:
             sum_piece(job, index, <double*>part, <double*>buffer)
         else:
             sum_piece(job, index, <float*>part, <float*>buffer)
-    elif job.wide:
+    elif job.in_float64:
         sum_segments(job, index, <double*>part, <double*>buffer, total)
     else:
         sum_segments(job, index, <float*>part, <float*>buffer, total)
 
 
 def segment_sum(cnp.ndarray table, cnp.ndarray members, cnp.ndarray starts, cnp.ndarray out,
-                bint wide, *, weights=None, int64_t padding=-1, bint by_weight=False,
+                bint in_float64, *, weights=None, int64_t padding=-1, bint by_weight=False,
                 bint by_length=False, bag=None, share=None, rank=None, winners=None):
     """Set each row of `out` to a segment's sum of rows, over its weight or length if asked.
 
@@ -292,7 +292,7 @@ def segment_sum(cnp.ndarray table, cnp.ndarray members, cnp.ndarray starts, cnp.
     bind_table(&job.table, table)
     bind_table(&job.out, out)
     cut_segments(&job.segments, <int64_t*>starts.data, starts.shape[0] - 1, job.table.width)
-    job.wide, job.padding = wide, padding
+    job.in_float64, job.padding = in_float64, padding
     job.divisor = WEIGHT if by_weight else LENGTH if by_length else NOTHING
     job.bag, job.share = <int64_t*>data_of(bag), data_of(share)
     job.rank, job.winners = <int32_t*>data_of(rank), <int32_t*>data_of(winners)

@@ -4,11 +4,11 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport allocate, ceil_div, data_of
-from ..simd.sums cimport block_sum
-from .rows cimport (Table, bind_table, prefetch_bytes, prefetch_row, read_row, row_bytes,
-                      rows_ahead, write_row)
 from ..runtime.threads cimport run, team_size
+from ..simd.sums cimport block_sum
 from ..simd.vmath cimport fma, real, root, select, times
+from .rows cimport (Table, bind_table, prefetch_bytes, prefetch_row, read_row, row_bytes,
+                    rows_ahead, write_row)
 
 cnp.import_array()
 
