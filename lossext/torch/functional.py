@@ -6,7 +6,6 @@ from ._functional.classwise import (
     cosine_embedding_loss,
     cross_entropy,
     ctc_loss,
-    linear_cross_entropy,
     multi_margin_loss,
     multilabel_margin_loss,
     multilabel_soft_margin_loss,
@@ -23,6 +22,7 @@ from ._functional.extra import (
     softmax_focal_loss,
     tweedie_loss,
 )
+from ._functional.linear import linear_cross_entropy
 from ._functional.pointwise import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,

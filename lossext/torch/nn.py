@@ -6,10 +6,11 @@ from typing import Any as _Any
 import torch as _torch
 from torch import Tensor as _Tensor
 from torch import nn as _nn
-from torch.nn.modules.loss import _Loss, _WeightedLoss
 
 from . import functional
-from ._bridge.losses import total_weight as _total_weight
+from ._bridge.internals import LossModule as _Loss
+from ._bridge.internals import WeightedLossModule as _WeightedLoss
+from ._functional.classwise import total_weight as _total_weight
 from ._passthrough import stand_in as _stand_in
 
 

@@ -3,30 +3,46 @@
 An operation has four maps: its value, the gradient (J' g), the slope along a vector (J v), and the
 product with the Hessian (g H v). Each one's derivatives are among the others, up to the third
 derivative, which raises. Tensors travel in a fixed number of slots, with None for an empty one.
+
+autograd passes a Function's arguments and results as flat tuples of anything, hence the `Any`s.
 """
 
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Any, Protocol
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-from torch._functorch.utils import unwrap_dead_wrappers
 from torch.autograd import forward_ad
 
+from .internals import in_forward_mode, in_transform, set_forward_mode, unwrap_dead_wrappers
+from .operators import Context
+
 Slots = Sequence[Tensor | None]
+Results = tuple[Tensor | None, ...]
 Wanted = tuple[bool, ...]
+_T = TypeVar("_T")
 
 
-class Operation(Protocol):
-    def value(self, tensors: Slots) -> Tensor: ...
+class Operation:
+    __slots__ = ()
 
-    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Slots: ...
+    def value(self, tensors: Slots) -> Tensor:
+        raise NotImplementedError
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Tensor: ...
+    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
+        raise NotImplementedError
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Slots:
+    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+        raise NotImplementedError
+
+    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
         """None stands for zeros."""
+        raise NotImplementedError
+
+    def value_before_gradient(self, wanted: Wanted, tensors: Slots) -> Tensor:
+        """The value, where this gradient will probably be asked for next."""
+        return self.value(tensors)
 
     def kept(self, wanted: Wanted, tensors: Slots) -> Slots:
         """What the backward pass reads. The rest may be changed in place before it runs."""
@@ -38,50 +54,88 @@ class Operation(Protocol):
 
 
 def apply(operation: Operation, *tensors: Tensor | None) -> Tensor:
-    value: Tensor = _Value.call(operation, None, *tensors)
-    return value
+    """The operation's value, with its derivatives."""
+    if in_transform() or in_forward_mode():
+        value: Tensor = _Value.call(operation, None, *tensors)
+        return value
+    if torch.is_grad_enabled():
+        for each in tensors:
+            if each is not None and each.requires_grad:
+                return _record(operation, *tensors)
+    return operation.value(tensors)
 
 
-def _given(slots: Sequence[Any]) -> bool:
-    return any(each is not None for each in slots)
-
-
-def _halves(slots: Sequence[Any]) -> tuple[Any, Any]:
-    return slots[: len(slots) // 2], slots[len(slots) // 2 :]
-
-
-def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
-    return a if b is None else b if a is None else a + b
-
-
-def _gradient(operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots) -> Any:
+def apply_gradient(
+    operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots
+) -> Results:
     if upstream is None or not any(wanted):
         return (None,) * len(tensors)
-    return _Gradient.call(operation, wanted, upstream, *tensors)
+    if not (torch.is_grad_enabled() or in_transform() or in_forward_mode()):
+        return operation.gradient(wanted, upstream, tensors)
+    return tuple(_Gradient.call(operation, wanted, upstream, *tensors))
 
 
-def _slope(operation: Operation, tensors: Slots, vectors: Slots) -> Any:
+def apply_slope(operation: Operation, tensors: Slots, vectors: Slots) -> Tensor | None:
     return _Slope.call(operation, None, *tensors, *vectors) if _given(vectors) else None
 
 
-def _product(
+def apply_product(
     operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots, vectors: Slots
-) -> Any:
+) -> Results:
     if upstream is None or not any(wanted) or not _given(vectors):
         return (None,) * len(tensors)
     point = [
         _no_third(each) if each is not None and each.is_floating_point() else each
         for each in (upstream, *tensors)
     ]
-    return _Product.call(operation, wanted, *point, *vectors)
+    return tuple(_Product.call(operation, wanted, *point, *vectors))
 
 
-def _forward_mode(rule: Callable[..., Any]) -> Any:
+def _given(slots: Slots) -> bool:
+    return any(each is not None for each in slots)
+
+
+def _halves(slots: Sequence[_T]) -> tuple[tuple[_T, ...], tuple[_T, ...]]:
+    return tuple(slots[: len(slots) // 2]), tuple(slots[len(slots) // 2 :])
+
+
+def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
+    return a if b is None else b if a is None else a + b
+
+
+def _save(ctx: Context, tensors: Slots) -> None:
+    """autograd cannot save a tensor made under inference mode, only a copy of it."""
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(
+        *[each.clone() if each is not None and each.is_inference() else each for each in tensors]
+    )
+
+
+class _EagerValue(torch.autograd.Function):
+    """`_Value` without what torch.func and forward mode need, which slows a small loss."""
+
+    @staticmethod
+    def forward(ctx: Context, operation: Operation, *tensors: Tensor | None) -> Tensor:
+        ctx.operation, wanted = operation, ctx.needs_input_grad[1:]
+        _save(ctx, operation.kept(wanted, tensors))
+        return operation.value_before_gradient(wanted, tensors)
+
+    @staticmethod
+    def backward(ctx: Context, *upstream: Tensor | None) -> Results:
+        wanted = ctx.needs_input_grad[1:]
+        return None, *apply_gradient(ctx.operation, wanted, upstream[0], ctx.saved_tensors)
+
+
+# `apply` without its Python part, which serves only torch.func.
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _EagerValue).apply  # type: ignore[misc]
+
+
+def _forward_mode(rule: Callable[..., object]) -> Any:
     """torch turns forward mode off in a jvp rule, so that a nested jvp would silently give 0."""
 
     @wraps(rule)
-    def jvp(ctx: Any, _operation: None, _wanted: Any, *tangents: Tensor | None) -> Any:
-        with forward_ad._set_fwd_grad_enabled(True):
+    def jvp(ctx: Context, _operation: None, _wanted: None, *tangents: Tensor | None) -> object:
+        with set_forward_mode(True):
             saved = [
                 forward_ad.unpack_dual(each).primal
                 if each is not None and each.is_floating_point() and not each.is_sparse
@@ -99,30 +153,29 @@ class _Map(torch.autograd.Function):
     @classmethod
     def call(cls, *arguments: Any) -> Any:
         """`apply`, whose Python part takes longer than a small loss and serves only torch.func."""
-        if torch._C._are_functorch_transforms_active():
+        if in_transform():
             return cls.apply(*arguments)  # type: ignore[no-untyped-call]
-        if not torch.is_grad_enabled() and forward_ad._current_level < 0:
+        if not torch.is_grad_enabled() and not in_forward_mode():
             return cls.forward(*arguments)
         return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))  # type: ignore[misc]
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: object) -> None:
         ctx.operation, ctx.wanted, *tensors = inputs
-        ctx.set_materialize_grads(False)
         ctx.save_for_forward(*tensors)
-        ctx.save_for_backward(*tensors)
+        _save(ctx, tensors)
         if isinstance(output, tuple):
             ctx.results = [each if each is None else (each.shape, each.dtype) for each in output]
 
     @classmethod
-    def vmap(cls, info: Any, in_dims: tuple[Any, ...], *arguments: Any) -> Any:
-        def sample(argument: Any, dim: Any, index: int) -> Any:
+    def vmap(cls, info: Any, in_dims: tuple[object, ...], *arguments: Any) -> Any:
+        def sample(argument: Any, dim: object, index: int) -> Any:
             if not isinstance(dim, int):
                 return argument
             # An empty batch takes its results' shapes from a sample of zeros.
             return argument.select(dim, index) if info.batch_size else argument.sum(dim)
 
-        def stack(parts: Sequence[Any]) -> Any:
+        def stack(parts: Sequence[Any]) -> Tensor | None:
             return None if parts[0] is None else torch.stack(list(parts))[: info.batch_size]
 
         results = [
@@ -135,7 +188,7 @@ class _Map(torch.autograd.Function):
         return stacked, tuple(None if each is None else 0 for each in stacked)
 
 
-def _or_zeros(ctx: Any, tangents: Slots) -> tuple[Tensor | None, ...]:
+def _or_zeros(ctx: Context, tangents: Slots) -> Results:
     """torch needs a tangent for every result."""
     return tuple(
         torch.zeros(result[0], dtype=result[1]) if result and tangent is None else tangent
@@ -149,20 +202,19 @@ class _Value(_Map):
         return arguments[0].value(arguments[2:])
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: object) -> None:
         ctx.operation, tensors = inputs[0], inputs[2:]
-        ctx.set_materialize_grads(False)
         ctx.save_for_forward(*tensors)
-        ctx.save_for_backward(*ctx.operation.kept(ctx.needs_input_grad[2:], tensors))
+        _save(ctx, ctx.operation.kept(ctx.needs_input_grad[2:], tensors))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:
+    def backward(ctx: Context, upstream: Tensor | None) -> Results:
         wanted = ctx.needs_input_grad[2:]
-        return None, None, *_gradient(ctx.operation, wanted, upstream, ctx.saved_tensors)
+        return None, None, *apply_gradient(ctx.operation, wanted, upstream, ctx.saved_tensors)
 
     @_forward_mode
-    def jvp(ctx: Any, tensors: Slots, tangents: Slots) -> Any:
-        return _slope(ctx.operation.literal(), tensors, tangents)
+    def jvp(ctx: Context, tensors: Slots, tangents: Slots) -> object:
+        return apply_slope(ctx.operation.literal(), tensors, tangents)
 
 
 class _Gradient(_Map):
@@ -171,16 +223,16 @@ class _Gradient(_Map):
         return tuple(arguments[0].gradient(*arguments[1:3], arguments[3:]))
 
     @staticmethod
-    def backward(ctx: Any, *vectors: Any) -> Any:
+    def backward(ctx: Context, *vectors: Tensor | None) -> Results:
         (upstream, *tensors), needs = ctx.saved_tensors, ctx.needs_input_grad
-        by_upstream = _slope(ctx.operation, tensors, vectors) if needs[2] else None
-        by_tensors = _product(ctx.operation, needs[3:], upstream, tensors, vectors)
+        by_upstream = apply_slope(ctx.operation, tensors, vectors) if needs[2] else None
+        by_tensors = apply_product(ctx.operation, needs[3:], upstream, tensors, vectors)
         return None, None, by_upstream, *by_tensors
 
     @_forward_mode
-    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
-        linear = _gradient(ctx.operation, ctx.wanted, tangents[0], saved[1:])
-        curved = _product(ctx.operation, ctx.wanted, saved[0], saved[1:], tangents[1:])
+    def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
+        linear = apply_gradient(ctx.operation, ctx.wanted, tangents[0], saved[1:])
+        curved = apply_product(ctx.operation, ctx.wanted, saved[0], saved[1:], tangents[1:])
         return _or_zeros(ctx, list(map(_add, linear, curved)))
 
 
@@ -190,19 +242,19 @@ class _Slope(_Map):
         return arguments[0].slope(*_halves(arguments[2:]))
 
     @staticmethod
-    def backward(ctx: Any, upstream: Any) -> Any:
+    def backward(ctx: Context, upstream: Tensor | None) -> Results:
         (tensors, vectors), needs = _halves(ctx.saved_tensors), _halves(ctx.needs_input_grad[2:])
-        by_tensors = _product(ctx.operation, needs[0], upstream, tensors, vectors)
-        return None, None, *by_tensors, *_gradient(ctx.operation, needs[1], upstream, tensors)
+        by_tensors = apply_product(ctx.operation, needs[0], upstream, tensors, vectors)
+        return None, None, *by_tensors, *apply_gradient(ctx.operation, needs[1], upstream, tensors)
 
     @_forward_mode
-    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
+    def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
         tensors, (moves, turns) = _halves(saved)[0], _halves(tangents)
         if _given(moves):
             raise NotImplementedError(
                 "lossext has no forward-over-forward derivatives; use jvp(grad) or hessian"
             )
-        return _slope(ctx.operation, tensors, turns)
+        return apply_slope(ctx.operation, tensors, turns)
 
 
 class _Product(_Map):
@@ -211,16 +263,16 @@ class _Product(_Map):
         return tuple(arguments[0].product(*arguments[1:3], *_halves(arguments[3:])))
 
     @staticmethod
-    def backward(ctx: Any, *vectors: Any) -> Any:
-        upstream, tensors = ctx.saved_tensors[0], ctx.saved_tensors[1 : 1 + len(vectors)]
+    def backward(ctx: Context, *vectors: Tensor | None) -> Results:
+        upstream, *tensors = ctx.saved_tensors[: 1 + len(vectors)]
         wanted = ctx.needs_input_grad[3 + len(vectors) :]
-        by_vectors = _product(ctx.operation, wanted, upstream, tensors, vectors)
+        by_vectors = apply_product(ctx.operation, wanted, upstream, tensors, vectors)
         return *[None] * (3 + len(vectors)), *by_vectors
 
     @_forward_mode
-    def jvp(ctx: Any, saved: Slots, tangents: Slots) -> Any:
+    def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
         tensors, turns = _halves(saved[1:])[0], _halves(tangents[1:])[1]
-        return _or_zeros(ctx, _product(ctx.operation, ctx.wanted, saved[0], tensors, turns))
+        return _or_zeros(ctx, apply_product(ctx.operation, ctx.wanted, saved[0], tensors, turns))
 
 
 class _NoThird(torch.autograd.Function):
@@ -233,11 +285,11 @@ class _NoThird(torch.autograd.Function):
         return tensor.detach()
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+    def setup_context(ctx: Context, inputs: tuple[Any, ...], output: object) -> None:
         ctx.set_materialize_grads(False)
 
     @staticmethod
-    def backward(ctx: Any, *_: Any) -> Any:
+    def backward(ctx: Context, *_: object) -> None:
         raise NotImplementedError("lossext has no third derivatives")
 
     jvp = backward

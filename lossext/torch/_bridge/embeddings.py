@@ -1,5 +1,6 @@
 """Lookups and bags as a torch operation."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,12 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import lossext
-
-from ..._embeddings.bags import rows_of_maxima
-from .autograd import Operation, Slots, Wanted
-from .gradients import from_rows
-from .tensors import DTYPES, operator, to_array, to_arrays, to_tensor
+from ..._embeddings import bags, lookup
+from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient
+from .gradients import empty_sparse, from_rows
+from .operators import Operator, run_kernel, runs_directly
+from .tensors import DTYPES, maybe_array, to_array, to_tensor
 
 
 @dataclass(slots=True)
@@ -26,11 +26,8 @@ class Pooling(Operation):
     by_frequency: bool
     sparse: bool
 
-    def _how(self, indices: Any, offsets: Any) -> tuple[Any, ...]:
-        return indices, offsets, self.mode, self.include_last_offset, self.padding
-
-    def value(self, tensors: Slots) -> Any:
-        return _pool_operator(*tensors[:2], *self._how(*tensors[2:]))
+    def value(self, tensors: Slots) -> Tensor:
+        return self._run(_pool, _pool_operator, *tensors)
 
     def kept(self, wanted: Wanted, tensors: Slots) -> Slots:
         return tensors if wanted[1] or self.mode == "max" else (None, *tensors[1:])
@@ -39,120 +36,196 @@ class Pooling(Operation):
         padding = None if self.mode == "lookup" else self.padding
         return replace(self, padding=padding, by_frequency=False)
 
-    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Slots:
-        given, by_table, by_weights = (upstream, *tensors[:2], *self._how(*tensors[2:])), None, None
+    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
+        by_table = by_weights = None
         if wanted[0]:
-            by_table = _table_operator(self.rows, self.by_frequency, self.sparse, *given)
+            by_table = self._run(_table_gradient, _table_operator, upstream, *tensors)
         if wanted[1]:
-            by_weights = _weights_operator(*given)
+            by_weights = self._run(_weights_gradient, _weights_operator, upstream, *tensors)
         return by_table, by_weights, None, None
 
-    def _edited(self, step: Tensor, indices: Any) -> Tensor:
+    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+        (table, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
+        terms = []
+        if step is not None:
+            step = self._edited(step, indices)
+            if self.mode == "max":
+                rows = self._run(_rows_of_maxima, _maxima_operator, *tensors)
+                return step.gather(0, rows.clamp(min=0)).masked_fill(rows < 0, 0)
+            terms.append(self.value((step, weights, indices, offsets)))
+        if weights_step is not None:
+            terms.append(self.value((table, weights_step, indices, offsets)))
+        return sum(terms[1:], terms[0])
+
+    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
+        """The only curvature is between the table and the weights."""
+        (_, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
+        by_table = by_weights = None
+        if wanted[0] and weights_step is not None:
+            moved: Slots = None, weights_step, indices, offsets
+            by_table = self.gradient((True, False), upstream, moved)[0]
+        if wanted[1] and step is not None:
+            moved = self._edited(step, indices), weights, indices, offsets
+            by_weights = self.gradient((False, True), upstream, moved)[1]
+        return by_table, by_weights, None, None
+
+    def _run(
+        self,
+        kernel: Callable[..., Tensor],
+        operator: Operator[..., Tensor],
+        *tensors: Tensor | None,
+    ) -> Tensor:
+        if runs_directly(tensors):
+            return run_kernel(kernel, self, *tensors)
+        return operator.dispatch(*[getattr(self, name) for name in self.__slots__], *tensors)
+
+    def _edited(self, step: Tensor, indices: Tensor | None) -> Tensor:
         """A step of the table, as the options that edit the gradient weigh it."""
+        assert indices is not None
         step = step.to_dense() if step.is_sparse else step
         if self.by_frequency:
             step = step / torch.bincount(indices.ravel(), minlength=self.rows).clamp(min=1)[:, None]
         if self.padding is not None and self.mode == "lookup":
-            step = step.masked_fill(torch.arange(self.rows)[:, None] == self.padding, 0)
+            is_padding = torch.arange(self.rows, device=step.device) == self.padding
+            step = step.masked_fill(is_padding[:, None], 0)
         return step
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Any:
-        (table, weights, *bags), (step, weights_step) = tensors, vectors[:2]
-        step = None if step is None else self._edited(step, bags[0])
-        if step is not None and self.mode == "max":
-            rows = _maxima_operator(table, *self._how(*bags))
-            return step.gather(0, rows.clamp(min=0)).masked_fill(rows < 0, 0)
-        pairs = [(step, weights)] * (step is not None)
-        pairs += [(table, weights_step)] * (weights_step is not None)
-        return sum(self.value((*pair, *bags)) for pair in pairs)
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Slots:
-        """The only curvature is between the table and the weights."""
-        (_, weights, *bags), (step, weights_step) = tensors, vectors[:2]
-        by_table = by_weights = None
-        if wanted[0] and weights_step is not None:
-            by_table = self.gradient((True, False), upstream, (None, weights_step, *bags))[0]
-        if wanted[1] and step is not None:
-            moved = self._edited(step, bags[0]), weights, *bags
-            by_weights = self.gradient((False, True), upstream, moved)[1]
-        return by_table, by_weights, None, None
+# ---- the kernels. Each takes the Pooling, a backward pass's upstream, and the slots.
 
 
-def _bags(table: Any, weights: Any, indices: Tensor, offsets: Any, *how: Any) -> dict[str, Any]:
-    """The arguments of lossext.embedding_bag."""
-    names = "weight", "per_sample_weights", "indices", "offsets", "mode", "include_last_offset"
-    values = *to_arrays([table, weights, indices, offsets]), *how
-    return dict(zip((*names, "padding_idx"), values, strict=True))
+def _bags(
+    how: Pooling, table: np.ndarray, weights: Tensor | None, indices: Tensor, offsets: Tensor | None
+) -> bags.Bags:
+    return bags.check_bags(
+        to_array(indices),
+        table,
+        maybe_array(offsets),
+        mode=how.mode,
+        per_sample_weights=maybe_array(weights),
+        include_last_offset=how.include_last_offset,
+        padding_idx=how.padding,
+    )
 
 
-def _pool(table: Tensor, *others: Any) -> Tensor:
-    bags = _bags(table, *others)
-    if bags["mode"] == "lookup":
-        return to_tensor(lossext.embedding(bags["indices"], bags["weight"]))
-    return to_tensor(lossext.embedding_bag(**bags))
+def _pool(
+    how: Pooling, table: Tensor, weights: Tensor | None, indices: Tensor, offsets: Tensor | None
+) -> Tensor:
+    if how.mode == "lookup":
+        return to_tensor(lookup.embedding(to_array(indices), to_array(table)))
+    pooled = bags.embedding_bag(
+        to_array(indices),
+        to_array(table),
+        maybe_array(offsets),
+        mode=how.mode,
+        per_sample_weights=maybe_array(weights),
+        include_last_offset=how.include_last_offset,
+        padding_idx=how.padding,
+    )
+    return to_tensor(pooled)
 
 
-def _fake_pool(table: Tensor, weights: Any, indices: Tensor, offsets: Any, *how: Any) -> Tensor:
-    if how[0] == "lookup":
-        return table.new_empty((*indices.shape, table.shape[1]))
-    count = indices.shape[0] if offsets is None else offsets.shape[0] - how[1]
-    return table.new_empty((count, table.shape[1]))
-
-
-def _table(rows: int, by_frequency: bool, sparse: bool, upstream: Tensor, *others: Any) -> Tensor:
-    bags, given = _bags(*others), to_array(upstream)
-    if bags["mode"] == "lookup":
-        how = {"padding_idx": bags["padding_idx"], "scale_grad_by_freq": by_frequency}
-        found = lossext.embedding_backward(given, bags["indices"], rows, **how)
+def _table_gradient(
+    how: Pooling,
+    upstream: Tensor,
+    table: Tensor | None,
+    weights: Tensor | None,
+    indices: Tensor,
+    offsets: Tensor | None,
+) -> Tensor:
+    if how.mode == "lookup":
+        found = lookup.embedding_backward(
+            to_array(upstream),
+            to_array(indices),
+            how.rows,
+            padding_idx=how.padding,
+            scale_grad_by_freq=how.by_frequency,
+        )
     else:
-        if bags["weight"] is None:  # only its shape and type are read
+        if (rows := maybe_array(table)) is None:  # only its shape and type are read
             zero = np.zeros((), DTYPES[upstream.dtype])
-            bags["weight"] = np.broadcast_to(zero, (rows, upstream.shape[-1]))
-        found = lossext.embedding_bag_backward(given, **bags, scale_grad_by_freq=by_frequency)
-    return from_rows(found, found.shape, 1) if sparse else to_tensor(found.to_dense())
+            rows = np.broadcast_to(zero, (how.rows, upstream.shape[-1]))
+        checked = _bags(how, rows, weights, indices, offsets)
+        found = bags.table_gradient(checked, to_array(upstream), how.by_frequency)
+    return from_rows(found, found.shape, 1) if how.sparse else to_tensor(found.to_dense())
 
 
-def _fake_table(rows: int, by_frequency: bool, sparse: bool, upstream: Tensor, *_: Any) -> Tensor:
-    shape = (rows, upstream.shape[-1])
-    if not sparse:
-        return upstream.new_empty(shape)
-    parts = upstream.new_empty((1, 0), dtype=torch.int64), upstream.new_empty((0, shape[1]))
-    return torch.sparse_coo_tensor(*parts, shape, check_invariants=False)
+def _weights_gradient(
+    how: Pooling,
+    upstream: Tensor,
+    table: Tensor,
+    weights: Tensor,
+    indices: Tensor,
+    offsets: Tensor | None,
+) -> Tensor:
+    checked = _bags(how, to_array(table), weights, indices, offsets)
+    return to_tensor(bags.weights_gradient(checked, to_array(upstream)))
 
 
-def _weights(upstream: Tensor, *others: Any) -> Tensor:
-    given, bags = to_array(upstream), _bags(*others)
-    return to_tensor(lossext.embedding_bag_backward(given, **bags, wrt="per_sample_weights"))
+def _rows_of_maxima(
+    how: Pooling, table: Tensor, weights: None, indices: Tensor, offsets: Tensor | None
+) -> Tensor:
+    return to_tensor(bags.rows_of_maxima(_bags(how, to_array(table), weights, indices, offsets)))
 
 
 def _renorm(table: Tensor, indices: Tensor, max_norm: float, norm_type: float) -> None:
-    lossext.embedding_renorm(to_array(table), to_array(indices), max_norm, norm_type)
+    rows = table.resolve_neg()
+    lookup.embedding_renorm(to_array(rows), to_array(indices), max_norm, norm_type)
+    if table.is_neg():
+        table.copy_(rows)
 
 
-_HOW = "Tensor indices, Tensor? offsets, str mode, bool include_last_offset, int? padding"
-_pool_operator = operator(
-    "embedding", f"(Tensor table, Tensor? weights, {_HOW}) -> Tensor", _pool, _fake_pool
-)
-_table_operator = operator(
+# ---- the operators, which take a Pooling as its fields
+
+
+def _fake_pool(
+    how: Pooling, table: Tensor, weights: Tensor | None, indices: Tensor, offsets: Tensor | None
+) -> Tensor:
+    if how.mode == "lookup":
+        return table.new_empty((*indices.shape, table.shape[1]))
+    count = indices.shape[0] if offsets is None else offsets.shape[0] - how.include_last_offset
+    return table.new_empty((count, table.shape[1]))
+
+
+def _fake_table_gradient(how: Pooling, upstream: Tensor, *slots: Tensor | None) -> Tensor:
+    shape = how.rows, upstream.shape[-1]
+    return empty_sparse(upstream, shape) if how.sparse else upstream.new_empty(shape)
+
+
+def _operator(
+    name: str, tensors: str, *functions: Callable[..., Tensor | None]
+) -> Operator[..., Any]:
+    def unpacking(function: Callable[..., Tensor | None]) -> Callable[..., Tensor | None]:
+        count = len(Pooling.__slots__)
+        return lambda *arguments: function(Pooling(*arguments[:count]), *arguments[count:])
+
+    options = "str mode, bool include_last, int? padding, SymInt rows, bool by_freq, bool sparse"
+    schema = f"({options}, {tensors}, Tensor? weights, Tensor indices, Tensor? offsets) -> Tensor"
+    return Operator(name, schema, *map(unpacking, functions))
+
+
+_pool_operator = _operator("embedding", "Tensor table", _pool, _fake_pool, apply)
+_table_operator = _operator(
     "embedding_backward",
-    "(SymInt rows, bool by_frequency, bool sparse, Tensor upstream, Tensor? table, "
-    f"Tensor? weights, {_HOW}) -> Tensor",
-    _table,
-    _fake_table,
+    "Tensor upstream, Tensor? table",
+    _table_gradient,
+    _fake_table_gradient,
+    lambda how, upstream, *slots: apply_gradient(how, (True, False), upstream, slots)[0],
 )
-_weights_operator = operator(
+_weights_operator = _operator(
     "embedding_weights_backward",
-    f"(Tensor upstream, Tensor table, Tensor weights, {_HOW}) -> Tensor",
-    _weights,
-    lambda upstream, table, weights, *_: weights.new_empty(weights.shape),
+    "Tensor upstream, Tensor table",
+    _weights_gradient,
+    lambda how, upstream, table, weights, *bags: weights.new_empty(weights.shape),
+    lambda how, upstream, *slots: apply_gradient(how, (False, True), upstream, slots)[1],
 )
-_maxima_operator = operator(
+_maxima_operator = _operator(
     "embedding_rows_of_maxima",
-    f"(Tensor table, {_HOW}) -> Tensor",
-    lambda table, *others: to_tensor(rows_of_maxima(**_bags(table, None, *others))),
-    lambda table, *others: _fake_pool(table, None, *others).long(),
+    "Tensor table",
+    _rows_of_maxima,
+    lambda *arguments: _fake_pool(*arguments).long(),
 )
-renorm_operator = operator(
+renorm_operator = Operator(
     "embedding_renorm_",
     "(Tensor(a!) table, Tensor indices, float max_norm, float norm_type) -> ()",
     _renorm,

@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import lossext
-
 from ..._core.arrays import Array
+from ..._embeddings.lookup import embedding_backward
+from ..._embeddings.sparse import SparseRows
 from ..._kernels.embedding import grouping
+from .internals import sparse_indices, sparse_values
 from .tensors import DTYPES, to_array, to_tensor
 
 
@@ -22,23 +23,26 @@ def as_matrix(tensor: Tensor, row_axes: int) -> tuple[int, int]:
     return math.prod(tensor.shape[:row_axes]), math.prod(tensor.shape[row_axes:])
 
 
-def to_rows(tensor: Tensor, row_axes: int) -> lossext.SparseRows:
+def to_rows(tensor: Tensor, row_axes: int) -> SparseRows:
     """The first `row_axes` number the rows; for a sparse tensor they are its sparse axes."""
     rows, width = shape = as_matrix(tensor, row_axes)
     if not tensor.is_sparse:
-        return lossext.SparseRows(np.arange(rows), to_array(tensor.reshape(shape)), shape)
-    places = to_array(tensor._indices())
+        return SparseRows(np.arange(rows), to_array(tensor.reshape(shape)), shape)
+    places = to_array(sparse_indices(tensor))
     flat: Array = places[0]
     if row_axes > 1:
         flat = np.ravel_multi_index(tuple(places), tensor.shape[:row_axes])
-    flat, values = np.ascontiguousarray(flat), to_array(tensor._values()).reshape(len(flat), width)
+    flat, values = (
+        np.ascontiguousarray(flat),
+        to_array(sparse_values(tensor)).reshape(len(flat), width),
+    )
     # Autograd drops the flag that marks a gradient as coalesced, so look at the rows.
     if grouping.first_unsorted(flat, rows) < 0:
-        return lossext.SparseRows(flat, values, shape)
-    return lossext.embedding_backward(values, flat, rows)
+        return SparseRows(flat, values, shape)
+    return embedding_backward(values, flat, rows)
 
 
-def from_rows(rows: lossext.SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor:
+def from_rows(rows: SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor:
     """A coalesced sparse tensor."""
     places = rows.indices[None]
     if row_axes > 1:
@@ -46,3 +50,15 @@ def from_rows(rows: lossext.SparseRows, shape: tuple[int, ...], row_axes: int) -
     values = rows.values.reshape(len(rows.indices), *shape[row_axes:])
     parts = to_tensor(places), to_tensor(values), shape
     return torch.sparse_coo_tensor(*parts, device="cpu", is_coalesced=True, check_invariants=False)
+
+
+def to_derivative(derivative: Array | SparseRows) -> Tensor:
+    if isinstance(derivative, SparseRows):
+        return from_rows(derivative, derivative.shape, 1)
+    return to_tensor(derivative)
+
+
+def empty_sparse(like: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """What a gradient by rows looks like to torch.compile."""
+    parts = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]))
+    return torch.sparse_coo_tensor(*parts, shape, device=like.device, check_invariants=False)

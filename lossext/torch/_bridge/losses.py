@@ -1,164 +1,180 @@
-"""Any loss as a torch operation, with torch's rules where they are looser than lossext's."""
+"""Any loss's plan as a torch operation."""
 
-import copy
-import json
-import math
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-import lossext
-
-from ..._core.arrays import FLOAT64, Array, empty_in_order
-from ..._core.linear import ONE, dot
-from ..._core.request import NON_NEGATIVE, Batch, Formula, Order, Request
-from .autograd import Operation, Slots, Wanted, apply
-from .tensors import DTYPES, operator, to_array, to_arrays, to_tensor
+from ..._core.arrays import Array, Scalar, Shape, empty_in_order
+from ..._core.request import Order
+from ..._losses.kernel import Arrays, Kernel
+from ..._losses.plan import Plan, Reduction
+from .autograd import (
+    Operation,
+    Results,
+    Slots,
+    Wanted,
+    apply,
+    apply_gradient,
+    apply_product,
+    apply_slope,
+)
+from .gradients import empty_sparse, to_derivative
+from .operators import Operator, run_kernel, runs_directly
+from .tensors import DTYPES, maybe_array, to_array, to_tensor
 
 # The slots are a loss's arrays, its `weight` or `pos_weight` option, and the items' weights.
-_ARRAYS, _SLOTS = 4, 6
+_ARRAYS = 5
+_OPTION_WEIGHT, _ITEM_WEIGHT, _SLOTS = _ARRAYS, _ARRAYS + 1, _ARRAYS + 2
+_SMALL = 4096  # elements, below which a call's fixed cost is most of its time
 
 
 def run_loss(
-    kind: type[lossext.Loss],
+    kernel: Kernel,
     tensors: tuple[Tensor | None, ...],
-    shape: tuple[int, ...],
+    *,
+    shape: Shape,
     dtype: torch.dtype,
     reduction: str,
     weight: Tensor | None = None,
     item_weight: Tensor | None = None,
-    **options: Any,
+    empty_mean: float = np.nan,
 ) -> Tensor:
-    """`shape` is the items', and `dtype` the result's."""
-    wide = dtype is torch.float64
-    spec = _encode(kind.__name__, wide, ("reduction", reduction), *options.items())
-    operation = _Loss(spec, shape if reduction == "none" else ())
-    value = apply(operation, *tensors, *[None] * (_ARRAYS - len(tensors)), weight, item_weight)
+    """`shape` is the items', and `dtype` the result's. `reduction` is a `Reduction`'s value."""
+    plan = _plan(kernel, reduction, dtype is torch.float64, empty_mean)
+    operation = _Loss(plan, shape if reduction == "none" else ())
+    if weight is not None or item_weight is not None:
+        tensors = *_padded(tensors, _ARRAYS), weight, item_weight
+    value = apply(operation, *tensors)
     return value if value.dtype is dtype else value.to(dtype)
+
+
+@lru_cache(256)
+def _plan(kernel: Kernel, reduction: str, in_float64: bool, empty_mean: float) -> Plan:
+    return Plan(kernel, Reduction(reduction), empty_mean=empty_mean, in_float64=in_float64)
 
 
 @dataclass(slots=True)
 class _Loss(Operation):
-    spec: str
-    shape: tuple[int, ...]  # of the value
+    plan: Plan  # of the value
+    shape: Shape  # of the value
+    # What the forward pass found of the gradient, for an upstream of 1.
+    early_gradient: tuple[Wanted, Arrays] | None = None
 
-    def value(self, tensors: Slots) -> Any:
-        return _value_operator(self.spec, self.shape, *tensors)
+    def value(self, tensors: Slots) -> Tensor:
+        return self.slope(tensors, ())
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Any:
-        return _value_operator(self.spec, self.shape, *tensors, *_of_arrays(vectors))
+    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+        """Without vectors, the value."""
+        _check_constant_weights([each is not None for each in vectors])
+        if runs_directly((*tensors, *vectors)):
+            return run_kernel(_value, self.plan, self.shape, tensors, vectors)
+        slots = _operator_slots(tensors, vectors)
+        return _value_operator.dispatch(_number_of(self.plan), list(self.shape), *slots)
 
-    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Any:
-        return *_gradient_operator(self.spec, _of_arrays(wanted), upstream, *tensors), None, None
+    def value_before_gradient(self, wanted: Wanted, tensors: Slots) -> Tensor:
+        """One pass gives both, which saves a small loss a call and an output layer a product."""
+        first = tensors[0]
+        assert first is not None
+        worth_it = self.plan.kernel.costly_value or first.numel() <= _SMALL
+        if self.plan.reduction is Reduction.NONE or not (worth_it and runs_directly(tensors)):
+            return self.value(tensors)
+        _check_constant_weights(wanted)
+        plan = _with_derivatives(self.plan, Order.GRADIENT, wanted, True)
+        value, gradients = run_kernel(_run, plan, tensors)
+        self.early_gradient = wanted, gradients
+        return _scalar(value, plan)
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Any:
-        return self.gradient(wanted, upstream, (*tensors, *_of_arrays(vectors)))
+    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
+        early, self.early_gradient = self.early_gradient, None
+        if early is not None and early[0] == wanted and runs_directly((upstream,)):
+            if (scale := upstream.item()) == 1:
+                return _in_slots(wanted, early[1])
+            if self.plan.kernel.costly_value and scale:
+                found = _in_slots(wanted, early[1])
+                return tuple(None if each is None else each.mul_(scale) for each in found)
+        return self.product(wanted, upstream, tensors, ())
+
+    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
+        """Without vectors, the gradient."""
+        _check_constant_weights(wanted)
+        _check_constant_weights([each is not None for each in vectors])
+        if runs_directly((upstream, *tensors, *vectors)):
+            return run_kernel(_derivatives, self.plan, wanted, upstream, tensors, vectors)
+        flags = sum(needed << place for place, needed in enumerate(wanted))
+        slots = _operator_slots(tensors, vectors)
+        found = _backward_operator.dispatch(_number_of(self.plan), flags, upstream, *slots)
+        return _padded(found, len(tensors))
 
 
-def _of_arrays(slots: Any) -> Any:
-    for each in slots[_ARRAYS:]:
-        if each is not None and each is not False:
-            raise RuntimeError("this loss is not differentiable with respect to its weight")
-    return slots[:_ARRAYS]
+def _check_constant_weights(differentiated: Sequence[bool]) -> None:
+    if any(differentiated[_ARRAYS:]):
+        raise RuntimeError("this loss is not differentiable with respect to its weight")
 
 
-# ---- from a loss to the text that an operator can carry, and back
+def _padded(slots: Slots, count: int) -> Results:
+    return (*slots, *[None] * count)[:count]
+
+
+# ---- running the plan
 
 
 @lru_cache(256)
-def _encode(*description: Any) -> str:
-    return json.dumps(description)
+def _with_derivatives(plan: Plan, order: Order, wanted: Wanted, with_value: bool) -> Plan:
+    wrt = tuple(place for place, needed in enumerate(wanted) if needed)
+    return plan._replace(order=order, wrt=wrt, with_value=with_value)
 
 
-class _Plan(NamedTuple):
-    loss: lossext.Loss
-    dtype: torch.dtype
+def _run(
+    plan: Plan,
+    tensors: Slots,
+    vectors: Slots = (),
+    grad_output: Array | float | None = None,
+    values: Array | None = None,
+) -> tuple[Scalar | Array, Arrays]:
+    arrays = tuple([to_array(each) for each in tensors[:_ARRAYS] if each is not None])
+    item_weight = None
+    if len(tensors) == _SLOTS:
+        item_weight = maybe_array(tensors[_ITEM_WEIGHT])
+        if (weight := tensors[_OPTION_WEIGHT]) is not None:
+            plan = plan._replace(kernel=plan.kernel.with_weight(to_array(weight)))
+    steps = tuple(map(maybe_array, vectors))
+    return plan.run(arrays, item_weight, grad_output, steps, values=values)
 
 
-def _with(loss: lossext.Loss, **attributes: Any) -> lossext.Loss:
-    """A copy with attributes that the loss's own checks might refuse."""
-    changed = object.__new__(type(loss))
-    vars(changed).update(vars(loss), **attributes)
-    return changed
+def _value_type(plan: Plan) -> torch.dtype:
+    return torch.float64 if plan.in_float64 else torch.float32
 
 
-def _loosened(formula: Formula, *domains: Any) -> Formula:
-    loose = copy.copy(formula)
-    loose.domains = domains
-    return loose
+def _scalar(value: Scalar | Array, plan: Plan) -> Tensor:
+    return torch.from_numpy(np.array(value, DTYPES[_value_type(plan)]))
 
 
-@lru_cache(256)
-def _decode(spec: str) -> _Plan:
-    name, wide, *pairs = json.loads(spec)
-    kind, options = getattr(lossext, name), dict(pairs)
-    # torch's options have had torch's checks, and it takes any target that gives a number.
-    loss: Any = _with(kind(), **options) if hasattr(torch.nn, name) else kind(**options)
-    match loss:
-        case lossext.BCEWithLogitsLoss():
-            general = _with(loss, pos_weight=ONE if options.get("pos_weight") else None)
-            loss = _with(general, _chosen=_loosened(general._formula()))  # type: ignore[attr-defined]
-        case lossext.MultiLabelSoftMarginLoss():
-            loss = _with(loss, _chosen=_loosened(loss._chosen))
-        case lossext.PoissonNLLLoss():
-            rates = None if loss.log_input else NON_NEGATIVE._replace(low=-loss.eps)
-            loss = _with(loss, _chosen=_loosened(loss._chosen, rates))
-        case lossext.CrossEntropyLoss():
-            loss = _with(loss, _general=_loosened(loss._general))
-        case lossext.CTCLoss():
-            loss = _with(loss, _as_torch=True)
-    return _Plan(loss, torch.float64 if wide else torch.float32)
-
-
-def _weighted(loss: lossext.Loss, weight: Tensor) -> lossext.Loss:
-    if isinstance(loss, lossext.BCEWithLogitsLoss):
-        return _with(loss, pos_weight=to_array(weight))
-    # One keeps lossext's checks, and the other caches a loss that holds its weight.
-    if isinstance(loss, lossext.SoftmaxFocalLoss | lossext.LinearCrossEntropyLoss):
-        return replace(loss, weight=to_array(weight.double()))
-    return _with(loss, weight=to_array(weight.double().contiguous()))
-
-
-def total_weight(
-    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, axis: int, labels: bool
-) -> Tensor:
-    """`labels`: whether the target holds them even if it has the input's shape."""
-    kind = lossext.NLLLoss if labels else lossext.CrossEntropyLoss
-    loss: lossext.Loss = kind(ignore_index=ignore_index, axis=axis)
-    loss = loss if weight is None else _weighted(loss, weight.detach().cpu())
-    total = loss.total_weight(np.broadcast_to(ONE, input.shape), to_array(target.cpu()))
-    return torch.tensor(total, dtype=torch.float64, device=input.device)
-
-
-# ---- the operators
-
-
-def _start(
-    spec: str, slots: Slots, order: int, upstream: Array | None
-) -> tuple[lossext.Loss, Batch, Request]:
-    """`slots` go on with a vector for each array, and torch leaves out trailing Nones."""
-    loss, dtype = _decode(spec)
-    arrays = [to_array(tensor) for tensor in slots[:_ARRAYS] if tensor is not None]
-    weight, item_weight = (*slots[_ARRAYS:_SLOTS], None, None)[:2]
-    loss = loss if weight is None else _weighted(loss, weight)
-    batch = loss._check(tuple(arrays), None)
-    if dtype is torch.float64:
-        batch.precision = FLOAT64
-    if item_weight is not None:
-        batch.weight = to_array(item_weight)
-        if isinstance(loss, lossext.L1Loss | lossext.MSELoss) and loss.reduction == "mean":
-            batch.total = dot(batch.weight, ONE)
-    if isinstance(loss, lossext.MultiMarginLoss):
-        batch.total = math.prod(batch.shape)
-    vectors = slots[_SLOTS:]
-    request = loss._request(batch, Order.PRODUCT if vectors else order, upstream)
+def _value(plan: Plan, shape: Shape, tensors: Slots, vectors: Slots) -> Tensor:
     if vectors:
-        request.vectors = (to_arrays(vectors) + [None] * _ARRAYS)[: len(arrays)]
-    return loss, batch, request
+        plan = _with_derivatives(plan, Order.PRODUCT, (), True)
+    if plan.reduction is not Reduction.NONE:
+        return _scalar(_run(plan, tensors, vectors)[0], plan)
+    values = empty_in_order(shape, _value_order(shape, tensors[0]), DTYPES[_value_type(plan)])
+    _run(plan, tensors, vectors, values=values)
+    return to_tensor(values)
+
+
+def _derivatives(
+    plan: Plan, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots
+) -> Results:
+    plan = _with_derivatives(plan, Order.PRODUCT if vectors else Order.GRADIENT, wanted, False)
+    grad_output = to_array(upstream) if plan.reduction is Reduction.NONE else float(upstream.item())
+    return _in_slots(wanted, _run(plan, tensors, vectors, grad_output)[1])
+
+
+def _in_slots(wanted: Wanted, derivatives: Arrays) -> Results:
+    found = iter(derivatives)
+    return tuple([to_derivative(next(found)) if needed else None for needed in wanted])
 
 
 def _order(tensor: Tensor) -> list[int]:
@@ -167,54 +183,99 @@ def _order(tensor: Tensor) -> list[int]:
     return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
 
 
-def _value_order(shape: list[int], first: Tensor) -> list[int]:
-    follows = list(first.shape) == list(shape) and 0 not in first.stride()
-    return _order(first) if follows else list(range(len(shape)))
+def _value_order(shape: Sequence[int], first: Tensor | None) -> list[int]:
+    if first is not None and list(first.shape) == list(shape) and 0 not in first.stride():
+        return _order(first)
+    return list(range(len(shape)))
 
 
-def _value(spec: str, shape: list[int], *slots: Any) -> Tensor:
-    loss, batch, request = _start(spec, slots, Order.VALUE, None)
-    dtype = _decode(spec).dtype
-    if loss.reduction != "none":
-        return torch.from_numpy(np.array(loss._value(batch, request), DTYPES[dtype]))
-    request.values = empty_in_order(batch.shape, _value_order(shape, slots[0]), DTYPES[dtype])
-    loss._compute(batch, request)
-    return to_tensor(request.values)
+# ---- the operators, whose arguments cannot hold a plan: they carry its number in this process
+
+_NUMBERS: dict[Plan, int] = {}
+_PLANS: dict[int, Plan] = {}
+_next_number = itertools.count().__next__
 
 
-def _fake_value(spec: str, shape: list[int], *slots: Any) -> Tensor:
-    order = _value_order(shape, slots[0])
-    return torch.empty_permuted(shape, order, dtype=_decode(spec).dtype, device=slots[0].device)
+def _number_of(plan: Plan) -> int:
+    if plan not in _NUMBERS:
+        _PLANS[number := _next_number()] = plan
+        _NUMBERS[plan] = number
+    return _NUMBERS[plan]
 
 
-def _gradient(spec: str, wanted: list[bool], upstream: Tensor, *slots: Any) -> tuple[Any, ...]:
-    loss, batch, request = _start(spec, slots, Order.GRADIENT, to_array(upstream))
-    results: list[Tensor | None] = [None] * _ARRAYS
-    for place, array in enumerate(batch.arrays):
-        request.outs.append(out := loss._new_derivative(array) if wanted[place] else None)
-        results[place] = None if out is None else to_tensor(out)
-    loss._compute(batch, request)
-    return tuple(results)
+def _operator_slots(tensors: Slots, vectors: Slots) -> Results:
+    return *_padded(tensors, _SLOTS), *vectors[:_ARRAYS]
 
 
-def _fake_gradient(spec: str, wanted: list[bool], upstream: Tensor, *slots: Any) -> tuple[Any, ...]:
+def _split(slots: Slots) -> tuple[Results, Results]:
+    """The tensors, and the vectors if there are any. torch leaves out the Nones at the end."""
+    vectors = slots[_SLOTS:]
+    given = any(each is not None for each in vectors)
+    return _padded(slots, _SLOTS), _padded(vectors, _SLOTS) if given else ()
+
+
+def _flags(bits: int, count: int) -> Wanted:
+    return tuple(bool(bits >> place & 1) for place in range(count))
+
+
+def _value_kernel(plan: int, shape: list[int], *slots: Tensor | None) -> Tensor:
+    return _value(_PLANS[plan], tuple(shape), *_split(slots))
+
+
+def _fake_value(plan: int, shape: list[int], *slots: Tensor) -> Tensor:
+    order, dtype = _value_order(shape, slots[0]), _value_type(_PLANS[plan])
+    return torch.empty_permuted(shape, order, dtype=dtype, device=slots[0].device)
+
+
+def _differentiable_value(plan: int, shape: list[int], *slots: Tensor | None) -> Tensor | None:
+    operation, (tensors, vectors) = _Loss(_PLANS[plan], tuple(shape)), _split(slots)
+    return apply_slope(operation, tensors, vectors) if vectors else apply(operation, *tensors)
+
+
+def _backward_kernel(plan: int, wanted: int, upstream: Tensor, *slots: Tensor | None) -> Results:
+    return _derivatives(_PLANS[plan], _flags(wanted, _ARRAYS), upstream, *_split(slots))
+
+
+def _fake_backward(plan: int, wanted: int, upstream: Tensor, *slots: Tensor) -> Results:
+    sparse = _PLANS[plan].kernel.sparse_derivatives
     return tuple(
-        torch.empty_permuted(each.shape, _order(each), dtype=each.dtype, device=each.device)
-        if needed and each is not None
-        else None
-        for each, needed in zip((*slots, None, None), wanted, strict=False)
+        _fake_derivative(slots[place], place in sparse) if needed else None
+        for place, needed in enumerate(_flags(wanted, _ARRAYS))
     )
+
+
+def _fake_derivative(tensor: Tensor, sparse: bool) -> Tensor:
+    if sparse:
+        return empty_sparse(tensor, tensor.shape)
+    return torch.empty_permuted(
+        tensor.shape, _order(tensor), dtype=tensor.dtype, device=tensor.device
+    )
+
+
+def _differentiable_backward(
+    plan: int, wanted: int, upstream: Tensor, *slots: Tensor | None
+) -> Results:
+    operation, (tensors, vectors) = _Loss(_PLANS[plan], upstream.shape), _split(slots)
+    flags = _flags(wanted, _SLOTS)
+    if vectors:
+        return apply_product(operation, flags, upstream, tensors, vectors)
+    return apply_gradient(operation, flags, upstream, tensors)
 
 
 # Lists of tensors would keep torch from batching these, as jacobian(vectorize=True) needs.
 _TENSORS = ", ".join(f"Tensor? slot{index}=None" for index in range(2, _SLOTS + _ARRAYS))
 _TENSORS = f"Tensor slot0, Tensor slot1, {_TENSORS}"
-_value_operator = operator(
-    "loss", f"(str spec, SymInt[] shape, {_TENSORS}) -> Tensor", _value, _fake_value
+_value_operator = Operator(
+    "loss",
+    f"(int plan, SymInt[] shape, {_TENSORS}) -> Tensor",
+    _value_kernel,
+    _fake_value,
+    _differentiable_value,
 )
-_gradient_operator = operator(
+_backward_operator = Operator(
     "loss_backward",
-    f"(str spec, bool[4] wanted, Tensor upstream, {_TENSORS}) -> (Tensor, Tensor, Tensor, Tensor)",
-    _gradient,
-    _fake_gradient,
+    f"(int plan, int wanted, Tensor upstream, {_TENSORS}) -> ({', '.join(['Tensor'] * _ARRAYS)})",
+    _backward_kernel,
+    _fake_backward,
+    _differentiable_backward,
 )

@@ -1,47 +1,19 @@
 """torch's rules for the arguments that its losses share."""
 
 import warnings
-from collections.abc import Callable
-from functools import reduce, wraps
-from typing import Any, ParamSpec
+from functools import reduce
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.nn import _reduction
 
-from .._bridge.tensors import BadValue, kernels_take
+from ..._core.arrays import Shape
+from .._bridge.internals import legacy_reduction, reduction_number
+from .._bridge.operators import BadValue
+from .routing import ForTorch
 
-_P = ParamSpec("_P")
-Shape = tuple[int, ...]
+Legacy = bool | None
 _REDUCTIONS = ("none", "mean", "sum")
-
-
-class ForTorch(Exception):
-    """The call has nothing for a kernel: no floats, no classes, or an order that is no norm's."""
-
-
-def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-    """Send what the kernels cannot take to torch's function of the same name."""
-    theirs = getattr(torch.nn.functional, function.__name__, None)
-
-    @wraps(function)
-    def choose(*arguments: _P.args, **keywords: _P.kwargs) -> Any:
-        try:
-            if all(map(kernels_take, (*arguments, *keywords.values()))):
-                return function(*arguments, **keywords)
-        except ForTorch:
-            pass
-        if theirs is None:
-            raise TypeError(f"{function.__name__} needs plain, real, floating tensors on the CPU")
-        return theirs(*arguments, **keywords)
-
-    choose.__module__ = "lossext.torch.functional"
-    choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
-    # torch.compile then traces only the operators that they call. It enters `choose` only when
-    # that is the function being compiled.
-    torch.compiler.allow_in_graph([choose, function])
-    return choose
 
 
 def reduction_of(
@@ -52,12 +24,24 @@ def reduction_of(
 ) -> str:
     """With torch's own warnings and errors. `strict` refuses "elementwise_mean"."""
     if size_average is not None or reduce is not None:
-        return _reduction.legacy_get_string(size_average, reduce)
+        return legacy_reduction(size_average, reduce)
     if reduction in _REDUCTIONS:
         return reduction
     if strict:
         raise BadValue(f"{reduction} is not a valid value for reduction")
-    return _REDUCTIONS[_reduction.get_enum(reduction)]
+    return _REDUCTIONS[reduction_number(reduction)]
+
+
+def per_item(reduction: str) -> str:
+    """For the losses whose mean divides by the number of items, whatever their weights."""
+    return "itemmean" if reduction == "mean" else reduction
+
+
+def number(name: str, value: float | Tensor) -> float:
+    """An option, which may come as a tensor but gets no gradient."""
+    if isinstance(value, Tensor) and is_differentiated(value):
+        raise RuntimeError(f"this loss is not differentiable with respect to {name}")
+    return float(value)
 
 
 def reduced(items: Tensor, reduction: str) -> Tensor:
@@ -114,6 +98,6 @@ def check_constant(name: str, tensor: Tensor | None) -> None:
         raise RuntimeError(f"this loss is not differentiable with respect to {name}")
 
 
-def warn(message: str) -> None:
-    """At the user's call, from a helper of a drop-in function."""
-    warnings.warn(message, stacklevel=5)
+def warn(message: str, callers: int = 4) -> None:
+    """At the user's call, which by default is that of a drop-in function whose helper warns."""
+    warnings.warn(message, stacklevel=callers + 1)

@@ -2,30 +2,33 @@
 
 import math
 from operator import index
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 import lossext as lx
 
+from ..._core.arrays import Shape
+from ..._core.linear import ONE
+from ..._losses.classwise import ClassKernel
 from .._bridge.losses import run_loss
-from .._bridge.tensors import kernels_take
+from .._bridge.tensors import to_array
+from . import kernels
 from .arguments import (
-    ForTorch,
-    Shape,
+    Legacy,
     broadcast,
     check_constant,
     check_whole,
-    drop_in,
     is_differentiated,
+    number,
+    per_item,
     reduced,
     reduction_of,
     result_type,
-    warn,
 )
-
-Legacy = bool | None
+from .portable import loss_in_torch
+from .routing import TORCH, ForTorch, drop_in, drop_in_for
 
 
 def _check_class_weight(weight: Tensor | None, classes: int) -> None:
@@ -40,7 +43,7 @@ def _items(shape: Shape) -> tuple[Shape, int]:
     return ((), shape[0]) if len(shape) == 1 else ((shape[0], *shape[2:]), shape[1])
 
 
-def _check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
+def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
     """Returns the items' shape."""
     shape, classes = _items(scores)
     if target.shape != shape and (shape or target.shape != (1,)):
@@ -69,23 +72,51 @@ def nll_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if not input.ndim:
         raise ValueError("input must have a class axis, but it is 0-d")
-    given = (input, target), _check_labels(input.shape, target, weight), result_type(input)
-    return run_loss(lx.NLLLoss, *given, reduction, weight, ignore_index=index(ignore_index))
+    return run_loss(
+        kernels.nll(index(ignore_index)),
+        (input, target),
+        shape=check_labels(input.shape, target, weight),
+        dtype=result_type(input),
+        reduction=reduction,
+        weight=weight,
+    )
 
 
-def _softmax_options(ignore_index: int, label_smoothing: float, z_loss: float) -> dict[str, Any]:
+def check_softmax_options(label_smoothing: float, z_loss: float) -> tuple[float, float]:
     if not label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be at most 1, not {label_smoothing}")
     if not 0 <= z_loss < math.inf:
         raise ValueError(f"z_loss must be finite and at least 0, not {z_loss}")
-    return {
-        "ignore_index": index(ignore_index),
-        "label_smoothing": max(float(label_smoothing), 0.0),
-        "z_loss": float(z_loss),
-    }
+    return max(number("label_smoothing", label_smoothing), 0.0), number("z_loss", z_loss)
 
 
-@drop_in
+def _cross_entropy_in_torch(
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    size_average: Legacy = None,
+    ignore_index: int = -100,
+    reduce: Legacy = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
+    *,
+    z_loss: float = 0.0,
+) -> Tensor:
+    if not z_loss:
+        value: Tensor = TORCH.cross_entropy(
+            input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
+        )
+        return value
+    loss = lx.CrossEntropyLoss(
+        reduction=reduction_of(reduction, size_average, reduce),
+        ignore_index=ignore_index,
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
+    )
+    return loss_in_torch(loss, (input, target), class_weight=weight)
+
+
+@drop_in_for(_cross_entropy_in_torch)
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -100,11 +131,11 @@ def cross_entropy(
 ) -> Tensor:
     """torch's function. `z_loss` adds that multiple of each item's logsumexp(input)**2."""
     reduction = reduction_of(reduction, size_average, reduce)
-    options = _softmax_options(ignore_index, label_smoothing, z_loss)
+    label_smoothing, z_loss = check_softmax_options(label_smoothing, z_loss)
     if not input.ndim:
         raise ForTorch
     if target.shape != input.shape:
-        shape, dtype = _check_labels(input.shape, target, weight), result_type(input)
+        shape, dtype = check_labels(input.shape, target, weight), result_type(input)
     else:
         if not target.is_floating_point() or ignore_index >= 0:
             raise RuntimeError(
@@ -115,102 +146,13 @@ def cross_entropy(
         _check_class_weight(weight, classes)
         dtype = result_type(input, target, *[] if weight is None else [weight])
         if weight is not None and is_differentiated(weight):
-            smoothing, options["label_smoothing"] = options["label_smoothing"], 0.0
-            by_class = weight.view(classes, *[1] * (input.ndim - 2))
-            target, weight = (
-                by_class * (target.to(dtype) * (1 - smoothing) + smoothing / classes),
-                None,
-            )
+            smoothed = target.to(dtype) * (1 - label_smoothing) + label_smoothing / classes
+            target = weight.view(classes, *[1] * (input.ndim - 2)) * smoothed
+            weight, label_smoothing = None, 0.0
+    kernel = kernels.cross_entropy(index(ignore_index), label_smoothing, z_loss)
     return run_loss(
-        lx.CrossEntropyLoss, (input, target), shape, dtype, reduction, weight, **options
+        kernel, (input, target), shape=shape, dtype=dtype, reduction=reduction, weight=weight
     )
-
-
-def _check_layer(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
-    fits = (input.ndim, linear_weight.ndim) == (1, 2) or input.ndim == 2 <= linear_weight.ndim
-    if not fits or input.shape[-1] != linear_weight.shape[-1]:
-        raise RuntimeError(
-            "input must be (items, features) and linear_weight (classes, ..., features), "
-            f"not {tuple(input.shape)} and {tuple(linear_weight.shape)}"
-        )
-    if linear_bias is not None and linear_bias.shape != linear_weight.shape[:-1]:
-        raise RuntimeError(
-            f"linear_bias must have shape {tuple(linear_weight.shape[:-1])}, "
-            f"not {tuple(linear_bias.shape)}"
-        )
-
-
-def _can_chunk(linear_weight: Tensor, target: Tensor, label_smoothing: float) -> bool:
-    """As torch decides it, so that the same calls have second derivatives."""
-    if linear_weight.ndim == 2 and not label_smoothing and not target.is_floating_point():
-        return True
-    warn("linear_cross_entropy: ``options`` ignored; chunks need plain labels and a 2-D weight")
-    return False
-
-
-@drop_in
-def _linear_cross_entropy(
-    input: Tensor,
-    linear_weight: Tensor,
-    target: Tensor,
-    linear_bias: Tensor | None,
-    weight: Tensor | None,
-    reduction: str,
-    ignore_index: int | None,
-    label_smoothing: float,
-    z_loss: float,
-    chunked: bool,
-) -> Tensor:
-    _check_layer(input, linear_weight, linear_bias)
-    scores = (*input.shape[:-1], *linear_weight.shape[:-1])
-    if target.shape == scores and ignore_index is not None:
-        raise RuntimeError("ignore_index needs labels, but target holds probabilities")
-    options = _softmax_options(
-        -100 if ignore_index is None else ignore_index, label_smoothing, z_loss
-    )
-    has_work = linear_weight.numel() and input.is_floating_point()
-    if chunked and _can_chunk(linear_weight, target, label_smoothing) and has_work:
-        shape, dtype = _check_labels(scores, target, weight), result_type(input)
-        # NumPy's BLAS has no half types.
-        x, table, bias = (
-            each if each is None else each.to(torch.promote_types(each.dtype, torch.float32))
-            for each in (input, linear_weight, linear_bias)
-        )
-        given = (x, table, target.reshape(shape), bias), shape, dtype, reduction_of(reduction)
-        return run_loss(lx.LinearCrossEntropyLoss, *given, weight, **options)
-    bias = None if linear_bias is None else linear_bias.flatten()
-    logits = torch.nn.functional.linear(input, linear_weight.flatten(0, -2), bias)
-    return cross_entropy(logits.view(scores), target, weight, reduction=reduction, **options)
-
-
-def linear_cross_entropy(
-    input: Tensor,
-    linear_weight: Tensor,
-    target: Tensor,
-    *,
-    linear_bias: Tensor | None = None,
-    weight: Tensor | None = None,
-    reduction: str = "mean",
-    ignore_index: int | None = None,
-    label_smoothing: float = 0.0,
-    options: Any = None,
-    z_loss: float = 0.0,
-) -> Tensor:
-    """torch's function. Any `options` turn on lossext's own chunking; their fields are not read."""
-    tensors = input, linear_weight, target
-    if not all(map(kernels_take, (*tensors, linear_bias, weight))) and not z_loss:
-        return torch.nn.functional.linear_cross_entropy(
-            *tensors,
-            linear_bias=linear_bias,
-            weight=weight,
-            reduction=reduction,
-            ignore_index=ignore_index,
-            label_smoothing=label_smoothing,
-            options=options,
-        )
-    # torch.compile could not pass `options` on to a drop-in function.
-    how = reduction, ignore_index, label_smoothing, z_loss, options is not None
-    return _linear_cross_entropy(input, linear_weight, target, linear_bias, weight, *how)
 
 
 def _as_rows(input: Tensor) -> Tensor:
@@ -246,8 +188,14 @@ def multi_margin_loss(
     _check_class_weight(weight, rows.shape[-1])
     check_constant("weight", weight)
     # The result has the target's shape, where that differs from the items'.
-    given = (rows.view(*target.shape, rows.shape[-1]), target), target.shape, result_type(input)
-    return run_loss(lx.MultiMarginLoss, *given, reduction, weight, p=int(p), margin=float(margin))
+    return run_loss(
+        kernels.multi_margin(int(p), number("margin", margin)),
+        (rows.view(*target.shape, rows.shape[-1]), target),
+        shape=target.shape,
+        dtype=result_type(input),
+        reduction=per_item(reduction),
+        weight=weight,
+    )
 
 
 @drop_in
@@ -263,8 +211,13 @@ def multilabel_margin_loss(
     if labels.shape != rows.shape:
         raise RuntimeError(f"target must have the input's shape {input.shape}, not {target.shape}")
     check_whole("target", target)
-    given = (rows, labels), rows.shape[:-1], result_type(input), reduction
-    return run_loss(lx.MultiLabelMarginLoss, *given)
+    return run_loss(
+        kernels.MULTILABEL_MARGIN,
+        (rows, labels),
+        shape=rows.shape[:-1],
+        dtype=result_type(input),
+        reduction=reduction,
+    )
 
 
 @drop_in
@@ -283,8 +236,16 @@ def multilabel_soft_margin_loss(
     tensors = torch.broadcast_tensors(input, target)
     shape = tensors[0].shape
     if weight is None or (weight.shape == shape[-1:] and not is_differentiated(weight)):
-        return run_loss(lx.MultiLabelSoftMarginLoss, tensors, shape[:-1], dtype, reduction, weight)
-    terms = run_loss(lx.BCEWithLogitsLoss, tensors, shape, dtype, "none") * weight
+        return run_loss(
+            kernels.MULTILABEL_SOFT_MARGIN,
+            tensors,
+            shape=shape[:-1],
+            dtype=dtype,
+            reduction=reduction,
+            weight=weight,
+        )
+    kernel = kernels.bce_with_logits(False, 0.0)
+    terms = run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction="none") * weight
     return reduced(terms.mean(-1), reduction)
 
 
@@ -307,9 +268,13 @@ def cosine_embedding_loss(
     if input1.shape[-1] != input2.shape[-1] or not input1.shape[-1]:
         raise ForTorch
     shape = broadcast(input1, input2, target[..., None])[1]
-    tensors = input1.expand(shape), input2, target.detach()
-    given = tensors, shape[:-1], result_type(input1, input2), reduction
-    return run_loss(lx.CosineEmbeddingLoss, *given, margin=float(margin))
+    return run_loss(
+        kernels.cosine(number("margin", margin)),
+        (input1.expand(shape), input2, target.detach()),
+        shape=shape[:-1],
+        dtype=result_type(input1, input2),
+        reduction=reduction,
+    )
 
 
 @drop_in
@@ -337,9 +302,12 @@ def triplet_margin_loss(
     narrow = sum(each.shape[-1:] != shape[-1:] for each in (anchor, positive, negative))
     if not (p > 0 and shape[-1]) or (anchor.ndim and narrow > 1):
         raise ForTorch
-    options: Any = {"margin": float(margin), "p": float(p), "eps": float(eps), "swap": bool(swap)}
-    given = tensors, shape[:-1], result_type(*tensors), reduction
-    return run_loss(lx.TripletMarginLoss, *given, **options)
+    kernel = kernels.triplet(
+        number("margin", margin), number("p", p), number("eps", eps), bool(swap)
+    )
+    return run_loss(
+        kernel, tensors, shape=shape[:-1], dtype=result_type(*tensors), reduction=reduction
+    )
 
 
 @drop_in
@@ -358,9 +326,29 @@ def ctc_loss(
             f"log_probs must be (time, batch, classes) and not empty, and blank a class; they are "
             f"of shape {tuple(log_probs.shape)}, and {blank}"
         )
-    lengths = [torch.as_tensor(each).flatten() for each in (input_lengths, target_lengths)]
+    lengths = [
+        torch.as_tensor(each, device="cpu").flatten() for each in (input_lengths, target_lengths)
+    ]
     check_whole("input_lengths", lengths[0])
     check_whole("target_lengths", lengths[1])
-    tensors = log_probs, targets.detach(), *lengths
-    given = tensors, log_probs.shape[1:-1], result_type(log_probs), reduction
-    return run_loss(lx.CTCLoss, *given, blank=index(blank), zero_infinity=bool(zero_infinity))
+    return run_loss(
+        kernels.ctc(index(blank), bool(zero_infinity), per_label=reduction == "mean"),
+        (log_probs, targets.detach(), *lengths),
+        shape=log_probs.shape[1:-1],
+        dtype=result_type(log_probs),
+        reduction=reduction,
+    )
+
+
+def total_weight(
+    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, axis: int, labels: bool
+) -> Tensor:
+    """What a mean over classes divides by. `labels`: whether the target holds them even if it has
+    the input's shape."""
+    kernel: ClassKernel = (kernels.nll if labels else kernels.cross_entropy)(
+        ignore_index, axis=axis
+    )
+    if weight is not None:
+        kernel = kernel.with_weight(to_array(weight.detach().cpu()))
+    batch = kernel.check((np.broadcast_to(ONE, input.shape), to_array(target.cpu())), None)
+    return torch.tensor(batch.total_weight, dtype=torch.float64, device=input.device)

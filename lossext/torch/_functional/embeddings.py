@@ -7,7 +7,8 @@ from torch import Tensor
 
 from .._bridge.autograd import apply
 from .._bridge.embeddings import Pooling, renorm_operator
-from .arguments import ForTorch, check_whole, drop_in
+from .arguments import check_whole
+from .routing import ForTorch, drop_in
 
 
 def _padding_row(padding_idx: int | None, rows: int, error: type[Exception]) -> int | None:
@@ -44,8 +45,15 @@ def embedding(
     padding = _padding_row(padding_idx, weight.shape[0], AssertionError)
     check_whole("input", input)
     _renorm(weight, input, max_norm, norm_type)
-    how = padding, weight.shape[0], bool(scale_grad_by_freq), bool(sparse)
-    return apply(Pooling("lookup", False, *how), weight, None, input, None)
+    how = Pooling(
+        mode="lookup",
+        include_last_offset=False,
+        padding=padding,
+        rows=weight.shape[0],
+        by_frequency=bool(scale_grad_by_freq),
+        sparse=bool(sparse),
+    )
+    return apply(how, weight, None, input, None)
 
 
 def _check_bags(input: Tensor, offsets: Tensor | None, weights: Tensor | None) -> None:
@@ -97,8 +105,15 @@ def embedding_bag(
         if mode == "max":
             # Its backward pass reads the rows, which the next call's max_norm may change.
             rows = embedding(input, weight, padding, sparse=sparse).flatten(0, -2)
-            places = torch.arange(1, input.numel() + 1).view(input.shape)
+            places = torch.arange(1, input.numel() + 1, device=input.device).view(input.shape)
             input = places if padding is None else places.masked_fill(input == padding, 0)
             weight, padding, sparse = torch.nn.functional.pad(rows, (0, 0, 1, 0)), 0, False
-    how = padding, weight.shape[0], bool(scale_grad_by_freq), bool(sparse)
-    return apply(Pooling(mode, include_last, *how), weight, per_sample_weights, input, offsets)
+    how = Pooling(
+        mode=mode,
+        include_last_offset=include_last,
+        padding=padding,
+        rows=weight.shape[0],
+        by_frequency=bool(scale_grad_by_freq),
+        sparse=bool(sparse),
+    )
+    return apply(how, weight, per_sample_weights, input, offsets)

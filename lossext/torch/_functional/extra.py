@@ -1,49 +1,53 @@
 """The losses that torch lacks. They keep lossext's checks of shapes, options and values."""
 
+from functools import lru_cache
 from operator import index
-from typing import Any
 
 from torch import Tensor
 
 import lossext as lx
 
-from ..._core.arrays import largest
-from .._bridge.losses import run_loss
-from .arguments import Shape, check_constant, check_whole, drop_in, reduction_of, result_type
+from .any_loss import run_any_loss
+from .arguments import check_whole, number, reduction_of
+from .routing import addition
 
 
-def _pointwise(
-    kind: type[lx.Loss], input: Tensor, target: Tensor, reduction: str, **options: float | None
-) -> Tensor:
-    tensors: Any = [input, target]
-    given = (input, target), largest(kind._names, tensors).shape, result_type(input, target)
-    numbers: Any = {name: each if each is None else float(each) for name, each in options.items()}
-    return run_loss(kind, *given, reduction_of(reduction, strict=True), **numbers)
+@lru_cache(256)
+def made(kind: type[lx.Loss], reduction: str, **options: object) -> lx.Loss:
+    """A kept loss keeps its kernel, and so its plans."""
+    return kind(reduction=reduction_of(reduction, strict=True), **options)  # type: ignore[arg-type]
 
 
-@drop_in
+def _check_target(input: Tensor, target: Tensor) -> None:
+    if target.shape != input.shape:
+        check_whole("target", target)
+
+
+@addition
 def log_cosh_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """`lossext.LogCoshLoss`."""
-    return _pointwise(lx.LogCoshLoss, input, target, reduction)
+    return run_any_loss(made(lx.LogCoshLoss, reduction), (input, target))
 
 
-@drop_in
+@addition
 def pinball_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, quantile: float = 0.5
 ) -> Tensor:
     """`lossext.PinballLoss`."""
-    return _pointwise(lx.PinballLoss, input, target, reduction, quantile=quantile)
+    loss = made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
+    return run_any_loss(loss, (input, target))
 
 
-@drop_in
+@addition
 def tweedie_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, power: float = 1.5
 ) -> Tensor:
     """`lossext.TweedieLoss`."""
-    return _pointwise(lx.TweedieLoss, input, target, reduction, power=power)
+    loss = made(lx.TweedieLoss, reduction, power=number("power", power))
+    return run_any_loss(loss, (input, target))
 
 
-@drop_in
+@addition
 def sigmoid_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -52,20 +56,13 @@ def sigmoid_focal_loss(
     alpha: float | None = 0.25,
     gamma: float = 2.0,
 ) -> Tensor:
-    """`lossext.SigmoidFocalLoss`."""
-    return _pointwise(lx.SigmoidFocalLoss, input, target, reduction, alpha=alpha, gamma=gamma)
+    """`lossext.SigmoidFocalLoss`. As in torchvision, an `alpha` of -1 stands for None."""
+    balance = None if alpha is None or alpha == -1 else number("alpha", alpha)
+    loss = made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
+    return run_any_loss(loss, (input, target))
 
 
-def _split(input: Tensor, target: Tensor, axis: int) -> tuple[Shape, Shape]:
-    """The shapes of the rows and of the classes."""
-    if target.shape != input.shape:
-        check_whole("target", target)
-    axis = 0 if input.ndim == 1 and axis == 1 else axis
-    classes, axis = input.size(axis), axis % input.ndim
-    return (*input.shape[:axis], *input.shape[axis + 1 :]), (classes,)
-
-
-@drop_in
+@addition
 def softmax_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -77,14 +74,18 @@ def softmax_focal_loss(
     axis: int = 1,
 ) -> Tensor:
     """`lossext.SoftmaxFocalLoss`."""
-    check_constant("weight", weight)
-    given = (input, target), _split(input, target, axis)[0], result_type(input)
-    options: Any = {"ignore_index": index(ignore_index), "gamma": float(gamma), "axis": index(axis)}
-    reduction = reduction_of(reduction, strict=True)
-    return run_loss(lx.SoftmaxFocalLoss, *given, reduction, weight, **options)
+    _check_target(input, target)
+    loss = made(
+        lx.SoftmaxFocalLoss,
+        reduction,
+        ignore_index=index(ignore_index),
+        gamma=number("gamma", gamma),
+        axis=index(axis),
+    )
+    return run_any_loss(loss, (input, target), class_weight=weight)
 
 
-@drop_in
+@addition
 def dice_loss(
     input: Tensor,
     target: Tensor,
@@ -95,16 +96,18 @@ def dice_loss(
     axis: int = 1,
 ) -> Tensor:
     """`lossext.DiceLoss`."""
-    given = (input, target), _split(input, target, axis)[1], result_type(input)
-    options: Any = {
-        "ignore_index": index(ignore_index),
-        "smooth": float(smooth),
-        "axis": index(axis),
-    }
-    return run_loss(lx.DiceLoss, *given, reduction_of(reduction, strict=True), **options)
+    _check_target(input, target)
+    loss = made(
+        lx.DiceLoss,
+        reduction,
+        ignore_index=index(ignore_index),
+        smooth=number("smooth", smooth),
+        axis=index(axis),
+    )
+    return run_any_loss(loss, (input, target))
 
 
-@drop_in
+@addition
 def distillation_loss(
     input: Tensor,
     target: Tensor,
@@ -114,6 +117,6 @@ def distillation_loss(
     axis: int = 1,
 ) -> Tensor:
     """`lossext.DistillationLoss`."""
-    given = (input, target), _split(input, input, axis)[0], result_type(input, target)
-    options: Any = {"temperature": float(temperature), "axis": index(axis)}
-    return run_loss(lx.DistillationLoss, *given, reduction_of(reduction, strict=True), **options)
+    temperature = number("temperature", temperature)
+    loss = made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
+    return run_any_loss(loss, (input, target))

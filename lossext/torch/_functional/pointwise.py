@@ -1,58 +1,80 @@
 """torch's functions with one item per element."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-import lossext as lx
-
+from ..._kernels.pointwise import binary, probabilistic, regression
+from ..._losses.kernel import Kernel
+from ..._losses.signatures import OfMeanAndVariance, OfTwoInputs
 from .._bridge.losses import run_loss
-from .._bridge.tensors import BadValue
+from .._bridge.operators import BadValue
+from . import kernels
 from .arguments import (
+    Legacy,
     broadcast,
     check_constant,
     check_fits,
-    drop_in,
     is_differentiated,
+    number,
+    per_item,
     reduced,
     reduction_of,
     result_type,
     warn,
 )
+from .routing import TORCH, drop_in, drop_in_for
 
-Legacy = bool | None
+_L1 = kernels.pointwise("L1Loss", regression.l1)
+_MSE = kernels.pointwise("MSELoss", regression.mse)
+_BCE = kernels.pointwise("BCELoss", binary.bce)
+_SOFT_MARGIN = kernels.pointwise("SoftMarginLoss", binary.soft_margin)
+
+
+def _run_broadcast(
+    kernel: Kernel, tensors: tuple[Tensor, ...], dtype: torch.dtype, reduction: str
+) -> Tensor:
+    tensors, shape = broadcast(*tensors)
+    return run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction=reduction)
 
 
 def _of_difference(
-    kind: type[lx.Loss],
+    kernel: Kernel,
     input: Tensor,
     target: Tensor,
     reduction: str,
     weight: Tensor | None = None,
-    **options: Any,
+    *,
+    is_huber: bool = False,
 ) -> Tensor:
-    if target.shape != input.shape:
+    """torch's Huber loss has the input's type, and its mean does not divide by the weights."""
+    tensors, shape = (input, target), input.shape
+    typed: Sequence[Tensor] = tensors
+    if target.shape != shape:
         warn(
             f"Using a target size ({target.shape}) that is different to the input size "
             f"({input.shape}), so the two are broadcast. That is rarely what is meant."
         )
-    tensors, shape = broadcast(input, target)
-    # torch expands both first, so a 0-d tensor takes part in the promotion.
-    typed = [each if each.ndim or not shape else each[None] for each in tensors]
+        tensors, shape = broadcast(input, target)  # type: ignore[assignment]
+        # torch expands both first, so a 0-d tensor takes part in the promotion.
+        typed = [each if each.ndim else each[None] for each in tensors]
     if weight is None:
-        dtype = result_type(*typed[: 1 if kind is lx.HuberLoss else 2])
-        return run_loss(kind, tensors, shape, dtype, reduction, **options)
+        dtype = result_type(typed[0]) if is_huber else result_type(*typed)
+        return run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction=reduction)
     if weight.shape != input.shape:
         raise ValueError(f"weight must have the input's shape {input.shape}, not {weight.shape}")
-    if kind is lx.HuberLoss:
+    if is_huber:
         typed = [input.new_empty((1,) * len(shape), dtype=result_type(input))]
     dtype = result_type(*typed, weight, autocast=False)
     if not is_differentiated(weight):
-        return run_loss(kind, tensors, shape, dtype, reduction, None, weight, **options)
+        reduction = per_item(reduction) if is_huber else reduction
+        return run_loss(
+            kernel, tensors, shape=shape, dtype=dtype, reduction=reduction, item_weight=weight
+        )
     weight = weight.to(torch.promote_types(dtype, torch.float32))
-    items = run_loss(kind, tensors, shape, weight.dtype, "none", **options) * weight
-    if reduction == "mean" and kind is not lx.HuberLoss:
+    items = run_loss(kernel, tensors, shape=shape, dtype=weight.dtype, reduction="none") * weight
+    if reduction == "mean" and not is_huber:
         return (items.sum() / weight.sum()).to(dtype)
     return reduced(items, reduction).to(dtype)
 
@@ -67,7 +89,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce, weight is not None)
-    return _of_difference(lx.L1Loss, input, target, reduction, weight)
+    return _of_difference(_L1, input, target, reduction, weight)
 
 
 @drop_in
@@ -80,7 +102,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce, weight is not None)
-    return _of_difference(lx.MSELoss, input, target, reduction, weight)
+    return _of_difference(_MSE, input, target, reduction, weight)
 
 
 @drop_in
@@ -95,7 +117,8 @@ def smooth_l1_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if not beta >= 0:
         raise RuntimeError(f"beta must be at least 0, not {beta}")
-    return _of_difference(lx.SmoothL1Loss, input, target, reduction, beta=float(beta))
+    kernel = kernels.pointwise("SmoothL1Loss", regression.smooth_l1, beta=number("beta", beta))
+    return _of_difference(kernel, input, target, reduction)
 
 
 @drop_in
@@ -109,7 +132,8 @@ def huber_loss(
     if not delta > 0:
         raise BadValue(f"delta must be above 0, not {delta}")
     reduction = reduction_of(reduction, strict=weight is not None)
-    return _of_difference(lx.HuberLoss, input, target, reduction, weight, delta=float(delta))
+    kernel = kernels.pointwise("HuberLoss", regression.huber, delta=number("delta", delta))
+    return _of_difference(kernel, input, target, reduction, weight, is_huber=True)
 
 
 def _kl_reduction(reduction: str, size_average: Legacy, reduce: Legacy) -> str:
@@ -135,8 +159,8 @@ def kl_div(
         raise RuntimeError(f"kl_div needs floating tensors, not {input.dtype} and {target.dtype}")
     dtype = result_type(input, target)
     held = torch.promote_types(dtype, torch.float32)  # a sum can overflow float16
-    given = broadcast(input, target)
-    value = run_loss(lx.KLDivLoss, *given, held, chosen, log_target=bool(log_target))
+    kernel = kernels.pointwise("KLDivLoss", probabilistic.kl, log_target=bool(log_target))
+    value = _run_broadcast(kernel, (input, target), held, chosen)
     return (value / input.shape[0] if reduction == "batchmean" and input.ndim else value).to(dtype)
 
 
@@ -159,11 +183,26 @@ def binary_cross_entropy(
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
     _check_binary(input, target, weight=weight)
-    given = (input, target), input.shape, result_type(input), reduction
-    return run_loss(lx.BCELoss, *given, None, weight)
+    return run_loss(
+        _BCE,
+        (input, target),
+        shape=input.shape,
+        dtype=result_type(input),
+        reduction=per_item(reduction),
+        item_weight=weight,
+    )
 
 
-@drop_in
+def _bce_with_logits_in_torch(
+    input: Tensor, target: Tensor, *others: object, label_smoothing: float = 0.0, **keywords: object
+) -> Tensor:
+    if label_smoothing:
+        target = target * (1 - label_smoothing) + label_smoothing / 2
+    value: Tensor = TORCH.binary_cross_entropy_with_logits(input, target, *others, **keywords)
+    return value
+
+
+@drop_in_for(_bce_with_logits_in_torch)
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -180,10 +219,15 @@ def binary_cross_entropy_with_logits(
     _check_binary(input, target, weight=weight, pos_weight=pos_weight)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
-    dtype = result_type(target if target.is_floating_point() else input)
-    given = (input, target), input.shape, dtype, reduction, pos_weight, weight
-    weighted, smoothing = pos_weight is not None, float(label_smoothing)
-    return run_loss(lx.BCEWithLogitsLoss, *given, pos_weight=weighted, label_smoothing=smoothing)
+    return run_loss(
+        kernels.bce_with_logits(pos_weight is not None, number("label_smoothing", label_smoothing)),
+        (input, target),
+        shape=input.shape,
+        dtype=result_type(target if target.is_floating_point() else input),
+        reduction=per_item(reduction),
+        weight=pos_weight,
+        item_weight=weight,
+    )
 
 
 @drop_in
@@ -200,9 +244,15 @@ def poisson_nll_loss(
     reduction = reduction_of(reduction, size_average, reduce, strict=True)
     if not input.is_floating_point():
         input = input.to(torch.get_default_dtype())
-    options: Any = {"log_input": bool(log_input), "full": bool(full), "eps": float(eps)}
-    given = *broadcast(input, target), result_type(input, target), reduction
-    return run_loss(lx.PoissonNLLLoss, *given, **options)
+    kernel = kernels.pointwise(
+        "PoissonNLLLoss",
+        probabilistic.poisson,
+        log_input=bool(log_input),
+        full=bool(full),
+        eps=number("eps", eps),
+        any_target=True,
+    )
+    return _run_broadcast(kernel, (input, target), result_type(input, target), reduction)
 
 
 @drop_in
@@ -228,8 +278,14 @@ def gaussian_nll_loss(
             raise ValueError(f"var of shape {var.shape} does not fit input of shape {input.shape}")
     reduction = reduction_of(reduction, strict=True)
     dtype = result_type(input, target, var, autocast=False)
-    given = *broadcast(input, target, var), dtype, reduction
-    return run_loss(lx.GaussianNLLLoss, *given, full=bool(full), eps=max(float(eps), 0.0))
+    kernel = kernels.pointwise(
+        "GaussianNLLLoss",
+        probabilistic.gaussian,
+        OfMeanAndVariance._names,
+        full=bool(full),
+        eps=max(number("eps", eps), 0.0),
+    )
+    return _run_broadcast(kernel, (input, target, var), dtype, reduction)
 
 
 @drop_in
@@ -243,7 +299,7 @@ def soft_margin_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if target.shape != input.shape:
         check_fits("target", target, input.shape)
-    return run_loss(lx.SoftMarginLoss, (input, target), input.shape, result_type(input), reduction)
+    return _run_broadcast(_SOFT_MARGIN, (input, target), result_type(input), reduction)
 
 
 @drop_in
@@ -256,8 +312,9 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
-    given = *broadcast(input, target.detach()), result_type(input), reduction
-    return run_loss(lx.HingeEmbeddingLoss, *given, margin=float(margin))
+    margin = number("margin", margin)
+    kernel = kernels.pointwise("HingeEmbeddingLoss", binary.hinge_embedding, margin=margin)
+    return _run_broadcast(kernel, (input, target.detach()), result_type(input), reduction)
 
 
 @drop_in
@@ -274,5 +331,10 @@ def margin_ranking_loss(
     if not input1.ndim == input2.ndim == target.ndim:
         shapes = ", ".join(str(tuple(each.shape)) for each in tensors)
         raise RuntimeError(f"the tensors must have the same number of axes, not shapes {shapes}")
-    given = *broadcast(*tensors), result_type(*tensors), reduction
-    return run_loss(lx.MarginRankingLoss, *given, margin=float(margin))
+    kernel = kernels.pointwise(
+        "MarginRankingLoss",
+        binary.margin_ranking,
+        OfTwoInputs._names,
+        margin=number("margin", margin),
+    )
+    return _run_broadcast(kernel, tensors, result_type(*tensors), reduction)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .._bridge.gradients import from_rows, is_sparse_here, to_rows
+from .._bridge.internals import sparse_values
 from .._bridge.tensors import follow_threads
 
 
@@ -20,8 +21,8 @@ def _dense_views(parameters: Tensor | Iterable[Tensor]) -> Iterable[Tensor]:
         if is_sparse_here(grad):
             grad = from_rows(to_rows(grad, grad.sparse_dim()), grad.shape, grad.sparse_dim())
         parameter.grad = grad = grad.coalesce()
-        view = grad._values().detach()
-        view.grad = grad._values() if view.numel() else None
+        view = sparse_values(grad).detach()
+        view.grad = sparse_values(grad) if view.numel() else None
         yield view
 
 

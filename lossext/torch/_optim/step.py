@@ -43,13 +43,13 @@ class RowOptimizer(torch.optim.Optimizer):
         return loss
 
     def _takes(self, parameter: Tensor, group: Group, grad: Tensor) -> bool:
-        if group.get("fused") or group.get("differentiable") or not kernels_take(parameter):
+        if group.get("fused") or group.get("differentiable") or not kernels_take([parameter]):
             return False
         is_matrix = parameter.ndim == 2 and row_axes(grad) == 1
         return (
             parameter.dtype in (torch.float32, torch.float64)
             and (is_matrix or parameter.is_contiguous() or not grad.is_sparse)
-            and (is_sparse_here(grad) or (self._takes_dense and kernels_take(grad)))
+            and (is_sparse_here(grad) or (self._takes_dense and kernels_take([grad])))
         )
 
     def _step_others(self, theirs: list[Tensor], hidden: list[tuple[Tensor, Tensor]]) -> None:

@@ -1,0 +1,73 @@
+"""Every private name of torch's that lossext uses."""
+
+from operator import attrgetter
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad, profiler
+
+try:
+    from torch._C import _are_functorch_transforms_active as in_transform
+    from torch._C import _has_storage as has_storage
+    from torch._C import _is_torch_function_mode_enabled as in_function_mode
+    from torch._C import _len_torch_dispatch_stack as dispatch_modes
+    from torch._C._functorch import TransformType, get_interpreter_stack
+    from torch._functorch.utils import unwrap_dead_wrappers
+    from torch._subclasses.fake_tensor import FakeTensor
+    from torch._subclasses.functional_tensor import FunctionalTensor
+    from torch.autograd.forward_ad import _set_fwd_grad_enabled as set_forward_mode
+    from torch.nn._reduction import get_enum as reduction_number
+    from torch.nn._reduction import legacy_get_string as legacy_reduction
+    from torch.nn.modules.loss import _Loss as LossModule
+    from torch.nn.modules.loss import _WeightedLoss as WeightedLossModule
+    from torch.overrides import _get_current_function_mode_stack
+    from torch.utils._device import DeviceContext
+
+    # Unlike their public twins, these read a sparse tensor that is not coalesced.
+    sparse_indices, sparse_values = Tensor._indices, Tensor._values
+    EXACT_STRIDES = torch.Tag.needs_exact_strides
+    attrgetter("_current_level")(forward_ad)
+    attrgetter("_is_profiler_enabled")(profiler)
+except (ImportError, AttributeError) as error:
+    raise ImportError(
+        f"lossext.torch works with torch 2.8 to 2.14, but not with {torch.__version__}: {error}"
+    ) from error
+
+__all__ = [
+    "EXACT_STRIDES",
+    "LossModule",
+    "WeightedLossModule",
+    "dispatch_modes",
+    "has_storage",
+    "in_transform",
+    "legacy_reduction",
+    "reduction_number",
+    "set_forward_mode",
+    "sparse_indices",
+    "sparse_values",
+    "unwrap_dead_wrappers",
+]
+
+# These stand for plain tensors while torch.compile traces.
+STAND_INS = FakeTensor, FunctionalTensor
+
+
+def in_forward_mode() -> bool:
+    return bool(forward_ad._current_level >= 0)
+
+
+def is_profiling() -> bool:
+    return bool(profiler._is_profiler_enabled)
+
+
+def is_functionalizing() -> bool:
+    return in_transform() and any(
+        each.key() == TransformType.Functionalize for each in get_interpreter_stack()
+    )
+
+
+def is_intercepted() -> bool:
+    """Whether a TorchFunctionMode waits to see torch's functions. A default device does not."""
+    return in_function_mode() and not all(
+        isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()
+    )

@@ -1,0 +1,81 @@
+"""Which code serves a call: the kernels, or torch's own operators."""
+
+from collections.abc import Callable
+from functools import wraps
+from types import SimpleNamespace
+from typing import ParamSpec
+
+import torch
+from torch import Tensor
+
+from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted
+from .._bridge.tensors import kernels_take
+
+_P = ParamSpec("_P")
+# torch's functions as they were at import, which `patch` leaves alone.
+TORCH = SimpleNamespace(**vars(torch.nn.functional))
+_is_tracing, _is_exporting = torch.jit.is_tracing, torch.compiler.is_exporting
+
+
+class ForTorch(Exception):
+    """The call has nothing for a kernel: no floats, no classes, or an order that is no norm's."""
+
+
+def needs_torch_operators(arguments: tuple[object, ...]) -> bool:
+    """A traced or exported program must run without lossext, and some of torch's tools can only see
+    its own functions. The modes that torch.compile enters are not among those."""
+    if _is_tracing() or _is_exporting() or is_functionalizing():
+        return True
+    return is_intercepted() and not any(isinstance(each, STAND_INS) for each in arguments)
+
+
+def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """Send what the kernels cannot take to torch's function of the same name."""
+    return drop_in_for(getattr(TORCH, function.__name__))(function)
+
+
+def drop_in_for(
+    theirs: Callable[..., Tensor],
+) -> Callable[[Callable[_P, Tensor]], Callable[_P, Tensor]]:
+    """`theirs` takes the same arguments, and uses only torch's operators."""
+
+    def decorate(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+        @wraps(function)
+        def choose(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+            given = (*arguments, *keywords.values()) if keywords else arguments
+            try:
+                if kernels_take(given) and not needs_torch_operators(given):
+                    return function(*arguments, **keywords)
+            except ForTorch:
+                pass
+            return theirs(*arguments, **keywords)
+
+        if original := getattr(TORCH, function.__name__, None):
+            choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
+            vars(choose)["__prepare_scriptable__"] = lambda: original  # for torch.jit.script
+        return _published(choose, function)
+
+    return decorate
+
+
+def addition(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """A function that torch lacks, and that only the CPU's kernels can run."""
+
+    @wraps(function)
+    def checked(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+        try:
+            if kernels_take((*arguments, *keywords.values())):
+                return function(*arguments, **keywords)
+        except ForTorch:
+            pass
+        raise TypeError(f"{function.__name__} needs plain, real, floating tensors on the CPU")
+
+    return _published(checked, function)
+
+
+def _published(wrapper: Callable[_P, Tensor], inner: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    wrapper.__module__ = "lossext.torch.functional"
+    # torch.compile then traces only the operators that they call. It enters the wrapper only when
+    # that is the function being compiled.
+    torch.compiler.allow_in_graph([wrapper, inner])
+    return wrapper
