@@ -9,7 +9,7 @@ from lossext._kernels.simd import elementary
 # Each function's reference, domain and published bound.
 FUNCTIONS = {
     "exp": (np.exp, mpmath.exp, -np.inf, np.inf, 1.5),
-    "decay": (np.exp, mpmath.exp, -np.inf, 0, 1.5),
+    "exp_nonpositive": (np.exp, mpmath.exp, -np.inf, 0, 1.5),
     "expm1_small": (np.expm1, mpmath.expm1, -1, 1, 1.5),
     "log": (np.log, mpmath.log, 0, np.inf, 1.5),
     "log1p": (np.log1p, mpmath.log1p, -1, np.inf, 1.5),
@@ -60,7 +60,7 @@ def test_error_over_the_whole_range(name, dtype, rng):
 @each_type
 def test_error_against_mpmath(name, dtype, rng):
     x = samples(name, dtype, rng, 100)
-    x = x[np.abs(x) < 88] if name in ("exp", "decay") else x
+    x = x[np.abs(x) < 88] if name in ("exp", "exp_nonpositive") else x
     with mpmath.workdps(40):
         for at, ours in zip(x, apply(name, x), strict=True):
             error = abs(FUNCTIONS[name][1](float(at)) - float(ours)) / float(np.spacing(abs(ours)))

@@ -2,7 +2,7 @@
 
 cimport numpy as cnp
 
-from lossext._kernels.simd.vmath cimport decay, exp, expm1_small, log, log1p, log1p_unit, real
+from lossext._kernels.simd.vmath cimport exp_nonpositive, exp, expm1_small, log, log1p, log1p_unit, real
 
 cnp.import_array()
 
@@ -12,9 +12,9 @@ cdef void apply_to(str name, real* x, Py_ssize_t n):
     if name == "exp":
         for i in range(n):
             x[i] = exp(x[i])
-    elif name == "decay":
+    elif name == "exp_nonpositive":
         for i in range(n):
-            x[i] = decay(x[i])
+            x[i] = exp_nonpositive(x[i])
     elif name == "expm1_small":
         for i in range(n):
             x[i] = expm1_small(x[i])

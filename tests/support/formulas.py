@@ -85,6 +85,8 @@ def distillation(m, x, t, temperature):
 
 
 def softmax_focal(m, x, t, w=1, gamma=2):
+    if x.shape[-1] == 1:  # p is 1, where the power's slope is infinite and the loss's is 0
+        return (0 * (x * t) ** 2).sum(-1)
     log_p = x - log_sum_exp(m, x)
     return -(constant(m, w) * t * (1 - m.exp(log_p)) ** gamma * log_p).sum(-1)
 
