@@ -1,12 +1,10 @@
-"""Optimizers that update only the rows of a sparse gradient, in place."""
-
-from typing import Any as _Any
+"""Optimizers that update a table in place: only the rows of a sparse gradient, or all of them."""
 
 from ._core.arrays import Array as _Array
-from ._embeddings import optimizer as _rules
+from ._core.arrays import Shape as _Shape
 from ._embeddings.optimizer import Optimizer as _Optimizer
-from ._embeddings.optimizer import Update as _Update
-from ._kernels.embedding import updates as _updates
+from ._embeddings.optimizer import Options as _Options
+from ._kernels.embedding.updates import Updater as _Updater
 
 __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 
@@ -27,6 +25,8 @@ class SGD(_Optimizer):
     dampening: float
     nesterov: bool
 
+    _state_names = ("momentum_buffer",)
+
     def __init__(
         self,
         weight: _Array,
@@ -41,19 +41,21 @@ class SGD(_Optimizer):
         own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
         super().__init__(weight, lr=lr, weight_decay=weight_decay, maximize=maximize, **own)
 
-    def _check_together(self, options: dict[str, _Any]) -> None:
+    def _check_together(self, options: _Options) -> None:
         if options["nesterov"] and (not options["momentum"] or options["dampening"]):
             raise ValueError("nesterov needs a momentum above 0, and no dampening")
 
-    def _state_shapes(self, options: dict[str, _Any]) -> dict[str, tuple[int, ...]]:
-        return {"momentum_buffer": self.weight.shape} if options["momentum"] else {}
+    def _needs_state(self, options: _Options) -> bool:
+        return bool(options["momentum"])
 
-    def _update(self, step: int) -> _Update:
+    def _use_rule(self, updater: _Updater) -> None:
         if not self.momentum:
-            return _rules.sgd(self.lr)
-        gain = 1.0 if step == 1 else 1 - self.dampening
-        shares = (self.momentum, 1.0) if self.nesterov else (1.0, 0.0)
-        return _Update(_updates.Rule.MOMENTUM, self.lr, (self.momentum, gain, *shares))
+            updater.use_sgd()
+            return
+        buffer = self._state_array("momentum_buffer")
+        updater.use_momentum(
+            buffer, momentum=self.momentum, dampening=self.dampening, nesterov=self.nesterov
+        )
 
 
 class Adagrad(_Optimizer):
@@ -69,6 +71,7 @@ class Adagrad(_Optimizer):
     initial_accumulator_value: float
     eps: float
 
+    _state_names = ("sum",)
     _rowwise = False
 
     def __init__(
@@ -86,14 +89,16 @@ class Adagrad(_Optimizer):
         super().__init__(
             weight, lr=lr, weight_decay=weight_decay, maximize=maximize, eps=eps, **own
         )
+
+    def _fresh_state(self, name: str, weight: _Array) -> _Array:
+        sums = super()._fresh_state(name, weight)
         if self.initial_accumulator_value:
-            self._state["sum"].fill(self.initial_accumulator_value)
+            sums.fill(self.initial_accumulator_value)
+        return sums
 
-    def _state_shapes(self, options: dict[str, _Any]) -> dict[str, tuple[int, ...]]:
-        return {"sum": self.weight.shape}
-
-    def _update(self, step: int) -> _Update:
-        return _rules.adagrad(step, self._rowwise, self.lr, self.lr_decay, self.eps)
+    def _use_rule(self, updater: _Updater) -> None:
+        sums = self._state_array("sum")
+        updater.use_adagrad(sums, rowwise=self._rowwise, lr_decay=self.lr_decay, eps=self.eps)
 
 
 class RowwiseAdagrad(Adagrad):
@@ -107,8 +112,8 @@ class RowwiseAdagrad(Adagrad):
 
     _rowwise = True
 
-    def _state_shapes(self, options: dict[str, _Any]) -> dict[str, tuple[int, ...]]:
-        return {"sum": self.weight.shape[:1]}
+    def _state_shape(self, weight: _Array) -> _Shape:
+        return weight.shape[:1]
 
 
 class SparseAdam(_Optimizer):
@@ -126,6 +131,8 @@ class SparseAdam(_Optimizer):
     betas: tuple[float, float]
     eps: float
 
+    _state_names = ("exp_avg", "exp_avg_sq")
+
     def __init__(
         self,
         weight: _Array,
@@ -140,8 +147,6 @@ class SparseAdam(_Optimizer):
             weight, lr=lr, weight_decay=weight_decay, maximize=maximize, betas=betas, eps=eps
         )
 
-    def _state_shapes(self, options: dict[str, _Any]) -> dict[str, tuple[int, ...]]:
-        return {"exp_avg": self.weight.shape, "exp_avg_sq": self.weight.shape}
-
-    def _update(self, step: int) -> _Update:
-        return _rules.adam(step, self.lr, self.betas, self.eps)
+    def _use_rule(self, updater: _Updater) -> None:
+        means, squares = map(self._state_array, self._state_names)
+        updater.use_adam(means, squares, beta1=self.betas[0], beta2=self.betas[1], eps=self.eps)

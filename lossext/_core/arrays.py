@@ -132,6 +132,12 @@ def largest(names: tuple[str, ...], arrays: Sequence[_S]) -> _S:
     raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
 
 
+def check_result_size(shape: Shape) -> Shape:
+    if math.prod(shape) > _MOST_ELEMENTS:
+        raise MemoryError(f"the result has shape {shape}, past the limit of 2**40 elements")
+    return shape
+
+
 def check_shape(name: str, array: Array, shape: Shape) -> Array:
     if array.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, not {array.shape}")
@@ -181,6 +187,13 @@ def check_apart(name: str, written: Array, others: Iterable[tuple[str, Array | N
             shared = True
         if shared:
             raise ValueError(f"{name} is written in place, but overlaps {other_name}")
+
+
+def check_out(out: object, shape: Shape, dtype: DType) -> Array:
+    array = check_shape("out", check_writable("out", out), shape)
+    if array.dtype != dtype:
+        raise ValueError(f"out must have type {dtype}, not {array.dtype}")
+    return array
 
 
 def same_elements(a: Array, b: Array) -> bool:

@@ -33,3 +33,10 @@ def as_float64(x: Array) -> Array:
     out = np.empty(x.shape)
     scale_into(1.0, x, out)
     return out
+
+
+def as_float32(x: Array) -> Array:
+    """Likewise."""
+    out = np.empty(x.shape, FLOAT32)
+    scale_into(1.0, x, out)
+    return out

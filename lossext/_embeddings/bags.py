@@ -1,6 +1,6 @@
 """Pooling bags of table rows, and the gradients of that."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,6 +10,9 @@ from .._core.arrays import (
     Array,
     as_array,
     as_indices,
+    check_apart,
+    check_out,
+    check_result_size,
     check_shape,
     float_type,
     precision_of,
@@ -18,28 +21,13 @@ from .._core.checks import check_choice, check_flag, check_wrt
 from .._core.linear import scale_into
 from .._core.weights import sum_weights
 from .._kernels import BadElement
-from .._kernels.embedding import bags as kernels
-from .._kernels.embedding import grouping
-from .._kernels.embedding.segment_sum import segment_sum
+from .._kernels.embedding import backward, grouping, lookup, pooling
+from .._kernels.embedding.bags import Bags, Mode, plain_bags
 from .lookup import as_table, padding_row
-from .sparse import SparseRows, row_error, sum_by_row
+from .sparse import SparseRows, Spread, flat_row_error, row_error, sum_by_row
 
+MODES = {"sum": Mode.SUM, "mean": Mode.MEAN, "max": Mode.MAX}
 _LONGEST_MAX_BAG = 2**31 - 1  # ranks within a bag are int32
-
-
-class Bags(NamedTuple):
-    """The checked arguments of a call."""
-
-    indices: Array
-    table: Array
-    starts: Array  # contiguous int64, with the last bag's end
-    mode: str
-    weights: Array | None
-    padding: int
-
-    @property
-    def pooled_shape(self) -> tuple[int, int]:
-        return len(self.starts) - 1, self.table.shape[1]
 
 
 def embedding_bag(
@@ -51,13 +39,15 @@ def embedding_bag(
     per_sample_weights: ArrayLike | None = None,
     include_last_offset: bool = False,
     padding_idx: int | None = None,
+    out: Array | None = None,
 ) -> Array:
     """The "sum", "mean" or "max" of each bag's rows of `weight`, in the shape (bags, width).
 
     Each row of 2-D `indices` is a bag; 1-D `indices` are cut at `offsets`, which start at 0 and,
     with `include_last_offset`, end at len(indices). `padding_idx` entries are left out, and an
     empty bag gives 0. `per_sample_weights` has the shape of `indices`; "mean" then needs them
-    non-negative and divides by their sum, and "max" does not take them.
+    non-negative and divides by their sum, and "max" does not take them. `out` receives the result
+    and is returned.
 
     >>> print(lossext.embedding_bag([0, 1, 2], [[1], [10], [100]], [0, 2], mode="sum").ravel())
     [ 11. 100.]
@@ -71,16 +61,16 @@ def embedding_bag(
         include_last_offset=include_last_offset,
         padding_idx=padding_idx,
     )
-    out = np.empty(bags.pooled_shape, float_type(bags.table))
-    wide = precision_of(bags.table) is FLOAT64
+    shape, dtype = _pooled_shape(bags), float_type(bags.table)
+    if out is None:
+        pooled = out = np.empty(shape, dtype)
+    else:
+        pooled = check_out(out, shape, dtype)
+        check_before_writing(bags, pooled)
     try:
-        if mode == "max":
-            kernels.find_maxima(bags, wide, out, None)
-        else:
-            arrays, mean = (bags.table, bags.indices, bags.starts, out), mode == "mean"
-            segment_sum(*arrays, wide, weights=bags.weights, padding=bags.padding, by_weight=mean)
+        pooling.pool([bags], pooled)
     except BadElement as bad:
-        raise row_error(bags.indices, bad.index, len(bags.table)) from None
+        raise bag_error(bags, bad) from None
     return out
 
 
@@ -116,54 +106,68 @@ def embedding_bag_backward(
         include_last_offset=include_last_offset,
         padding_idx=padding_idx,
     )
-    upstream = check_shape("grad_output", as_array("grad_output", grad_output), bags.pooled_shape)
+    upstream = check_shape("grad_output", as_array("grad_output", grad_output), _pooled_shape(bags))
     by_length = check_flag("scale_grad_by_freq", scale_grad_by_freq)
     places = check_wrt(wrt, ("weight", "per_sample_weights"))
-    try:
-        gradients = tuple(
-            weights_gradient(bags, upstream) if place else table_gradient(bags, upstream, by_length)
-            for place in places
-        )
-    except BadElement as bad:
-        raise row_error(bags.indices, bad.index, len(bags.table)) from None
+    gradients = tuple(
+        weights_gradient(bags, upstream) if place else table_gradient(bags, upstream, by_length)
+        for place in places
+    )
     return gradients if isinstance(wrt, tuple) else gradients[0]
 
 
-def _winners(bags: Bags) -> Array:
-    """The rank in its bag of the entry that gave each maximum, or -1 in an empty bag."""
-    if bags.indices.size > _LONGEST_MAX_BAG and np.diff(bags.starts).max() > _LONGEST_MAX_BAG:
-        raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
-    winners = np.full(bags.pooled_shape, -1, np.int32)
-    maxima = np.empty(bags.pooled_shape, precision_of(bags.table))
-    kernels.find_maxima(bags, maxima.dtype == FLOAT64, maxima, winners)
-    return winners
+def _pooled_shape(bags: Bags) -> tuple[int, int]:
+    return bags.count, bags.table.shape[1]
+
+
+def bag_error(bags: Bags, bad: BadElement) -> Exception:
+    return flat_row_error(bags.indices, bad, len(bags.table))
+
+
+def _find_spread(bags: Bags, in_float64: bool) -> Spread:
+    size = bags.indices.size
+    spread = Spread(source=np.empty(size, np.int64))
+    if bags.mode == Mode.MAX:
+        winners = np.full(_pooled_shape(bags), -1, np.int32)
+        spread = spread._replace(rank=np.empty(size, np.int32), winners=winners)
+    elif bags.mode == Mode.MEAN or bags.weights is not None:
+        spread = spread._replace(share=np.empty(size, np.float64 if in_float64 else np.float32))
+    try:
+        backward.find_spread(bags, spread, in_float64)
+    except BadElement as bad:
+        raise bag_error(bags, bad) from None
+    return spread
 
 
 def rows_of_maxima(bags: Bags) -> Array:
     """The table's row behind each element of a max `embedding_bag`, or -1 in an empty bag."""
-    winners, rows = _winners(bags), np.append(grouping.as_int64(bags.indices), -1)
-    return rows[np.where(winners < 0, -1, bags.starts[:-1, None] + winners)]
+    winners, rows = _find_spread(bags, False).winners, grouping.as_int64(bags.indices)
+    assert winners is not None
+    return np.append(rows, -1)[np.where(winners < 0, -1, starts_of(bags)[:, None] + winners)]
+
+
+def starts_of(bags: Bags) -> Array:
+    if bags.starts is None:
+        return np.arange(bags.count) * (bags.indices.size // max(bags.count, 1))
+    return bags.starts[: bags.count]
 
 
 def table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
-    size, precision = bags.indices.size, precision_of(upstream)
-    bag = np.empty(size, np.int64)
-    share = rank = winners = None
-    if bags.mode == "max":
-        winners, rank = _winners(bags), np.empty(size, np.int32)
-    elif bags.mode == "mean" or bags.weights is not None:
-        share = np.empty(size, precision)
-    kernels.find_shares(bags, precision is FLOAT64, bag, share, rank)
-    how = {"by_length": by_length, "bag": bag, "share": share, "rank": rank, "winners": winners}
+    spread = _find_spread(bags, precision_of(upstream) is FLOAT64)
     rows, dtype = len(bags.table), float_type(bags.table)
-    return sum_by_row(upstream, bags.indices, rows, bags.padding, dtype, **how)
+    return sum_by_row(
+        upstream, bags.indices, rows, bags.padding, dtype, by_length=by_length, spread=spread
+    )
 
 
 def weights_gradient(bags: Bags, upstream: Array) -> Array:
     if bags.weights is None:
         raise ValueError("wrt names per_sample_weights, but none were given")
     gradient = np.empty(bags.indices.shape, FLOAT64)
-    kernels.find_weight_gradient(bags, precision_of(upstream) is FLOAT64, upstream, gradient)
+    try:
+        backward.find_weight_gradient(bags, upstream, gradient)
+    except BadElement as bad:
+        raise bag_error(bags, bad) from None
     narrowed = np.empty(gradient.shape, float_type(bags.weights))
     scale_into(1.0, gradient, narrowed)
     return narrowed
@@ -175,13 +179,22 @@ def check_bags(
     offsets: ArrayLike | None,
     *,
     mode: str,
-    per_sample_weights: ArrayLike | None,
-    include_last_offset: bool,
-    padding_idx: int | None,
+    per_sample_weights: ArrayLike | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
 ) -> Bags:
+    if type(mode) is not str or mode not in MODES:
+        check_choice("mode", mode, tuple(MODES))
+    has_options = include_last_offset is not False or padding_idx is not None
+    if not has_options and (
+        plain := plain_bags(indices, weight, offsets, MODES[mode], per_sample_weights)
+    ):
+        return plain
     chosen, table = as_indices("indices", indices), as_table(weight)
-    check_choice("mode", mode, ("sum", "mean", "max"))
-    starts = _starts(chosen, offsets, check_flag("include_last_offset", include_last_offset))
+    starts, count = _cut(chosen, offsets, check_flag("include_last_offset", include_last_offset))
+    check_result_size((count, table.shape[1]))
+    if mode == "max" and _longest_bag(chosen, starts) > _LONGEST_MAX_BAG:
+        raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
     weights = None
     if per_sample_weights is not None:
         name = "per_sample_weights"
@@ -190,12 +203,32 @@ def check_bags(
         weights = check_shape(name, as_array(name, per_sample_weights), chosen.shape)
         if mode == "mean":
             sum_weights(name, weights)
-    return Bags(chosen, table, starts, mode, weights, padding_row(padding_idx, len(table)))
+    padding = padding_row(padding_idx, len(table))
+    return Bags(
+        chosen, table, starts=starts, count=count, mode=MODES[mode], weights=weights, padding=padding
+    )
 
 
-def _starts(indices: Array, offsets: ArrayLike | None, include_last: bool) -> Array:
+def check_before_writing(bags: Bags, out: Array) -> None:
+    """So that an error leaves the caller's `out` as it was."""
+    read = {"indices": bags.indices, "weight": bags.table, "offsets": bags.starts}
+    check_apart("out", out, [*read.items(), ("per_sample_weights", bags.weights)])
+    try:
+        lookup.check_rows(bags.indices, len(bags.table))
+    except BadElement as bad:
+        raise row_error(bags.indices, bad.index, len(bags.table)) from None
+
+
+def _longest_bag(indices: Array, starts: Array | None) -> int:
+    if starts is None:
+        return int(indices.shape[1])
+    return int(np.diff(starts, append=len(indices)).max(initial=0))
+
+
+def _cut(indices: Array, offsets: ArrayLike | None, include_last: bool) -> tuple[Array | None, int]:
+    """Where the bags start, or None if they are the rows of `indices`; and their number."""
     if offsets is None and indices.ndim == 2:
-        return np.arange(len(indices) + 1, dtype=np.int64) * np.int64(indices.shape[1])
+        return None, len(indices)
     if indices.ndim != 1 or (offsets is None and indices.size):
         raise ValueError(
             "indices must be 1-D with offsets or 2-D without, but they have shape "
@@ -208,7 +241,7 @@ def _starts(indices: Array, offsets: ArrayLike | None, include_last: bool) -> Ar
     if not len(given):
         if size:
             raise ValueError(f"offsets is empty, which leaves the {size} indices in no bag")
-        return np.zeros(1, np.int64)
+        return np.zeros(1, np.int64), 0
     starts = grouping.as_int64(given)
     bad = (starts < 0) | (starts > size)
     bad[1:] |= starts[1:] < starts[:-1]
@@ -224,4 +257,4 @@ def _starts(indices: Array, offsets: ArrayLike | None, include_last: bool) -> Ar
             f"with include_last_offset, offsets must end at the {size} indices, but "
             f"offsets[{len(given) - 1}] is {given[-1]}"
         )
-    return starts if include_last else np.append(starts, size)
+    return starts, len(starts) - include_last

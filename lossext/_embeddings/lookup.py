@@ -5,11 +5,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_array, as_indices, check_writable, float_type
+from .._core.arrays import Array, as_array, as_indices, check_apart, check_out, check_result_size, check_writable, float_type
 from .._core.checks import check_flag, check_integer, check_number, check_real
 from .._kernels import BadElement
 from .._kernels.embedding import lookup
-from .sparse import SparseRows, group_rows, row_error, sum_by_row
+from .sparse import SparseRows, distinct_rows, row_error, sum_by_row
 
 
 class PaddingIndexError(ValueError, IndexError):
@@ -23,9 +23,9 @@ def as_table(weight: ArrayLike) -> Array:
     return table
 
 
-def as_writable_table(weight: Array) -> Array:
+def as_writable_floats(weight: Array) -> Array:
     table = check_writable("weight", weight)
-    if as_table(table) is not table or table.dtype.kind in "iub":
+    if as_array("weight", table) is not table or table.dtype.kind in "iub":
         raise TypeError(f"weight is updated in place, so it must hold floats, not {table.dtype}")
     return table
 
@@ -40,16 +40,24 @@ def padding_row(padding_idx: int | None, rows: int) -> int:
     return index % rows
 
 
-def embedding(indices: ArrayLike, weight: ArrayLike) -> Array:
+def embedding(indices: ArrayLike, weight: ArrayLike, *, out: Array | None = None) -> Array:
     """The rows of `weight` at `indices`, in the shape (*indices.shape, width).
+
+    `out` receives them and is returned.
 
     >>> print(lossext.embedding([2, 0], [[1], [10], [100]]).ravel())
     [100.   1.]
     """
     chosen, table = as_indices("indices", indices), as_table(weight)
-    out = np.empty((*chosen.shape, table.shape[1]), float_type(table))
+    shape = check_result_size((*chosen.shape, table.shape[1]))
     try:
-        lookup.gather(table, chosen, out)
+        if out is None:
+            rows = out = np.empty(shape, float_type(table))
+        else:
+            rows = check_out(out, shape, float_type(table))
+            check_apart("out", rows, [("indices", chosen), ("weight", table)])
+            lookup.check_rows(chosen, len(table))
+        lookup.gather(table, chosen, rows)
     except BadElement as bad:
         raise row_error(chosen, bad.index, len(table)) from None
     return out
@@ -95,10 +103,10 @@ def embedding_renorm(
     >>> print(table.round(4))
     [[0.6 0.8]]
     """
-    table = as_writable_table(weight)
+    table = as_table(as_writable_floats(weight))
     if check_real("max_norm", max_norm) != math.inf:
         check_number("max_norm", max_norm, 0)
     if check_real("norm_type", norm_type) != math.inf:
         check_number("norm_type", norm_type, 0, above=True)
-    rows, _, _ = group_rows(as_indices("indices", indices), len(table))
+    rows = distinct_rows(as_indices("indices", indices), len(table))
     lookup.renorm(table, rows, max_norm, norm_type)

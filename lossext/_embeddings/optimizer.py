@@ -1,11 +1,11 @@
 """What the sparse optimizers share: checked options, the step, and checkpoints."""
 
-import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._core.arrays import (
     Array,
@@ -14,13 +14,18 @@ from .._core.arrays import (
     as_array,
     check_apart,
     check_shape,
+    element,
     precision_of,
 )
 from .._core.checks import check_flag, check_integer, check_number
-from .._kernels.embedding import updates
-from .lookup import as_writable_table
+from .._kernels.embedding.updates import Updater
+from .lookup import as_writable_floats
 from .sparse import SparseRows
 
+# Options and stored values are numbers, flags, pairs, strings or arrays, by their names.
+Options = dict[str, Any]
+
+_SUMS_OF_SQUARES = "sum", "exp_avg_sq"
 _FORMAT_VERSION = 1
 
 
@@ -48,96 +53,170 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 }
 
 
-def check_options(options: dict[str, Any]) -> dict[str, Any]:
+def check_options(options: Options) -> Options:
     return {name: _CHECKS[name](name, value) for name, value in options.items()}
 
 
-class Update(NamedTuple):
-    rule: int
-    rate: float
-    options: tuple[float, ...]
-
-
-def sgd(lr: float) -> Update:
-    return Update(updates.Rule.SGD, lr, ())
-
-
-def adagrad(step: int, rowwise: bool, lr: float, lr_decay: float, eps: float) -> Update:
-    rule = updates.Rule.ROWWISE_ADAGRAD if rowwise else updates.Rule.ADAGRAD
-    return Update(rule, lr / (1 + (step - 1) * lr_decay), (eps,))
-
-
-def adam(step: int, lr: float, betas: tuple[float, ...], eps: float) -> Update:
-    rate = lr * math.sqrt(1 - betas[1] ** step) / (1 - betas[0] ** step)
-    return Update(updates.Rule.ADAM, rate, (eps, 1 - betas[0], 1 - betas[1]))
+def _check_parameter(weight: Array) -> Array:
+    if as_writable_floats(weight).ndim not in (1, 2):
+        raise ValueError(f"weight must be 2-D (rows, width) or 1-D, not of shape {weight.shape}")
+    return weight
 
 
 class Optimizer:
     """Options are attributes, and may be set between steps.
 
     In every rule, g is the gradient's row, negated if `maximize`, plus weight_decay times the
-    table's row.
+    table's row. A 1-D parameter is a table whose rows have one element. A float16 or bfloat16
+    table has float32 state, and is rounded stochastically.
     """
 
     lr: float
     weight_decay: float
     maximize: bool
 
-    def __init__(self, weight: Array, **options: Any) -> None:
-        if as_writable_table(weight).itemsize < 4:
-            raise TypeError(
-                f"a {weight.dtype} table would round small updates away; "
-                "train a float32 table, and convert it afterwards"
-            )
-        self._weight = weight
+    def __init__(self, weight: Array, **options: object) -> None:
+        # The kernels' view of this optimizer, which also holds the table and counts the steps.
+        self._updater = Updater(_check_parameter(weight))
         self._option_names = tuple(options)
-        self._step = 0
         self._state: dict[str, Array] = {}
-        vars(self).update(self._check_options(options))
-        self._state_arrays()
+        self._use(self._check_options(options))
 
     @property
     def weight(self) -> Array:
         """The table that `step` updates."""
-        return self._weight
+        return self._updater.table
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in _CHECKS:
-            if name not in self._option_names:
-                raise AttributeError(f"{type(self).__name__} has no option {name}")
-            value = self._check_options(self._options() | {name: value})[name]
-        super().__setattr__(name, value)
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in _CHECKS:
+            super().__setattr__(name, value)
+        elif name in self._option_names:
+            options = self._options() | check_options({name: value})
+            self._check_together(options)
+            self._use(options)
+        else:
+            raise AttributeError(f"{type(self).__name__} has no option {name}")
 
-    def step(self, grad: SparseRows) -> None:
-        """Update the rows that `grad` holds. After an error, nothing has changed."""
-        if not isinstance(grad, SparseRows):
-            raise TypeError(f"grad must be a SparseRows, not {type(grad).__name__}")
-        table = as_writable_table(self._weight)
-        # Its arrays may have been changed since it was made.
-        grad = SparseRows(grad.indices, grad.values, grad.shape)
-        if grad.shape != table.shape:
-            raise ValueError(f"grad has shape {grad.shape}, but weight has shape {table.shape}")
-        check_apart("weight", table, [("grad.values", grad.values), ("grad.indices", grad.indices)])
-        state = list(self._state_arrays().values())
-        rule, rate, options = self._update(self._step + 1)
-        arrays = table, grad.indices, grad.values, state
-        updates.step(rule, *arrays, self.maximize, self.weight_decay, rate, options)
-        self._step += 1
+    def step(self, grad: SparseRows | ArrayLike) -> None:
+        """Update the rows that a SparseRows holds, or every row for an array of the table's shape.
 
-    def state_dict(self) -> dict[str, Any]:
+        After an error, nothing has changed.
+        """
+        table = as_writable_floats(self.weight)
+        if isinstance(grad, SparseRows):
+            # Its arrays may have been changed since it was made.
+            grad = SparseRows(grad.indices, grad.values, grad.shape)
+            rows, values = grad.indices, grad.values
+            if grad.shape != (*table.shape, 1)[:2]:
+                raise ValueError(f"grad has shape {grad.shape}, but weight has shape {table.shape}")
+        else:
+            rows, values = None, check_shape("grad", as_array("grad", grad), table.shape)
+        check_apart("weight", table, [("grad", values), ("grad.indices", rows)])
+        self._updater.step(rows, values)
+
+    def grow(self, weight: Array) -> None:
+        """Move to a table with more rows, whose first rows stand for the present ones.
+
+        Their state and the step count carry over, and the new rows start afresh. The table's
+        values are left as they are given.
+
+        >>> optimizer = lossext.optim.Adagrad(numpy.ones((2, 4)))
+        >>> optimizer.grow(numpy.concatenate([optimizer.weight, numpy.zeros((3, 4))]))
+        >>> print(optimizer.state_dict()["sum"].shape)
+        (5, 4)
+        """
+        updater, rows = Updater(_check_parameter(weight)), self._updater.rows
+        if weight.shape[1:] != self.weight.shape[1:] or len(weight) < rows:
+            raise ValueError(
+                f"weight must have the present width and at least {rows} rows, as in the shape "
+                f"{self.weight.shape}, not the shape {weight.shape}"
+            )
+        if weight.dtype.name != self.weight.dtype.name:
+            raise ValueError(f"weight must have type {self.weight.dtype}, not {weight.dtype}")
+        state = {name: self._fresh_state(name, weight) for name in self._state}
+        for name, array in self._state.items():
+            state[name][:rows] = array
+        updater.steps = self._updater.steps
+        self._updater, self._state = updater, state
+        self._use(self._options())
+
+    def state_dict(self) -> Options:
         """A copy of the options and state, for `numpy.savez(file, **state)`. The table is not in
         it."""
-        return {
-            "format_version": _FORMAT_VERSION,
-            "optimizer": self._stored_name(),
-            "shape": np.array(self._weight.shape, np.int64),
-            "step": self._step,
-            **self._options(),
-            **{name: array.copy() for name, array in self._state_arrays().items()},
-        }
+        return self._description() | {name: array.copy() for name, array in self._state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the options and state of a `state_dict`, or of `numpy.load`'s file of one."""
+        steps, options, stored = self._read_state(state)
+        arrays = {name: aligned_zeros(array.shape, array.dtype.name) for name, array in stored.items()}
+        for name, array in arrays.items():
+            array[...] = stored[name]
+            check_stored_values(name, array)
+        self._resume(steps, options, arrays)
+
+    def __getstate__(self) -> dict[str, object]:
+        return {"weight": self.weight, "state": self.state_dict()}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        type(self).__init__(self, pickled["weight"])
+        self.load_state_dict(pickled["state"])
+
+    # ---- what a rule supplies
+
+    _state_names: tuple[str, ...]
+
+    def _use_rule(self, updater: Updater) -> None:
+        """Hand the rule its options, and the arrays of `_state_array`."""
+        raise NotImplementedError
+
+    def _needs_state(self, options: Options) -> bool:
+        return True
+
+    def _state_shape(self, weight: Array) -> Shape:
+        return weight.shape
+
+    def _fresh_state(self, name: str, weight: Array) -> Array:
+        return aligned_zeros(self._state_shape(weight), precision_of(weight))
+
+    def _check_together(self, options: Options) -> None:
+        """Check options that depend on each other."""
+
+    # ---- shared steps
+
+    def _use(self, options: Options) -> None:
+        vars(self).update(options)
+        self._use_rule(self._updater)
+        self._updater.use_rate(lr=self.lr, weight_decay=self.weight_decay, maximize=self.maximize)
+
+    def _state_array(self, name: str) -> Array:
+        if name not in self._state:
+            self._state[name] = self._fresh_state(name, self.weight)
+        return self._state[name]
+
+    def _stored_name(self) -> str:
+        """The rule's name, for a user's subclass too."""
+        return next(c.__name__ for c in type(self).__mro__ if c.__module__ == "lossext.optim")
+
+    def _options(self) -> Options:
+        return {name: getattr(self, name) for name in self._option_names}
+
+    def _check_options(self, options: Options) -> Options:
+        checked = check_options(options)
+        self._check_together(checked)
+        return checked
+
+    def _description(self) -> Options:
+        """A `state_dict` without the state's arrays."""
+        return {
+            "format_version": _FORMAT_VERSION,
+            "optimizer": self._stored_name(),
+            "shape": np.array(self.weight.shape, np.int64),
+            "step": self._updater.steps,
+            **self._options(),
+        }
+
+    def _read_state(self, state: Mapping[str, Any]) -> tuple[int, Options, dict[str, Array]]:
+        """Check a `state_dict`, all but its arrays' values, and return what `_resume` takes."""
 
         def stored(key: str) -> Any:
             if key not in state:
@@ -152,58 +231,27 @@ class Optimizer:
         if str(stored("optimizer")) != self._stored_name():
             raise ValueError(f"the state is of {stored('optimizer')}, not {self._stored_name()}")
         shape = tuple(np.ravel(stored("shape")).tolist())
-        if shape != self._weight.shape:
-            raise ValueError(f"the state is for a table of shape {shape}, not {self._weight.shape}")
-        step = check_integer("step", stored("step"), 0)
+        if shape != self.weight.shape:
+            raise ValueError(f"the state is for a table of shape {shape}, not {self.weight.shape}")
+        steps = check_integer("step", stored("step"), 0, 2**62)
         options = self._check_options({name: stored(name) for name in self._option_names})
-        precision, arrays = precision_of(self._weight), {}
-        for name, expected in self._state_shapes(options).items():
-            array = check_shape(name, as_array(name, stored(name)), expected)
-            if array.dtype.name != precision.name:
-                raise ValueError(f"{name} is {array.dtype}, but this table needs {precision}")
-            arrays[name] = aligned_zeros(expected, precision)
-            arrays[name][...] = array
-        vars(self).update(options, _step=step, _state=arrays)
+        precision, arrays = precision_of(self.weight), {}
+        for name in self._state_names:
+            if name in state or self._needs_state(options):
+                array = as_array(name, stored(name))
+                arrays[name] = check_shape(name, array, self._state_shape(self.weight))
+                if array.dtype.name != precision.name:
+                    raise ValueError(f"{name} is {array.dtype}, but this table needs {precision}")
+        return steps, options, arrays
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {"weight": self._weight, "state": self.state_dict()}
+    def _resume(self, steps: int, options: Options, arrays: dict[str, Array]) -> None:
+        """The arrays, which are C-ordered, become the state without a copy."""
+        self._updater.steps, self._state = steps, arrays
+        self._use(options)
 
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        type(self).__init__(self, pickled["weight"])
-        self.load_state_dict(pickled["state"])
 
-    # ---- what a rule supplies
-
-    def _state_shapes(self, options: dict[str, Any]) -> dict[str, Shape]:
-        raise NotImplementedError
-
-    def _update(self, step: int) -> Update:
-        """`step` counts from 1."""
-        raise NotImplementedError
-
-    def _check_together(self, options: dict[str, Any]) -> None:
-        """Check options that depend on each other."""
-
-    # ---- shared steps
-
-    def _stored_name(self) -> str:
-        """The rule's name, for a user's subclass too."""
-        return next(c.__name__ for c in type(self).__mro__ if c.__module__ == "lossext.optim")
-
-    def _options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self._option_names}
-
-    def _check_options(self, options: dict[str, Any]) -> dict[str, Any]:
-        checked = check_options(options)
-        self._check_together(checked)
-        return checked
-
-    def _state_arrays(self) -> dict[str, Array]:
-        """The state that the options call for."""
-        self._state = {
-            name: check_shape(name, self._state[name], shape)
-            if name in self._state
-            else aligned_zeros(shape, precision_of(self._weight))
-            for name, shape in self._state_shapes(self._options()).items()
-        }
-        return self._state
+def check_stored_values(name: str, array: Array) -> None:
+    """The root of a negative sum would write NaN to the table."""
+    if name in _SUMS_OF_SQUARES and np.fmin.reduce(array, axis=None, initial=0) < 0:
+        value, position = element(name, array, tuple(np.argwhere(array < 0)[0]))
+        raise ValueError(f"{name} holds squares, but {position} is {value}")

@@ -2,14 +2,15 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import (
-    FLOAT64,
     Array,
+    DType,
+    Scalar,
     as_array,
     as_indices,
     check_shape,
@@ -20,8 +21,7 @@ from .._core.arrays import (
 from .._core.checks import check_integer
 from .._core.linear import dot, scale_into
 from .._kernels import BadElement
-from .._kernels.embedding import grouping
-from .._kernels.embedding.segment_sum import segment_sum
+from .._kernels.embedding import backward, grouping
 
 
 class SparseRows:
@@ -78,13 +78,14 @@ class SparseRows:
         data = self.values.astype(precision_of(self.values), order="C").ravel()
         return csr_array((data, columns, starts.cumsum()), shape=self.shape)
 
-    def norm(self) -> Any:
+    def norm(self) -> Scalar:
         """The Euclidean norm of all the values."""
         scale, squares = 1.0, _sum_of_squares(self.values)
         if self.values.itemsize > 4 and not 1e-280 < squares < 1e280:
             scale = 2.0**-600 if squares > 1 else 2.0**600
             squares = _sum_of_squares((self * scale).values)
-        return precision_of(self.values).type(math.sqrt(squares) / scale)
+        norm: Scalar = precision_of(self.values).type(math.sqrt(squares) / scale)
+        return norm
 
     def __add__(self, other: "SparseRows") -> "SparseRows":
         if not isinstance(other, SparseRows):
@@ -115,25 +116,46 @@ def row_error(indices: Array, index: tuple[int, ...], rows: int) -> Exception:
     return index_error("Index", "indices", indices, index, f"a table of {rows} rows")
 
 
-def group_rows(indices: Array, rows: int, padding: int = -1) -> tuple[Array, Array, Array]:
-    """The distinct rows, where each one's positions start, and the positions."""
+def flat_row_error(indices: Array, bad: BadElement, rows: int) -> Exception:
+    """For a kernel that counts positions in C order."""
+    return row_error(indices, tuple(map(int, np.unravel_index(bad.index[0], indices.shape))), rows)
+
+
+def distinct_rows(indices: Array, rows: int) -> Array:
     try:
-        return grouping.group(indices, rows, padding)
+        return grouping.distinct_rows(indices, rows)
     except BadElement as bad:
-        raise row_error(indices, bad.index, rows) from None
+        raise flat_row_error(indices, bad, rows) from None
+
+
+class Spread(NamedTuple):
+    """Which part of an upstream gradient each position of the indices gets."""
+
+    source: Array | None = None  # its upstream row; by default, each position has its own
+    share: Array | None = None  # the factor of that row
+    rank: Array | None = None  # its place in a max bag
+    winners: Array | None = None  # for each element of the upstream, the rank that gets it
+
+
+_OWN_ROWS = Spread()
 
 
 def sum_by_row(
-    source: Array,
+    upstream: Array,
     indices: Array,
     rows: int,
     padding: int = -1,
-    dtype: np.dtype[Any] | None = None,
-    **how: Any,
+    dtype: DType | None = None,
+    *,
+    by_length: bool = False,
+    spread: Spread = _OWN_ROWS,
 ) -> SparseRows:
-    """Sum the rows of `source` that have the same index. `how` goes to segment_sum."""
-    distinct, starts, positions = group_rows(indices, rows, padding)
-    width = source.shape[-1]
-    values = np.empty((len(distinct), width), float_type(source) if dtype is None else dtype)
-    segment_sum(source, positions, starts, values, precision_of(source) is FLOAT64, **how)
-    return SparseRows(distinct, values, (rows, width))
+    """Sum the rows of `upstream` that have the same index; with `by_length`, average them."""
+    dtype = float_type(upstream) if dtype is None else dtype
+    try:
+        distinct, values = backward.sum_by_row(
+            upstream, indices, rows, dtype, padding=padding, by_length=by_length, spread=spread
+        )
+    except BadElement as bad:
+        raise flat_row_error(indices, bad, rows) from None
+    return SparseRows(distinct, values, (rows, upstream.shape[-1]))

@@ -14,7 +14,7 @@ from .._core.arrays import (
     as_array,
     check_apart,
     check_shape,
-    check_writable,
+    check_out,
     float_type,
     same_elements,
 )
@@ -158,9 +158,7 @@ class Plan(NamedTuple):
         outs: list[Array] = []
         for place, each in zip(self.wrt, given, strict=True):
             array = batch.arrays[place]
-            out = check_shape("out", check_writable("out", each), array.shape)
-            if out.dtype != float_type(array):
-                raise ValueError(f"out must have type {float_type(array)}, not {out.dtype}")
+            out = check_out(each, array.shape, float_type(array))
             read = list(zip(self.kernel.names, batch.arrays, strict=False))
             if self.kernel.overwrites_input and place == 0 and same_elements(out, array):
                 del read[0]

@@ -1,6 +1,7 @@
 """`torch.optim`, with the steps on sparse gradients on lossext's kernels.
 
-`weight_decay` works on a sparse gradient too, and acts on the rows that it holds.
+`weight_decay` works on a sparse gradient too, and acts on the rows that it holds. A float16 or
+bfloat16 parameter on the CPU has float32 state, and is rounded stochastically.
 """
 
 from typing import Any as _Any
@@ -16,7 +17,10 @@ from ._bridge.gradients import to_rows as _to_rows
 from ._bridge.tensors import to_array as _to_array
 from ._optim.step import Group as _Group
 from ._optim.step import RowOptimizer as _RowOptimizer
-from ._optim.step import apply_update as _apply_update
+from ._optim.step import HALVES as _HALVES
+from ._optim.step import Advance as _Advance
+from .._kernels.embedding.updates import Updater as _Updater
+from .._core.linear import as_float32 as _as_float32
 from ._optim.step import row_axes as _row_axes
 from ._passthrough import stand_in as _stand_in
 
@@ -33,41 +37,57 @@ class SGD(_RowOptimizer, _torch.optim.SGD):
                 self.state[parameter]["momentum_buffer"] = buffer.to_dense()
         super()._step_others(theirs, hidden)
 
-    def _step_rows(self, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows) -> None:
-        update = _rules.sgd(float(group["lr"]))
+    def _use_rule(
+        self, updater: _Updater, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
+    ) -> _Advance:
+        updater.use_sgd()
+        # The count keys the rounding. For other types, the state stays just what torch's is.
+        state: dict[str, _Tensor | int] = {"step": updater.steps + 1} if parameter.dtype in _HALVES else {}
         if group["momentum"]:
-            rows, group = self._with_momentum(parameter, group, rows), {}
-        _apply_update(parameter, rows, [], update, group)
+            updater.use_rate(lr=float(group["lr"]))
+            rows, state["momentum_buffer"] = self._with_momentum(parameter, group, rows)
+        return _Advance(rows, state)
 
     def _with_momentum(
         self, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
-    ) -> _lossext.SparseRows:
-        """Advance the buffer, and return the direction of the step."""
-        momentum, state = float(group["momentum"]), self.state[parameter]
-        rows = rows * (-1.0 if group["maximize"] else 1.0)  # a copy, which the buffer may keep
+    ) -> tuple[_lossext.SparseRows, _Tensor]:
+        """The direction of the step, and the next buffer."""
+        momentum, grad = float(group["momentum"]), parameter.grad
+        assert grad is not None
+        rows = _widened(rows) * (-1.0 if group["maximize"] else 1.0)  # a copy, for the buffer
         if decay := float(group["weight_decay"]):
-            held = _lossext.embedding(rows.indices, _to_array(parameter.view(rows.shape)))
-            rows += _lossext.SparseRows(rows.indices, held, rows.shape) * decay
-        axes = _row_axes(parameter.grad)  # type: ignore[arg-type]
-        buffer, before = rows, state.get("momentum_buffer")
+            held = _lossext.embedding(rows.indices, _to_array(parameter.reshape(rows.shape)))
+            rows += _widened(_lossext.SparseRows(rows.indices, held, rows.shape)) * decay
+        axes = _row_axes(grad)
+        buffer, before = rows, self.state[parameter].get("momentum_buffer")
         if before is not None:
             before = before if before.sparse_dim() == axes else before.to_dense()
-            buffer = _to_rows(before, axes) * momentum + rows * (1 - float(group["dampening"]))
-        state["momentum_buffer"] = _from_rows(buffer, parameter.shape, axes)
-        return rows + buffer * momentum if group["nesterov"] else buffer
+            kept = _widened(_to_rows(before, axes)) * momentum
+            buffer = kept + rows * (1 - float(group["dampening"]))
+        stored = _from_rows(buffer, parameter.shape, axes)
+        direction = rows + buffer * momentum if group["nesterov"] else buffer
+        return direction, stored if grad.is_sparse else stored.to_dense()
+
+
+def _widened(rows: _lossext.SparseRows) -> _lossext.SparseRows:
+    if rows.values.itemsize > 2:
+        return rows
+    return _lossext.SparseRows(rows.indices, _as_float32(rows.values), rows.shape)
 
 
 class Adagrad(_RowOptimizer, _torch.optim.Adagrad):
     """torch's Adagrad."""
 
-    def _step_rows(self, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows) -> None:
-        _step_adagrad(self, parameter, group, rows, rowwise=False)
+    def _use_rule(
+        self, updater: _Updater, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
+    ) -> _Advance:
+        return _use_adagrad(self, updater, parameter, group, rows, rowwise=False)
 
 
 class RowwiseAdagrad(_RowOptimizer):
     """Adagrad with one number of state per row, which sums the mean of the squared gradient.
 
-    The rows lie along a parameter's first axis. It takes float32 and float64 on the CPU.
+    The rows lie along a parameter's first axis. It takes real floats on the CPU.
     """
 
     _takes_dense = True
@@ -92,27 +112,32 @@ class RowwiseAdagrad(_RowOptimizer):
     def _takes(self, parameter: _Tensor, group: _Group, grad: _Tensor) -> bool:
         if not super()._takes(parameter, group, grad) or _row_axes(grad) != 1:
             raise TypeError(
-                "RowwiseAdagrad needs float32 or float64 parameters on the CPU and gradients of "
+                "RowwiseAdagrad needs floating-point parameters on the CPU and gradients of "
                 f"whole rows, not {parameter.dtype} on {parameter.device}, {grad.layout}"
             )
         return True
 
-    def _step_rows(self, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows) -> None:
-        _step_adagrad(self, parameter, group, rows, rowwise=True)
+    def _use_rule(
+        self, updater: _Updater, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
+    ) -> _Advance:
+        return _use_adagrad(self, updater, parameter, group, rows, rowwise=True)
 
 
-def _step_adagrad(
-    self: _RowOptimizer, parameter: _Tensor, group: _Group, rows: _Any, rowwise: bool
-) -> None:
-    state, start = self.state[parameter], self.defaults["initial_accumulator_value"]
-    total = self._state_tensor(
-        parameter, "sum", rows.shape[:1] if rowwise else parameter.shape, start
-    )
-    step = state.setdefault("step", _torch.zeros((), device="cpu"))
-    numbers = (float(group[name]) for name in ("lr", "lr_decay", "eps"))
-    update = _rules.adagrad(int(step) + 1, rowwise, *numbers)
-    _apply_update(parameter, rows, [total], update, group)
-    step += 1
+def _use_adagrad(
+    optimizer: _RowOptimizer,
+    updater: _Updater,
+    parameter: _Tensor,
+    group: _Group,
+    rows: _lossext.SparseRows,
+    rowwise: bool,
+) -> _Advance:
+    shape = rows.shape[:1] if rowwise else parameter.shape
+    start = optimizer.defaults["initial_accumulator_value"]
+    sums = optimizer._state_array(parameter, "sum", shape, start)
+    lr_decay, eps = float(group["lr_decay"]), float(group["eps"])
+    updater.use_adagrad(sums, rowwise=rowwise, lr_decay=lr_decay, eps=eps)
+    step = optimizer.state[parameter].get("step", _torch.zeros((), device="cpu"))
+    return _Advance(rows, {"step": step + 1})
 
 
 class SparseAdam(_RowOptimizer, _torch.optim.SparseAdam):
@@ -140,16 +165,17 @@ class SparseAdam(_RowOptimizer, _torch.optim.SparseAdam):
     def _takes(self, parameter: _Tensor, group: _Group, grad: _Tensor) -> bool:
         takes = super()._takes(parameter, group, grad)
         if not takes and group.get("weight_decay"):
-            raise RuntimeError("SparseAdam's weight_decay needs float32 or float64 on the CPU")
+            raise RuntimeError("SparseAdam's weight_decay needs real floats on the CPU")
         return takes
 
-    def _step_rows(self, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows) -> None:
-        names, state = ("exp_avg", "exp_avg_sq"), self.state[parameter]
-        moments = [self._state_tensor(parameter, name, parameter.shape) for name in names]
-        step, betas = int(state.get("step", 0)) + 1, tuple(map(float, group["betas"]))
-        update = _rules.adam(step, float(group["lr"]), betas, float(group["eps"]))
-        _apply_update(parameter, rows, moments, update, group)
-        state["step"] = step
+    def _use_rule(
+        self, updater: _Updater, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
+    ) -> _Advance:
+        means = self._state_array(parameter, "exp_avg", parameter.shape)
+        squares = self._state_array(parameter, "exp_avg_sq", parameter.shape)
+        beta1, beta2 = map(float, group["betas"])
+        updater.use_adam(means, squares, beta1=beta1, beta2=beta2, eps=float(group["eps"]))
+        return _Advance(rows, {"step": updater.steps + 1})
 
 
 _stand_in(globals(), _torch.optim)

@@ -214,7 +214,9 @@ def test_a_bad_step_changes_nothing(kind, options, rng):
         (ValueError, "values", spoiled(values=np.ones((2, SHAPE[1])))),
         (ValueError, r"\(61, 19\)", spoiled(shape=(61, 19))),
         (ValueError, "overlaps", spoiled(values=optimizer.weight[1:4])),
-        (TypeError, "SparseRows", table),
+        (ValueError, "grad must have shape", table[1:]),
+        (ValueError, "overlaps", optimizer.weight),
+        (TypeError, "real numbers", None),
     ]:
         with pytest.raises(error, match=words):
             optimizer.step(gradient)
@@ -227,11 +229,9 @@ def test_a_bad_step_changes_nothing(kind, options, rng):
 @each_kind
 def test_tables_that_cannot_be_trained(kind):
     for error, words, table in [
-        (TypeError, "round small updates", np.ones(SHAPE, np.float16)),
-        (TypeError, "round small updates", np.ones(SHAPE, ml_dtypes.bfloat16)),
         (TypeError, "floats", np.ones(SHAPE, int)),
         (TypeError, "NumPy array", [[1.0]]),
-        (ValueError, "2-D", np.ones(3)),
+        (ValueError, "2-D", np.ones((3, 2, 2))),
         (ValueError, "read-only", np.broadcast_to(1.0, SHAPE)),
     ]:
         with pytest.raises(error, match=words):

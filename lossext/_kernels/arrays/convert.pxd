@@ -78,6 +78,12 @@ cdef inline void _cast(const stored* source, Py_ssize_t n, computed* to) noexcep
             to[i] = <computed>x
 
 
+cdef inline void widen_float16(const uint16_t* source, Py_ssize_t n, computed* to) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(lx_widen_halves(source, n, to) if sizeof(computed) == 4 else 0, n):
+        to[i] = <computed>from_float16(source[i])
+
+
 cdef inline void decode(Kind kind, const char* source, Py_ssize_t n, computed* to) noexcept nogil:
     cdef Py_ssize_t i
     if kind == Kind.FLOAT32:
@@ -106,8 +112,7 @@ cdef inline void decode(Kind kind, const char* source, Py_ssize_t n, computed* t
         for i in range(n):
             to[i] = source[i] != 0
     elif kind == Kind.FLOAT16:
-        for i in range(lx_widen_halves(source, n, to) if sizeof(computed) == 4 else 0, n):
-            to[i] = <computed>from_float16((<const uint16_t*>source)[i])
+        widen_float16(<const uint16_t*>source, n, to)
     else:
         for i in range(n):
             to[i] = <computed>from_bfloat16((<const uint16_t*>source)[i])

@@ -38,6 +38,7 @@ cdef tuple index_at(const Frame* frame, Py_ssize_t position)
 cdef void bind(Operand* operand, object array, const Frame* frame) noexcept
 cdef void bind_without(Operand* operand, cnp.ndarray array, const Frame* frame, int axis) noexcept
 cdef cnp.ndarray allocate(Py_ssize_t size, void** aligned)
+cdef bint computes_in_float64(cnp.ndarray array) noexcept
 
 cdef void load(const Operand* operand, Py_ssize_t start, Py_ssize_t n, real* to) noexcept nogil
 cdef void store(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
@@ -65,6 +66,25 @@ cdef inline int64_t not_whole() noexcept nogil:
 
 cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return a // b + (a % b != 0)
+
+
+cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
+    """A number of bytes, rounded up to whole cache lines."""
+    return (size + CACHE_LINE - 1) & -<Py_ssize_t>CACHE_LINE
+
+
+cdef inline char* carve(char** memory, Py_ssize_t size) noexcept nogil:
+    """Take a piece off the front of scratch memory, and leave the rest on a cache line."""
+    memory[0] += whole_lines(size)
+    return memory[0] - whole_lines(size)
+
+
+cdef inline void bind_memory(Operand* operand, const void* data, Kind kind, int itemsize,
+                             Py_ssize_t n) noexcept nogil:
+    """A packed run that is no array's."""
+    operand.data, operand.kind, operand.itemsize = <char*>data, kind, itemsize
+    operand.swapped, operand.plain, operand.dense = False, True, True
+    operand.ndim, operand.shape[0], operand.strides[0] = 1, n, itemsize
 
 
 cdef inline bint holds(const Operand* operand, const real* like) noexcept nogil:

@@ -86,6 +86,11 @@ cdef Kind kind_of(cnp.ndarray array, int itemsize) noexcept:
     return FLOAT32 if itemsize == 4 else FLOAT64 if itemsize == 8 else LONG_DOUBLE
 
 
+cdef bint computes_in_float64(cnp.ndarray array) noexcept:
+    cdef int itemsize = cnp.PyArray_ITEMSIZE(array)
+    return kind_of(array, itemsize) not in (FLOAT32, FLOAT16, BFLOAT16)
+
+
 cdef void bind(Operand* operand, object array, const Frame* frame) noexcept:
     """`array` is None, or an array that broadcasts to the frame."""
     if array is None:

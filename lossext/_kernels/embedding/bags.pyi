@@ -1,8 +1,32 @@
-from ..._core.arrays import Array
-from ..._embeddings.bags import Bags
+from enum import IntEnum
 
-def find_maxima(bags: Bags, wide: bool, out: Array, winners: Array | None) -> None: ...
-def find_shares(
-    bags: Bags, wide: bool, bag: Array, share: Array | None, rank: Array | None
-) -> None: ...
-def find_weight_gradient(bags: Bags, wide: bool, grad_output: Array, out: Array) -> None: ...
+from ..._core.arrays import Array
+
+class Mode(IntEnum):
+    SUM = 0
+    MEAN = 1
+    MAX = 2
+
+class Bags:
+    indices: Array
+    table: Array
+    starts: Array | None
+    weights: Array | None
+    count: int
+    mode: Mode
+    padding: int
+    def __init__(
+        self,
+        indices: Array,
+        table: Array,
+        *,
+        starts: Array | None,
+        count: int,
+        mode: Mode,
+        weights: Array | None = None,
+        padding: int = -1,
+    ) -> None: ...
+
+def plain_bags(
+    indices: object, table: object, offsets: object, mode: Mode, weights: object
+) -> Bags | None: ...

@@ -1,11 +1,15 @@
-"""Reading and rescaling chosen rows of a table."""
+"""Reading and rescaling chosen rows of a table. A task is a run of the indices."""
+
+from .. import BadElement
 
 cimport numpy as cnp
 from libc.math cimport INFINITY, pow
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, read_whole
+from ..arrays.operands cimport (
+    Frame, Operand, allocate, bind, c_frame, ceil_div, index_at, read_whole, store,
+)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
@@ -31,7 +35,7 @@ cdef void gather_task(void* context, Py_ssize_t task, int member) noexcept nogil
     cdef Py_ssize_t i, start = task * job.per_task, n = min(job.size - start, job.per_task)
     cdef Py_ssize_t ahead = rows_ahead(table), size = table.width * table.all.itemsize
     cdef const int64_t* rows = read_whole(&job.indices, start, n, buffer)
-    cdef bint verbatim = table.packed and table.all.kind == job.out.all.kind
+    cdef bint verbatim = table.packed and job.out.packed and table.all.kind == job.out.all.kind
     cdef int64_t index
     job.outcomes[task] = fresh_outcome()
     for i in range(n):
@@ -42,13 +46,10 @@ cdef void gather_task(void* context, Py_ssize_t task, int member) noexcept nogil
         if i + ahead < n:
             prefetch_row(table, rows[i + ahead])
         if verbatim:
-            memcpy(job.out.all.data + (start + i) * size, table.all.data + index * table.pitch,
-                   size)
-        elif job.out.all.itemsize == 8:
-            memcpy(job.out.all.data + (start + i) * job.out.pitch, read_row(table, index, row),
-                   job.out.pitch)
-        else:
-            write_row(&job.out, start + i, read_row(table, index, row))
+            memcpy(job.out.all.data + (start + i) * job.out.pitch,
+                   table.all.data + index * table.pitch, size)
+        elif table.width:
+            store(&job.out.all, (start + i) * table.width, table.width, read_row(table, index, row))
 
 
 cdef double norm_of(const double* x, Py_ssize_t n, double power, double* terms) noexcept nogil:
@@ -109,8 +110,32 @@ cdef int over_rows(Job* job, cnp.ndarray table, cnp.ndarray indices, bint renorm
     return 0
 
 
+def check_rows(cnp.ndarray indices, uint64_t rows):
+    """Raises BadElement. A lookup finds a bad index too, but only after it has begun to write."""
+    cdef Frame frame
+    cdef Operand operand
+    cdef int64_t buffer[BLOCK]
+    cdef const int64_t* row
+    cdef int64_t bad
+    cdef Py_ssize_t i, n, start = 0
+    c_frame(&frame, indices)
+    bind(&operand, indices, &frame)
+    with nogil:
+        bad = 0
+        while start < frame.size and not bad:
+            n = min(frame.size - start, <Py_ssize_t>BLOCK)
+            row = read_whole(&operand, start, n, buffer)
+            for i in range(n):
+                bad |= <uint64_t>row[i] >= rows
+            start += n
+    if bad:
+        for i in range(n):
+            if <uint64_t>row[i] >= rows:
+                raise BadElement(0, index_at(&frame, start - n + i))
+
+
 def gather(cnp.ndarray table, cnp.ndarray indices, cnp.ndarray out):
-    """Copy rows to a C-ordered `out`. Raises BadElement."""
+    """Copy rows to `out`. Raises BadElement."""
     cdef Job job
     bind_table(&job.out, out)
     over_rows(&job, table, indices, False)

@@ -2,8 +2,10 @@
 
 cimport numpy as cnp
 
-from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, bind, c_frame, ceil_div, holds, load,
-                                store)
+from ..arrays.operands cimport (
+    CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory, c_frame, holds, load, store,
+    whole_lines,
+)
 from ..simd.vmath cimport prefetch, real
 
 cdef enum:
@@ -30,9 +32,31 @@ cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
     table.pitch = table.width * all.itemsize if all.dense else all.strides[0]
 
 
+cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first,
+                              Py_ssize_t width) noexcept:
+    """As `matrix[:, first:first + width]`, without making that view."""
+    cdef Operand* all = &table.all
+    bind_table(table, matrix)
+    if width == table.width:
+        return
+    all.data += first * matrix.strides[1]
+    all.ndim, all.dense = 2, False
+    all.shape[0], all.shape[1] = table.rows, width
+    all.strides[0], all.strides[1] = matrix.strides[0], matrix.strides[1]
+    table.width, table.pitch = width, matrix.strides[0]
+    table.packed = all.plain and all.strides[1] == all.itemsize
+
+
+cdef inline void bind_packed(Table* table, const real* data, Py_ssize_t rows, Py_ssize_t width,
+                             Py_ssize_t pitch) noexcept nogil:
+    """Rows in memory, `pitch` elements apart. They may overlap, and must be read as `real`."""
+    bind_memory(&table.all, data, FLOAT32 if sizeof(real) == 4 else FLOAT64, sizeof(real), 0)
+    table.rows, table.width, table.packed, table.pitch = rows, width, True, pitch * sizeof(real)
+
+
 cdef inline Py_ssize_t row_bytes(const Table* table) noexcept nogil:
     """Scratch for one row in any precision, in whole cache lines."""
-    return ceil_div(table.width * sizeof(double), CACHE_LINE) * CACHE_LINE
+    return whole_lines(table.width * sizeof(double))
 
 
 cdef inline bint is_direct(const Table* table, const real* like) noexcept nogil:

@@ -1,312 +1,324 @@
-"""Weighted sums of table rows by segment: a bag's forward pass, and every sparse backward.
+"""Weighted sums of table rows by segment: a bag's forward pass, and every sparse backward pass.
 
-One thread owns each sum, so there are no atomics. A long segment (one very hot row) is first
-summed in pieces by all threads; the pieces depend on its length alone.
+One task owns each sum, so there are no atomics. A long segment (one very hot row) is first summed
+in pieces by all threads; the pieces depend on its length alone. A finished sum is either written
+out, or handed to an optimizer while it is still in the cache.
 """
 
-cimport numpy as cnp
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from .. import BadElement
+
+from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.operands cimport (CACHE_LINE, Frame, Operand, allocate, bind, c_frame, data_of, load,
-                                read_whole)
-from ..arrays.outcomes cimport Outcome, conclude, fail, fresh_outcome
-from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport fma, prefetch, real, select
-from .rows cimport (MOST_AHEAD, Table, bind_table, is_direct, prefetch_row, read_row, row_bytes,
-                    row_window, rows_ahead, write_row)
-from .segments cimport Segments, cut_segments, first_from
-
-cnp.import_array()
+from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
+from ..arrays.outcomes cimport fail, fresh_outcome
+from ..runtime.threads cimport run_all, team_size
+from ..simd.vmath cimport real, select
+from .row_sums cimport SKIP, add_rows
+from .rows cimport MOST_AHEAD, prefetch_row, read_row, row_window, rows_ahead, write_row
+from .segments cimport MOST_PER_TASK, first_from, start_of
+from .updates cimport begin_step, prefetch_update, update_rows
 
 cdef enum:
     RUN = 32  # rows added in `real` before a sum moves to float64
-    STAGED = 3 * 1024 + MOST_AHEAD  # a task's own piece, and a short segment that starts in it
-    SKIP = -1
+    PIECE = 1024  # entries; a segment of twice as many is long
+    STAGED = MOST_PER_TASK + 2 * PIECE + MOST_AHEAD
+    UPDATES_AHEAD = 12
 
-cdef enum Divisor:
-    NOTHING, WEIGHT, LENGTH
-
-cdef struct Job:
-    Segments segments
-    Table table, out
-    Operand members
-    Operand weights  # by entry
-    int64_t padding
-    # For a bag's backward pass the members are positions, and these are looked up by them.
-    const int64_t* bag
-    const void* share
-    const int32_t* rank
-    const int32_t* winners  # by bag and column, the rank that gets the gradient
-    Divisor divisor
-    bint in_float64, summing_pieces
-    double* pieces  # for each task, a row and its weight
-    char* scratch  # three rows for each thread
-    Outcome* outcomes
-
-# The entries that a task works on.
+# The entries that a task works on, in a thread's scratch memory.
 cdef struct Stage:
-    Py_ssize_t first
-    bint weighted, skips
+    Py_ssize_t first, ahead
+    bint is_plain  # no entry has a weight, or is skipped
     int64_t row[STAGED]
     int32_t rank[STAGED]
     double weight[STAGED]  # holds `real`
+    # Rows of scratch:
+    void* part
+    void* buffer
+    double* total  # with one more place, for the divisor
+    char* for_update
 
 
-cdef void stage_entries(const Job* job, Stage* stage, Py_ssize_t first, Py_ssize_t end,
+cdef void clear_sum(Sum* job) noexcept nogil:
+    """Leave out all that is optional."""
+    job.weights.data, job.padding, job.divisor, job.update = NULL, -1, NOTHING, NULL
+    job.spread = Spread(NULL, NULL, NULL, NULL, 0)
+
+
+cdef Py_ssize_t sum_member_bytes(Py_ssize_t width) noexcept nogil:
+    return whole_lines(sizeof(Stage)) + 5 * whole_lines((width + 1) * sizeof(double))
+
+
+cdef Py_ssize_t piece_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil:
+    return whole_lines(entries // PIECE * (width + 1) * sizeof(double))
+
+
+cdef Stage* stage_of(const Sum* job, int member) noexcept nogil:
+    cdef char* memory = job.scratch + member * job.member_bytes
+    cdef Stage* stage = <Stage*>carve(&memory, sizeof(Stage))
+    cdef Py_ssize_t row = (job.table.width + 1) * sizeof(double)
+    stage.part, stage.buffer = carve(&memory, row), carve(&memory, row)
+    stage.total = <double*>carve(&memory, row)
+    stage.for_update, stage.ahead = memory, rows_ahead(&job.table)
+    return stage
+
+
+cdef void stage_entries(const Sum* job, Stage* stage, Py_ssize_t first, Py_ssize_t end,
                         real* weight, Outcome* outcome) noexcept nogil:
+    """Find each entry's row and weight, and check the rows."""
+    cdef const Spread* spread = &job.spread
     cdef Py_ssize_t i, n = end - first
     cdef int64_t* row = stage.row
     cdef int64_t unusual = 0, padding = job.padding
     cdef uint64_t rows = job.table.rows
-    stage.first, stage.weighted = first, job.weights.data or job.share
-    cdef const int64_t* members = read_whole(&job.members, first, n, row) if n else row
-    if members != row:
-        memcpy(row, members, n * sizeof(int64_t))
+    cdef const int64_t* members = row
+    if n:
+        members = read_whole(&job.members, first, n, row)
     if job.weights.data and n:
         load(&job.weights, first, n, weight)
-    for i in range(n if job.share else 0):
-        weight[i] = (<const real*>job.share)[row[i]]
-    for i in range(n if job.rank else 0):
-        stage.rank[i] = job.rank[row[i]]
-    for i in range(n if job.bag else 0):
-        row[i] = job.bag[row[i]]
+    elif spread.share:
+        for i in range(n):
+            weight[i] = (<const real*>spread.share)[members[i]]
+    else:
+        for i in range(n):
+            weight[i] = 1
+    if spread.rank:
+        for i in range(n):
+            stage.rank[i] = spread.rank[members[i]]
+    if spread.source:
+        for i in range(n):
+            row[i] = spread.source[members[i]]
+    elif members != row:
+        memcpy(row, members, n * sizeof(int64_t))
     for i in range(n):
         unusual |= (<uint64_t>row[i] >= rows) | (row[i] == padding)
-    stage.skips = unusual
-    for i in range(n if unusual else 0):
-        if <uint64_t>row[i] >= rows:
-            fail(outcome, 0, first + i)
-        if <uint64_t>row[i] >= rows or row[i] == padding:
-            row[i] = SKIP
+    if unusual:
+        for i in range(n):
+            if <uint64_t>row[i] >= rows:
+                fail(outcome, 0, first + i)
+            if <uint64_t>row[i] >= rows or row[i] == padding:
+                row[i] = SKIP
+    stage.first, stage.is_plain = first, not (unusual or job.weights.data or spread.share)
     memset(row + n, 0, MOST_AHEAD * sizeof(int64_t))
+    for i in range(min(n, stage.ahead)):
+        prefetch_row(&job.table, row[i])
 
 
-cdef inline void add_columns(const char* column, Py_ssize_t pitch, const int64_t* row,
-                             const real* weight, Py_ssize_t n, Py_ssize_t ahead, Py_ssize_t width,
-                             bint weighted, real* to) noexcept nogil:
-    """With a constant width of up to 256 bytes, the sums stay in registers."""
-    cdef real sums[64]
-    cdef const real* x
-    cdef const char* later
-    cdef Py_ssize_t i, j
-    for j in range(width):
-        sums[j] = 0
-    for i in range(n):
-        later = column + row[i + ahead] * pitch
-        for j in range(width * <Py_ssize_t>sizeof(real) // CACHE_LINE):
-            prefetch(later + j * CACHE_LINE)
-        prefetch(later + width * sizeof(real) - 1)
-        if row[i] != SKIP:
-            x = <const real*>(column + row[i] * pitch)
-            for j in range(width):
-                sums[j] = fma(weight[i], x[j], sums[j]) if weighted else sums[j] + x[j]
-    for j in range(width):
-        to[j] = sums[j]
-
-
-cdef inline void add_direct(const Table* table, const int64_t* row, const real* weight,
-                            Py_ssize_t n, Py_ssize_t ahead, bint weighted, real* to) noexcept nogil:
-    """For rows of at least 32 bytes. A last narrow group of columns overlaps the one before."""
-    cdef Py_ssize_t line = CACHE_LINE // sizeof(real), left, at = 0
-    cdef const char* column
-    while at < table.width:
-        at = min(at, table.width - line // 2)
-        left, column = table.width - at, table.all.data + at * sizeof(real)
-        if left >= 4 * line:
-            add_columns(column, table.pitch, row, weight, n, ahead, 4 * line, weighted, to + at)
-            at += 4 * line
-        elif left >= 2 * line:
-            add_columns(column, table.pitch, row, weight, n, ahead, 2 * line, weighted, to + at)
-            at += 2 * line
-        elif left >= line:
-            add_columns(column, table.pitch, row, weight, n, ahead, line, weighted, to + at)
-            at += line
-        else:
-            add_columns(column, table.pitch, row, weight, n, ahead, line // 2, weighted, to + at)
-            at += line // 2
-
-
-cdef void add_run(const Job* job, const Stage* stage, Py_ssize_t first, Py_ssize_t n,
-                  Py_ssize_t ahead, real* to, real* buffer) noexcept nogil:
-    """The sum of up to RUN entries."""
-    cdef const Table* table = &job.table
-    cdef const int64_t* row = <int64_t*>stage.row + (first - stage.first)
-    cdef const real* weight = <real*>stage.weight + (first - stage.first)
+cdef void add_winners(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t n,
+                      real* to) noexcept nogil:
+    """An entry of a max bag gets only the columns in which it was the largest."""
     cdef const real* x
     cdef const int32_t* winner
-    cdef Py_ssize_t i, j, width = table.width
     cdef int32_t rank
-    cdef real factor
-    if is_direct(table, to) and width * sizeof(real) >= CACHE_LINE // 2 and not job.winners:
-        if stage.weighted:
-            add_direct(table, row, weight, n, ahead, True, to)
-        else:
-            add_direct(table, row, weight, n, ahead, False, to)
-        return
+    cdef real weight
+    cdef Py_ssize_t i, j, width = job.table.width
     memset(to, 0, width * sizeof(real))
-    for i in range(n):
-        prefetch_row(table, row[i + ahead])
-        if row[i] == SKIP:
-            continue
-        x = read_row(table, row[i], buffer)
-        if job.winners:
-            winner, rank = job.winners + row[i] * width, stage.rank[first - stage.first + i]
-            for j in range(width):
-                to[j] += select(winner[j] == rank, x[j], <real>0)
-        else:
-            factor = weight[i] if stage.weighted else <real>1
-            for j in range(width):
-                to[j] = fma(factor, x[j], to[j])
+    for i in range(first, first + n):
+        prefetch_row(&job.table, stage.row[i + stage.ahead])
+        x = read_row(&job.table, stage.row[i], <real*>stage.buffer)
+        winner = job.spread.winners + stage.row[i] * job.spread.winners_pitch
+        rank, weight = stage.rank[i], (<real*>stage.weight)[i]
+        for j in range(width):
+            to[j] += select((winner[j] == rank) | (rank < 0), weight * x[j], <real>0)
 
 
-cdef void add_long(const Job* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
-                   Py_ssize_t ahead, double* total, real* part, real* buffer) noexcept nogil:
+cdef inline void add_run(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t n,
+                         real* to) noexcept nogil:
+    """The sum of up to RUN entries."""
+    first -= stage.first
+    if job.spread.rank:
+        add_winners(job, stage, first, n, to)
+    else:
+        add_rows(&job.table, <int64_t*>stage.row + first, <real*>stage.weight + first, n,
+                 stage.ahead, to, <real*>stage.buffer)
+
+
+cdef inline double divisor_of(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
+                              const real* weight) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t i
+    if job.divisor != WEIGHT or stage.is_plain:
+        return end - first
+    for i in range(first - stage.first, end - stage.first):
+        if stage.row[i] != SKIP:
+            total += weight[i]
+    return total
+
+
+cdef void add_runs(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
+                   double* total, real* part) noexcept nogil:
+    """The sum of more than RUN entries, and after it their divisor."""
     cdef Py_ssize_t j, width = job.table.width
     memset(total, 0, width * sizeof(double))
+    total[width] = divisor_of(job, stage, first, end, <real*>stage.weight)
     while first < end:
-        add_run(job, stage, first, min(end - first, <Py_ssize_t>RUN), ahead, part, buffer)
+        add_run(job, stage, first, min(end - first, <Py_ssize_t>RUN), part)
         for j in range(width):
             total[j] += part[j]
         first += RUN
 
 
-cdef inline double divisor_of(const Job* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
-                              const real* weight) noexcept nogil:
-    cdef double total = 0
-    cdef Py_ssize_t i
-    if job.divisor != WEIGHT or not (stage.weighted or stage.skips):
-        return end - first
-    for i in range(first - stage.first, end - stage.first):
-        if stage.row[i] != SKIP:
-            total += weight[i] if stage.weighted else 1
-    return total
-
+# ---- the pieces of long segments
 
 cdef inline bint is_long(const Segments* segments, Py_ssize_t s) noexcept nogil:
-    return segments.starts[s + 1] - segments.starts[s] >= 2 * segments.piece
+    return start_of(segments, s + 1) - start_of(segments, s) >= 2 * PIECE
 
 
-cdef inline bint any_long(const Segments* segments) noexcept nogil:
-    cdef Py_ssize_t s, count = 0
-    for s in range(segments.count):
-        count += is_long(segments, s)
-    return count != 0
+cdef bint any_long(const Segments* segments) noexcept nogil:
+    """A long segment holds a multiple of PIECE, so only those entries need a look."""
+    cdef Py_ssize_t piece
+    for piece in range(segments.entries // PIECE):
+        if is_long(segments, first_from(segments, (piece + 1) * PIECE) - 1):
+            return True
+    return False
 
 
-cdef void sum_piece(const Job* job, Py_ssize_t task, real* part, real* buffer) noexcept nogil:
-    """Sum the piece of a long segment that starts in this task, if there is one.
+cdef void sum_piece(const Sum* job, Stage* stage, Py_ssize_t piece, real* part) noexcept nogil:
+    """Sum the piece of a long segment that starts in these PIECE entries, if there is one.
 
-    A segment's last piece takes the remainder, so no two pieces start in one task.
+    A segment's last piece takes the remainder, so no two pieces start there.
     """
     cdef const Segments* segments = &job.segments
-    cdef Stage stage
-    cdef Py_ssize_t piece = segments.piece, last = (task + 1) * piece - 1
-    if last >= segments.entries:
+    cdef Py_ssize_t last = (piece + 1) * PIECE - 1, s = first_from(segments, last + 1) - 1
+    cdef Py_ssize_t first = last - (last - start_of(segments, s)) % PIECE
+    cdef Py_ssize_t end = start_of(segments, s + 1)
+    if not is_long(segments, s) or end - first < PIECE:
         return
-    cdef Py_ssize_t s = first_from(segments, last + 1) - 1, end = segments.starts[s + 1]
-    cdef Py_ssize_t first = last - (last - segments.starts[s]) % piece
-    cdef double* total = job.pieces + task * (job.table.width + 1)
-    if not is_long(segments, s) or end - first < piece:
-        return
-    if end - first >= 2 * piece:
-        end = first + piece
-    stage_entries(job, &stage, first, end, <real*>stage.weight, &job.outcomes[task])
-    add_long(job, &stage, first, end, rows_ahead(&job.table), total, part, buffer)
-    total[job.table.width] = divisor_of(job, &stage, first, end, <real*>stage.weight)
+    if end - first >= 2 * PIECE:
+        end = first + PIECE
+    stage_entries(job, stage, first, end, <real*>stage.weight,
+                  &job.outcomes[first // segments.per_task])
+    add_runs(job, stage, first, end, job.pieces + piece * (job.table.width + 1), part)
 
 
-cdef void sum_segments(const Job* job, Py_ssize_t task, real* part, real* buffer,
-                       double* total) noexcept nogil:
-    cdef const Segments* segments = &job.segments
-    cdef const int64_t* starts = segments.starts
-    cdef Stage stage
-    cdef Py_ssize_t s, j, k, n, width = job.table.width, piece = segments.piece
-    cdef Py_ssize_t first = first_from(segments, task * piece)
-    cdef Py_ssize_t end = first_from(segments, (task + 1) * piece), ahead = rows_ahead(&job.table)
-    cdef const double* summed
-    cdef double divisor = 1
-    cdef real* to
-    if first == end:
-        return
-    # A long segment reaches past the task, so it can only be the last.
-    stage_entries(job, &stage, starts[first], starts[end - is_long(segments, end - 1)],
-                  <real*>stage.weight, &job.outcomes[task])
-    for s in range(first, end):
-        n, to = starts[s + 1] - starts[s], row_window(&job.out, s, part)
-        if job.divisor != NOTHING and n < 2 * piece:
-            divisor = divisor_of(job, &stage, starts[s], starts[s + 1], <real*>stage.weight)
-        if n <= RUN:
-            add_run(job, &stage, starts[s], n, ahead, to, buffer)
+cdef void add_pieces(const Sum* job, Py_ssize_t first, Py_ssize_t end,
+                     double* total) noexcept nogil:
+    cdef Py_ssize_t j, piece, size = job.table.width + 1
+    memset(total, 0, size * sizeof(double))
+    for piece in range(first // PIECE, first // PIECE + (end - first) // PIECE):
+        for j in range(size):
+            total[j] += job.pieces[piece * size + j]
+
+
+cdef void piece_task(void* context, Py_ssize_t piece, int member) noexcept nogil:
+    cdef const Sum* job = <Sum*>context
+    cdef Stage* stage = stage_of(job, member)
+    if job.in_float64:
+        sum_piece(job, stage, piece, <double*>stage.part)
+    else:
+        sum_piece(job, stage, piece, <float*>stage.part)
+
+
+cdef Work piece_work(Sum* job) noexcept nogil:
+    """What must run before `sum_work`."""
+    cdef Py_ssize_t task
+    for task in range(job.segments.tasks):
+        job.outcomes[task] = fresh_outcome()
+    return Work(piece_task, job, job.segments.entries // PIECE if any_long(&job.segments) else 0)
+
+
+# ---- whole segments
+
+cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
+                             real* to) noexcept nogil:
+    cdef Py_ssize_t j, width = job.table.width
+    cdef double* total = stage.total
+    cdef double divisor
+    if end - first <= RUN:
+        add_run(job, stage, first, end - first, to)
+        if job.divisor != NOTHING:
+            divisor = divisor_of(job, stage, first, end, <real*>stage.weight)
             if divisor != 1:
                 for j in range(width):
                     to[j] = select(divisor == 0, <real>0, to[j] / <real>divisor)
-        else:
-            if n < 2 * piece:
-                add_long(job, &stage, starts[s], starts[s + 1], ahead, total, part, buffer)
-            else:
-                memset(total, 0, (width + 1) * sizeof(double))
-                for k in range(n // piece):
-                    summed = job.pieces + (task + k) * (width + 1)
-                    for j in range(width + 1):
-                        total[j] += summed[j]
-                divisor = 1 if job.divisor == NOTHING else total[width]
-            for j in range(width):
-                to[j] = <real>select(divisor == 0, 0.0, total[j] / divisor)
-        write_row(&job.out, s, to)
-
-
-cdef inline Py_ssize_t member_bytes(const Job* job) noexcept nogil:
-    return 3 * row_bytes(&job.table) + CACHE_LINE
-
-
-cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef char* part = job.scratch + member * member_bytes(job)
-    cdef char* buffer = part + row_bytes(&job.table)
-    cdef double* total = <double*>(buffer + row_bytes(&job.table))
-    if job.summing_pieces:
-        job.outcomes[index] = fresh_outcome()
-        if job.in_float64:
-            sum_piece(job, index, <double*>part, <double*>buffer)
-        else:
-            sum_piece(job, index, <float*>part, <float*>buffer)
-    elif job.in_float64:
-        sum_segments(job, index, <double*>part, <double*>buffer, total)
+        return
+    if end - first < 2 * PIECE:
+        add_runs(job, stage, first, end, total, <real*>stage.part)
     else:
-        sum_segments(job, index, <float*>part, <float*>buffer, total)
+        add_pieces(job, first, end, total)
+    divisor = total[width]
+    if job.divisor != NOTHING:
+        for j in range(width):
+            total[j] = select(divisor == 0, 0.0, total[j] / divisor)
+    for j in range(width):
+        to[j] = <real>total[j]
 
 
-def segment_sum(cnp.ndarray table, cnp.ndarray members, cnp.ndarray starts, cnp.ndarray out,
-                bint in_float64, *, weights=None, int64_t padding=-1, bint by_weight=False,
-                bint by_length=False, bag=None, share=None, rank=None, winners=None):
-    """Set each row of `out` to a segment's sum of rows, over its weight or length if asked.
+cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part) noexcept nogil:
+    cdef const Segments* segments = &job.segments
+    cdef Py_ssize_t s, first = first_from(segments, task * segments.per_task)
+    cdef Py_ssize_t end = first_from(segments, (task + 1) * segments.per_task)
+    cdef real* to
+    if first == end:
+        return
+    if job.update:
+        for s in range(first, min(first + UPDATES_AHEAD, end)):
+            prefetch_update(job.update, job.rows[s])
+    # A long segment reaches past the task, so it can only be the last.
+    stage_entries(job, stage, start_of(segments, first),
+                  start_of(segments, end - is_long(segments, end - 1)), <real*>stage.weight,
+                  &job.outcomes[task])
+    for s in range(first, end):
+        to = part if job.update else row_window(&job.out, s, part)
+        sum_segment(job, stage, start_of(segments, s), start_of(segments, s + 1), to)
+        if job.update:
+            prefetch_update(job.update, job.rows[min(s + UPDATES_AHEAD, end - 1)])
+            update_rows(job.update, job.rows[s], 1, to, stage.for_update)
+        else:
+            write_row(&job.out, s, to)
 
-    `starts` is checked and contiguous int64. Raises BadElement for a member that is no row.
-    """
-    cdef Job job
-    cdef Frame frame
-    c_frame(&frame, members)
-    bind(&job.members, members, &frame)
-    bind(&job.weights, weights, &frame)
-    bind_table(&job.table, table)
-    bind_table(&job.out, out)
-    cut_segments(&job.segments, <int64_t*>starts.data, starts.shape[0] - 1, job.table.width)
-    job.in_float64, job.padding = in_float64, padding
-    job.divisor = WEIGHT if by_weight else LENGTH if by_length else NOTHING
-    job.bag, job.share = <int64_t*>data_of(bag), data_of(share)
-    job.rank, job.winners = <int32_t*>data_of(rank), <int32_t*>data_of(winners)
 
-    cdef Py_ssize_t tasks = job.segments.tasks, width = job.table.width
-    cdef int team = team_size(tasks, frame.size * (width + 16))
-    cdef Py_ssize_t rows = team * member_bytes(&job), pieces = tasks * (width + 1)
-    _owner = allocate(rows + pieces * sizeof(double) + tasks * sizeof(Outcome),
-                      <void**>&job.scratch)
-    job.pieces = <double*>(job.scratch + rows)
-    job.outcomes = <Outcome*>(job.pieces + pieces)
+cdef void sum_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+    cdef const Sum* job = <Sum*>context
+    cdef Stage* stage = stage_of(job, member)
+    if job.in_float64:
+        sum_segments(job, stage, task, <double*>stage.part)
+    else:
+        sum_segments(job, stage, task, <float*>stage.part)
+
+
+cdef Work sum_work(Sum* job) noexcept nogil:
+    """Given an update, this counts as its next step."""
+    if job.update:
+        begin_step(job.update)
+    return Work(sum_task, job, 0 if job.update and not job.table.width else job.segments.tasks)
+
+
+# ---- running jobs
+
+cdef inline Py_ssize_t needed_piece_bytes(const Sum* job) noexcept nogil:
+    return piece_bytes(job.segments.entries, job.table.width) if any_long(&job.segments) else 0
+
+
+cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1:
+    """Raises BadElement, with a job's place and an entry, for a member that is no row."""
+    cdef Py_ssize_t k, task, tasks = 0, work = 0, widest = 0, size = count * sizeof(Work)
+    cdef Sum* job
+    for k in range(count):
+        job = &jobs[k]
+        tasks += job.segments.tasks
+        work += (job.segments.entries + job.segments.count) * (job.table.width + 16)
+        widest = max(widest, job.table.width)
+        size += needed_piece_bytes(job) + whole_lines(job.segments.tasks * sizeof(Outcome))
+    cdef int team = team_size(tasks, work)
+    cdef char* memory
+    _owner = allocate(size + team * sum_member_bytes(widest), <void**>&memory)
+    cdef char* scratch = carve(&memory, team * sum_member_bytes(widest))
+    for k in range(count):
+        job = &jobs[k]
+        job.scratch, job.member_bytes = scratch, sum_member_bytes(widest)
+        job.pieces = <double*>carve(&memory, needed_piece_bytes(job))
+        job.outcomes = <Outcome*>carve(&memory, job.segments.tasks * sizeof(Outcome))
+    cdef Work* works = <Work*>memory
     with nogil:
-        job.summing_pieces = True
-        run(task, &job, tasks, team if any_long(&job.segments) else 1)
-        job.summing_pieces = False
-        run(task, &job, tasks, team)
-    conclude(job.outcomes, tasks, 1, &frame)
+        for k in range(count):
+            works[k] = piece_work(&jobs[k])
+        run_all(works, count, team)
+        for k in range(count):
+            works[k] = sum_work(&jobs[k])
+        run_all(works, count, team)
+    for k in range(count):
+        for task in range(jobs[k].segments.tasks):
+            if jobs[k].outcomes[task].failed:
+                raise BadElement(k, (jobs[k].outcomes[task].bad_position,))
+    return 0

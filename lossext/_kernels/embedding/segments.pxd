@@ -1,19 +1,34 @@
-# Segments are neighbouring runs of entries: segment s is starts[s] to starts[s + 1].
+# Segments are neighbouring runs of entries: the ids of each bag, or the uses of each row.
 
 from libc.stdint cimport int64_t
 
+cdef enum:
+    MOST_PER_TASK = 1024
+
 cdef struct Segments:
-    const int64_t* starts
-    Py_ssize_t count, entries
-    # A task owns the segments that start in its `piece` entries.
-    Py_ssize_t piece, tasks
+    const int64_t* starts  # NULL if every segment has `length` entries
+    Py_ssize_t count, entries, length
+    # A task owns the segments that start in its `per_task` entries.
+    Py_ssize_t per_task, tasks
 
 
 cdef inline void cut_segments(Segments* segments, const int64_t* starts, Py_ssize_t count,
-                              Py_ssize_t width) noexcept nogil:
-    segments.starts, segments.count, segments.entries = starts, count, starts[count]
-    segments.piece = max(64, min(1024, 131072 // max(width, 1)))
-    segments.tasks = segments.entries // segments.piece + 1
+                              Py_ssize_t entries, Py_ssize_t width) noexcept nogil:
+    """`width` is that of the rows that the entries stand for."""
+    segments.starts, segments.count, segments.entries = starts, count, entries
+    segments.length = entries // max(count, 1)
+    share_out(segments, max(16, min(<Py_ssize_t>MOST_PER_TASK, 131072 // max(width, 1))))
+
+
+cdef inline void share_out(Segments* segments, Py_ssize_t per_task) noexcept nogil:
+    segments.per_task, segments.tasks = per_task, segments.entries // per_task + 1
+
+
+cdef inline Py_ssize_t start_of(const Segments* segments, Py_ssize_t s) noexcept nogil:
+    """For the segment after the last, the number of entries."""
+    if s == segments.count:
+        return segments.entries
+    return segments.starts[s] if segments.starts else s * segments.length
 
 
 cdef inline Py_ssize_t first_from(const Segments* segments, Py_ssize_t entry) noexcept nogil:
@@ -21,7 +36,7 @@ cdef inline Py_ssize_t first_from(const Segments* segments, Py_ssize_t entry) no
     cdef Py_ssize_t middle, low = 0, high = segments.count
     while low < high:
         middle = (low + high) // 2
-        if segments.starts[middle] < entry:
+        if start_of(segments, middle) < entry:
             low = middle + 1
         else:
             high = middle

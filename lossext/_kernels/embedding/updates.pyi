@@ -1,22 +1,17 @@
-from enum import IntEnum
-
 from ..._core.arrays import Array
 
-class Rule(IntEnum):
-    SGD = 0
-    MOMENTUM = 1
-    ADAGRAD = 2
-    ROWWISE_ADAGRAD = 3
-    ADAM = 4
-
-def step(
-    rule: int,
-    table: Array,
-    rows: Array,
-    values: Array,
-    state: list[Array],
-    maximize: bool,
-    decay: float,
-    rate: float,
-    options: tuple[float, ...],
-) -> None: ...
+class Updater:
+    table: Array
+    rows: int
+    steps: int
+    def __init__(self, table: Array) -> None: ...
+    def use_rate(self, *, lr: float, weight_decay: float = 0, maximize: bool = False) -> None: ...
+    def use_sgd(self) -> None: ...
+    def use_momentum(
+        self, buffer: Array, *, momentum: float, dampening: float, nesterov: bool
+    ) -> None: ...
+    def use_adagrad(self, sums: Array, *, rowwise: bool, lr_decay: float, eps: float) -> None: ...
+    def use_adam(
+        self, means: Array, squares: Array, *, beta1: float, beta2: float, eps: float
+    ) -> None: ...
+    def step(self, rows: Array | None, gradient: Array) -> None: ...

@@ -1,32 +1,28 @@
-"""Optimizer steps on the rows of a sparse gradient, in place."""
+"""The optimizers' rules, applied to rows in place.
+
+In each rule, w is a row of the table, and g its gradient, negated to maximize, plus weight_decay w.
+Rows do not depend on each other, so a task is any run of a gradient's rows.
+"""
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t
+from libc.math cimport pow, sqrt
+from libc.stdint cimport int64_t, uint32_t
 
-from ..arrays.operands cimport allocate, ceil_div, data_of
+from ..arrays.convert cimport decode, encode
+from ..arrays.operands cimport (
+    FLOAT16, allocate, ceil_div, computes_in_float64, data_of, read, whole_lines, write,
+)
 from ..runtime.threads cimport run, team_size
-from ..simd.sums cimport block_sum
+from ..simd.random cimport mix, random_bits
+from ..simd.sums cimport row_dot
 from ..simd.vmath cimport fma, real, root, select, times
-from .rows cimport (Table, bind_table, prefetch_bytes, prefetch_row, read_row, row_bytes,
-                    rows_ahead, write_row)
+from .rounding cimport round_stochastically
+from .rows cimport bind_table, is_direct, read_row, rows_ahead
 
 cnp.import_array()
 
-cpdef enum Rule:
-    SGD, MOMENTUM, ADAGRAD, ROWWISE_ADAGRAD, ADAM
-
-cdef struct Job:
-    Rule rule
-    Table table, gradient
-    const int64_t* rows
-    Py_ssize_t per_task
-    # C-ordered, in the table's precision.
-    void* first
-    void* second
-    Py_ssize_t state_width
-    double sign, decay, rate
-    double option[4]
-    char* scratch  # three rows for each thread
+cdef enum:
+    RUN = 256  # elements of neighbouring narrow rows that are updated as one
 
 
 cdef inline real over(real x, real divisor) noexcept nogil:
@@ -34,94 +30,241 @@ cdef inline real over(real x, real divisor) noexcept nogil:
     return select(divisor == 0, <real>0, x / divisor)
 
 
-cdef inline void update_row(const Job* job, real* w, const real* g, real* first, real* second,
-                            real* work) noexcept nogil:
-    cdef Rule rule = job.rule
-    cdef Py_ssize_t j, width = job.table.width
-    cdef real rate = <real>job.rate, a = <real>job.option[0], b = <real>job.option[1]
-    cdef real c = <real>job.option[2], d = <real>job.option[3], mean, square
-    if rule == SGD:
-        for j in range(width):
-            w[j] = fma(-rate, g[j], w[j])
-    elif rule == MOMENTUM:  # momentum, 1 - dampening, then the step's shares of buffer and g
-        for j in range(width):
-            mean = a * first[j] + b * g[j]
-            first[j] = mean
-            w[j] = fma(-rate, c * mean + times(d, g[j]), w[j])
-    elif rule == ADAGRAD:  # eps
-        for j in range(width):
-            square = fma(g[j], g[j], first[j])
-            first[j] = square
-            w[j] = fma(-rate, over(g[j], root(square) + a), w[j])
-    elif rule == ROWWISE_ADAGRAD:  # eps
-        for j in range(width):
-            work[j] = g[j] * g[j]
-        first[0] += <real>(block_sum(work, width) / width)
-        rate = over(rate, root(first[0]) + a)
-        for j in range(width):
-            w[j] = fma(-rate, g[j], w[j])
-    else:  # eps, 1 - beta1, 1 - beta2
-        for j in range(width):
-            mean = fma(b, g[j] - first[j], first[j])
-            square = fma(c, g[j] * g[j] - second[j], second[j])
-            first[j], second[j] = mean, square
-            w[j] = fma(-rate, over(mean, root(square) + a), w[j])
+cdef inline void sgd(const Update* update, real* w, const real* g, Py_ssize_t n) noexcept nogil:
+    """w -= lr g."""
+    cdef real rate = <real>update.rate
+    cdef Py_ssize_t j
+    for j in range(n):
+        w[j] = fma(-rate, g[j], w[j])
 
 
-cdef void update_rows(const Job* job, Py_ssize_t task, real* scratch) noexcept nogil:
-    cdef Py_ssize_t i, j, row, width = job.table.width, ahead = rows_ahead(&job.table) // 2
-    cdef Py_ssize_t start = task * job.per_task, end = min(start + job.per_task, job.gradient.rows)
-    cdef Py_ssize_t state_bytes = job.state_width * sizeof(real)
-    cdef real sign = <real>job.sign, decay = <real>job.decay
-    cdef real* w
-    cdef real* g
-    for i in range(start, end):
-        row = job.rows[min(i + ahead, job.gradient.rows - 1)]
-        prefetch_row(&job.table, row)
-        if job.first:
-            prefetch_bytes(<char*>job.first + row * state_bytes, state_bytes)
-        if job.second:
-            prefetch_bytes(<char*>job.second + row * state_bytes, state_bytes)
-        row = job.rows[i]
-        w = read_row(&job.table, row, scratch)
-        g = read_row(&job.gradient, i, scratch + width)
-        if sign != 1 or decay != 0:
-            for j in range(width):
-                scratch[width + j] = sign * g[j] + times(decay, w[j])
-            g = scratch + width
-        update_row(job, w, g, <real*>job.first + row * job.state_width,
-                   <real*>job.second + row * job.state_width, scratch + 2 * width)
-        write_row(&job.table, row, w)
+cdef inline void momentum(const Update* update, real* w, const real* g, real* buffer,
+                          Py_ssize_t n) noexcept nogil:
+    """b = momentum b + (1 - dampening) g; w -= lr b, or for Nesterov lr (g + momentum b).
+
+    As in torch, the first step is not dampened.
+    """
+    cdef real rate = <real>update.rate, keep = <real>update.momentum
+    cdef real gain = <real>(1 if update.steps == 1 else 1 - update.dampening), b
+    cdef real of_buffer = keep if update.nesterov else <real>1, of_gradient = update.nesterov
+    cdef Py_ssize_t j
+    for j in range(n):
+        b = keep * buffer[j] + gain * g[j]
+        buffer[j] = b
+        w[j] = fma(-rate, of_buffer * b + times(of_gradient, g[j]), w[j])
 
 
-cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef char* scratch = job.scratch + 3 * member * row_bytes(&job.table)
-    if job.table.all.itemsize == 4:
-        update_rows(job, index, <float*>scratch)
+cdef inline void adagrad(const Update* update, real* w, const real* g, real* sums,
+                         Py_ssize_t n) noexcept nogil:
+    """s += g^2; w -= rate g / (sqrt(s) + eps)."""
+    cdef real rate = <real>update.rate, eps = <real>update.eps, s
+    cdef Py_ssize_t j
+    for j in range(n):
+        s = fma(g[j], g[j], sums[j])
+        sums[j] = s
+        w[j] = fma(-rate, over(g[j], root(s) + eps), w[j])
+
+
+cdef inline void rowwise_adagrad(const Update* update, real* w, const real* g, real* row_sum,
+                                 Py_ssize_t n) noexcept nogil:
+    """Adagrad with one s for the row: s += mean(g^2)."""
+    cdef Py_ssize_t j
+    row_sum[0] += row_dot(g, g, n) / <real>n
+    cdef real rate = over(<real>update.rate, root(row_sum[0]) + <real>update.eps)
+    for j in range(n):
+        w[j] = fma(-rate, g[j], w[j])
+
+
+cdef inline void adam(const Update* update, real* w, const real* g, real* means, real* squares,
+                      Py_ssize_t n) noexcept nogil:
+    """m += (1 - beta1)(g - m); v += (1 - beta2)(g^2 - v); w -= rate m / (sqrt(v) + eps)."""
+    cdef real rate = <real>update.rate, eps = <real>update.eps, m, v
+    cdef real mean_gain = <real>(1 - update.beta1), square_gain = <real>(1 - update.beta2)
+    cdef Py_ssize_t j
+    for j in range(n):
+        m = fma(mean_gain, g[j] - means[j], means[j])
+        v = fma(square_gain, g[j] * g[j] - squares[j], squares[j])
+        means[j], squares[j] = m, v
+        w[j] = fma(-rate, over(m, root(v) + eps), w[j])
+
+
+cdef void begin_step(Update* update) noexcept nogil:
+    """Count the step, and find its rate: lr with Adagrad's decay or Adam's bias correction."""
+    update.steps += 1
+    cdef double step = update.steps
+    update.rate, update.rounding_key = update.lr, mix(update.steps)
+    if update.rule == ADAGRAD or update.rule == ROWWISE_ADAGRAD:
+        update.rate = update.lr / (1 + (step - 1) * update.lr_decay)
+    elif update.rule == ADAM:
+        update.rate = update.lr * sqrt(1 - pow(update.beta2, step)) / (1 - pow(update.beta1, step))
+
+
+cdef inline void apply_rule(const Update* update, Py_ssize_t first, Py_ssize_t n, real* w,
+                            const real* g, real* buffer) noexcept nogil:
+    cdef real* sums = <real*>(update.sums + first * update.state_bytes)
+    cdef real sign = <real>update.sign, decay = <real>update.weight_decay
+    cdef Py_ssize_t j
+    if sign != 1 or decay != 0:
+        for j in range(n):
+            buffer[j] = sign * g[j] + times(decay, w[j])
+        g = buffer
+    if update.rule == SGD:
+        sgd(update, w, g, n)
+    elif update.rule == ROWWISE_ADAGRAD:
+        rowwise_adagrad(update, w, g, sums, n)
+    elif update.rule == ADAGRAD:
+        adagrad(update, w, g, sums, n)
+    elif update.rule == MOMENTUM:
+        momentum(update, w, g, sums, n)
     else:
-        update_rows(job, index, <double*>scratch)
+        adam(update, w, g, sums, <real*>(update.squares + first * update.state_bytes), n)
 
 
-def step(Rule rule, cnp.ndarray table, cnp.ndarray rows, cnp.ndarray values, list state,
-         bint maximize, double decay, double rate, tuple options):
-    """`rows` are checked, distinct, contiguous int64. update_row lists each rule's options."""
-    cdef Job job
-    cdef int k
-    bind_table(&job.table, table)
-    bind_table(&job.gradient, values)
-    if not job.table.width:
+cdef void update_rows(const Update* update, Py_ssize_t first, Py_ssize_t count,
+                      const real* gradient, char* scratch) noexcept nogil:
+    """Update neighbouring rows; for row-wise Adagrad, one. `scratch` holds them twice."""
+    cdef const Table* table = &update.table
+    cdef Py_ssize_t k, width = table.width, n = count * width
+    cdef real* w = <real*>scratch
+    cdef char* home = table.all.data + first * table.pitch
+    cdef bint in_one_run = table.packed and (count == 1 or table.all.dense)
+    cdef bint in_place = in_one_run and is_direct(table, w)
+    if in_place:
+        w = <real*>home
+    elif in_one_run:
+        decode(table.all.kind, home, n, w)
+    else:
+        w = read(&table.all, first * width, n, w)
+    apply_rule(update, first, n, w, gradient, <real*>(scratch + whole_lines(n * sizeof(real))))
+    if in_place:
         return
-    job.rule, job.rows = rule, <int64_t*>rows.data
-    job.sign, job.decay, job.rate = -1 if maximize else 1, decay, rate
-    job.first = data_of(state[0] if len(state) > 0 else None)
-    job.second = data_of(state[1] if len(state) > 1 else None)
-    job.state_width = 1 if rule == ROWWISE_ADAGRAD else job.table.width
-    for k in range(4):
-        job.option[k] = options[k] if k < len(options) else 0
-    job.per_task = ceil_div(16384, job.table.width)
-    cdef Py_ssize_t tasks = ceil_div(job.gradient.rows, job.per_task)
-    cdef int team = team_size(tasks, 2 * job.gradient.rows * (job.table.width + 16))
-    _owner = allocate(3 * team * row_bytes(&job.table), <void**>&job.scratch)
-    with nogil:
-        run(task, &job, tasks, team)
+    if real is float and table.all.itemsize == 2:
+        for k in range(count):
+            round_stochastically(<float*>w + k * width, width, table.all.kind == FLOAT16,
+                                 <uint32_t>random_bits(update.rounding_key, first + k))
+    if in_one_run:
+        encode(table.all.kind, w, n, home)
+    else:
+        write(&table.all, first * width, n, w)
+
+
+# ---- a step on a gradient that is already summed
+
+cdef struct Step:
+    const Update* update
+    Table gradient
+    const int64_t* rows  # NULL for a dense gradient
+    Py_ssize_t per_task, per_run
+    char* scratch
+    Py_ssize_t run_bytes  # a thread has three times this
+
+
+cdef void step_rows(const Step* step, Py_ssize_t task, real* buffer) noexcept nogil:
+    cdef const Table* gradient = &step.gradient
+    cdef char* scratch = <char*>buffer + step.run_bytes
+    cdef Py_ssize_t count, ahead = rows_ahead(&step.update.table) // 2, width = gradient.width
+    cdef Py_ssize_t i = task * step.per_task, end = min(i + step.per_task, gradient.rows)
+    while i < end:
+        count = min(step.per_run, end - i)
+        if step.rows:
+            prefetch_update(step.update, step.rows[min(i + ahead, gradient.rows - 1)])
+            update_rows(step.update, step.rows[i], 1, read_row(gradient, i, buffer), scratch)
+        else:
+            update_rows(step.update, i, count,
+                        read(&gradient.all, i * width, count * width, buffer), scratch)
+        i += count
+
+
+cdef void step_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+    cdef const Step* step = <Step*>context
+    cdef char* scratch = step.scratch + 3 * member * step.run_bytes
+    if step.update.in_float64:
+        step_rows(step, task, <double*>scratch)
+    else:
+        step_rows(step, task, <float*>scratch)
+
+
+cdef inline void bind_parameter(Table* table, cnp.ndarray array) noexcept:
+    """A 1-D array has rows of one element."""
+    bind_table(table, array)
+    if array.ndim == 1:
+        table.rows, table.width = array.shape[0], 1
+        table.packed, table.pitch = table.all.plain, table.all.strides[0]
+
+
+cdef class Updater:
+    """A table, its optimizer's rule and state, and the number of steps taken. The kernel counts the
+    steps, so that an interrupt cannot come between an update and its count."""
+
+    def __init__(self, cnp.ndarray table not None):
+        self.table = table
+        bind_parameter(&self.update.table, table)
+        self.rows, self.width = self.update.table.rows, self.update.table.width
+        self.update.in_float64 = computes_in_float64(table)
+
+    @property
+    def steps(self):
+        return self.update.steps
+
+    @steps.setter
+    def steps(self, int64_t count):
+        self.update.steps = count
+
+    def use_rate(self, *, double lr, double weight_decay=0, bint maximize=False):
+        self.update.lr, self.update.weight_decay = lr, weight_decay
+        self.update.sign = -1 if maximize else 1
+
+    def use_sgd(self):
+        self.use(SGD, 0, ())
+
+    def use_momentum(self, buffer, *, double momentum, double dampening, bint nesterov):
+        self.use(MOMENTUM, self.width, (buffer,))
+        self.update.momentum, self.update.dampening = momentum, dampening
+        self.update.nesterov = nesterov
+
+    def use_adagrad(self, sums, *, bint rowwise, double lr_decay, double eps):
+        rowwise = rowwise and self.width != 1
+        self.use(ROWWISE_ADAGRAD if rowwise else ADAGRAD, 1 if rowwise else self.width, (sums,))
+        self.update.lr_decay, self.update.eps = lr_decay, eps
+
+    def use_adam(self, means, squares, *, double beta1, double beta2, double eps):
+        self.use(ADAM, self.width, (means, squares))
+        self.update.beta1, self.update.beta2, self.update.eps = beta1, beta2, eps
+
+    cdef int use(self, Rule rule, Py_ssize_t state_width, tuple state) except -1:
+        cdef Py_ssize_t row_size = state_width * (8 if self.update.in_float64 else 4)
+        for array in state:
+            assert array.flags.c_contiguous and array.nbytes == self.rows * row_size
+        self.state, self.update.rule, self.update.state_bytes = state, rule, row_size
+        self.update.sums = <char*>data_of(state[0] if state else None)
+        self.update.squares = <char*>data_of(state[1] if len(state) > 1 else None)
+        return 0
+
+    cdef Update* bound(self) except NULL:
+        """For a step. The user holds the table too, and may have changed it."""
+        if not cnp.PyArray_ISWRITEABLE(self.table):
+            raise ValueError("weight is read-only, but is written in place")
+        if self.table.ndim:
+            bind_parameter(&self.update.table, self.table)
+        if (self.update.table.rows != self.rows or self.update.table.width != self.width
+                or computes_in_float64(self.table) != self.update.in_float64):
+            raise ValueError("weight has changed its shape or type; use the optimizer's grow")
+        return &self.update
+
+    def step(self, cnp.ndarray rows, cnp.ndarray gradient not None):
+        """`rows` are checked, distinct, contiguous int64; or None for a gradient of every row."""
+        cdef Step step
+        step.update, step.rows = self.bound(), <int64_t*>data_of(rows)
+        bind_parameter(&step.gradient, gradient)
+        cdef Py_ssize_t width = max(self.width, 1), count = step.gradient.rows if self.width else 0
+        step.per_run = 1
+        if rows is None and self.update.rule != ROWWISE_ADAGRAD:
+            step.per_run = ceil_div(RUN, width)
+        step.per_task = ceil_div(16384, width)
+        step.run_bytes = whole_lines(step.per_run * width * sizeof(double))
+        cdef Py_ssize_t tasks = ceil_div(count, step.per_task)
+        cdef int team = team_size(tasks, 2 * count * (width + 16 // step.per_run))
+        _owner = allocate(3 * team * step.run_bytes, <void**>&step.scratch)
+        with nogil:
+            begin_step(&self.update)
+            run(step_task, &step, tasks, team)

@@ -1,4 +1,11 @@
 from .interface cimport Task
 
+# The tasks of one job.
+cdef struct Work:
+    Task task
+    void* job
+    Py_ssize_t tasks
+
 cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil
 cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil
+cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil

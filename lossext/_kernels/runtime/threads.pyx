@@ -6,7 +6,8 @@ thread runs a task never shows in the result.
 
 from . import openmp
 
-from .interface cimport Runtime, Task
+from .interface cimport Runtime
+
 
 cdef extern from "runtime/pool.h" nogil:
     """
@@ -14,6 +15,7 @@ cdef extern from "runtime/pool.h" nogil:
     """
     enum: MOST_THREADS "LX_MOST_THREADS"
     long lx_applied
+    long long lx_fetch_add(long long*, long long)
 
 cdef enum:
     # In elements of a cheap loss. Less than this takes about as long as waking a thread.
@@ -55,6 +57,38 @@ cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
     if team == 1 or not runtime.share(task, job, tasks, team, available()):
         for index in range(tasks):
             task(job, index, 0)
+
+
+cdef struct Queue:
+    const Work* works
+    Py_ssize_t count
+    long long taken
+
+
+cdef void serve_queue(void* context, Py_ssize_t index, int member) noexcept nogil:
+    cdef Queue* queue = <Queue*>context
+    cdef const Work* work = queue.works
+    cdef Py_ssize_t before = 0, ticket
+    while True:
+        ticket = lx_fetch_add(&queue.taken, 1)
+        while ticket >= before + work.tasks:
+            before += work.tasks
+            work += 1
+            if work == queue.works + queue.count:
+                return
+        work.task(work.job, ticket - before, member)
+
+
+cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
+    """Several jobs in one parallel region. Their tasks differ in cost, so a thread takes one at a
+    time."""
+    cdef Queue queue = Queue(works, count, 0)
+    cdef Py_ssize_t k, tasks = 0
+    for k in range(count):
+        tasks += works[k].tasks
+    if tasks:
+        team = <int>min(<Py_ssize_t>team, tasks)
+        run(serve_queue, &queue, team, team)
 
 
 def move_to(size_t address):

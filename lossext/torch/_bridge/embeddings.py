@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._embeddings import bags, lookup
+from ..._kernels.embedding.bags import Bags
 from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient
 from .gradients import empty_sparse, from_rows
 from .operators import Operator, run_kernel, runs_directly
@@ -96,7 +97,7 @@ class Pooling(Operation):
 
 def _bags(
     how: Pooling, table: np.ndarray, weights: Tensor | None, indices: Tensor, offsets: Tensor | None
-) -> bags.Bags:
+) -> Bags:
     return bags.check_bags(
         to_array(indices),
         table,

@@ -1,19 +1,27 @@
 """The step that the optimizers share: ours for rows, and torch's for everything else."""
 
 import inspect
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._embeddings.optimizer import Update
+from ..._core.arrays import Array
 from ..._embeddings.sparse import SparseRows
-from ..._kernels.embedding import updates
+from ..._kernels.embedding.updates import Updater
 from .._bridge.gradients import is_sparse_here, to_rows
 from .._bridge.tensors import follow_threads, kernels_take, to_array
 
 Group = dict[str, Any]
+HALVES = torch.float16, torch.bfloat16
+
+
+class Advance(NamedTuple):
+    """What a step does to one parameter."""
+
+    direction: SparseRows  # what the kernel's rule is given
+    state: dict[str, Tensor | int]  # entries to replace once the rule has run
 
 
 class RowOptimizer(torch.optim.Optimizer):
@@ -42,14 +50,25 @@ class RowOptimizer(torch.optim.Optimizer):
                 self._step_rows(parameter, group, rows)
         return loss
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """As torch's, which would round a half-precision parameter's float32 state."""
+        super().load_state_dict(state_dict)
+        for stored, group in zip(state_dict["param_groups"], self.param_groups, strict=True):
+            for key, parameter in zip(stored["params"], group["params"], strict=True):
+                if parameter.dtype in HALVES and parameter.is_cpu:
+                    for name, value in state_dict["state"].get(key, {}).items():
+                        if isinstance(value, Tensor) and value.dtype == torch.float32:
+                            self.state[parameter][name] = value.to("cpu", copy=True)
+
     def _takes(self, parameter: Tensor, group: Group, grad: Tensor) -> bool:
         if group.get("fused") or group.get("differentiable") or not kernels_take([parameter]):
             return False
+        takes_dense = self._takes_dense or parameter.dtype in HALVES
         is_matrix = parameter.ndim == 2 and row_axes(grad) == 1
         return (
-            parameter.dtype in (torch.float32, torch.float64)
+            parameter.is_floating_point()
             and (is_matrix or parameter.is_contiguous() or not grad.is_sparse)
-            and (is_sparse_here(grad) or (self._takes_dense and kernels_take([grad])))
+            and (is_sparse_here(grad) or (takes_dense and kernels_take([grad])))
         )
 
     def _step_others(self, theirs: list[Tensor], hidden: list[tuple[Tensor, Tensor]]) -> None:
@@ -64,31 +83,41 @@ class RowOptimizer(torch.optim.Optimizer):
                 parameter.grad = grad
 
     def _step_rows(self, parameter: Tensor, group: Group, rows: SparseRows) -> None:
+        matrix = parameter.resolve_neg().reshape(rows.shape)
+        updater = Updater(to_array(matrix))
+        updater.steps = steps = int(self.state.get(parameter, {}).get("step", 0))
+        decay, maximize = float(group.get("weight_decay", 0)), group.get("maximize", False)
+        updater.use_rate(lr=float(group["lr"]), weight_decay=decay, maximize=maximize)
+        direction, state = self._use_rule(updater, parameter, group, rows)
+        try:
+            updater.step(direction.indices, direction.values)
+        finally:  # Ctrl-C surfaces when the kernel returns
+            if updater.steps > steps:
+                if state:
+                    self.state[parameter].update(state)
+                if matrix.data_ptr() != parameter.data_ptr():  # channels last, for example
+                    parameter.copy_(matrix.view(parameter.shape))
+                held = self.state.get(parameter, {}).values()
+                changed = [parameter, *(each for each in held if isinstance(each, Tensor))]
+                torch.autograd.graph.increment_version(changed)
+
+    def _use_rule(
+        self, updater: Updater, parameter: Tensor, group: Group, rows: SparseRows
+    ) -> Advance:
         raise NotImplementedError
 
-    def _state_tensor(self, parameter: Tensor, name: str, shape: Any, start: float = 0.0) -> Tensor:
+    def _state_array(
+        self, parameter: Tensor, name: str, shape: Sequence[int], start: float = 0.0
+    ) -> Array:
         """As the kernels need it, whatever a checkpoint left there."""
-        state = self.state[parameter]
+        state, dtype = self.state[parameter], torch.promote_types(parameter.dtype, torch.float32)
         if name not in state:
-            state[name] = parameter.new_full(shape, start)
+            state[name] = parameter.new_full(shape, start, dtype=dtype)
         if state[name].shape != shape:
             raise RuntimeError(f"{name} has shape {state[name].shape}, but must have {shape}")
-        held: Tensor = state[name].to_dense().to(parameter).contiguous()
-        state[name] = held
-        return held
+        state[name] = state[name].to_dense().to("cpu", dtype).resolve_neg().contiguous()
+        return to_array(state[name])
 
 
 def row_axes(grad: Tensor) -> int:
     return grad.sparse_dim() if grad.is_sparse else 1
-
-
-def apply_update(
-    parameter: Tensor, rows: SparseRows, state: list[Tensor], update: Update, group: Group
-) -> None:
-    matrix = parameter.reshape(rows.shape)
-    arrays = to_array(matrix), rows.indices, rows.values, list(map(to_array, state))
-    how = group.get("maximize", False), float(group.get("weight_decay", 0))
-    updates.step(update.rule, *arrays, *how, update.rate, update.options)
-    if matrix.data_ptr() != parameter.data_ptr():  # a channels-last kernel, for example
-        parameter.copy_(matrix.view(parameter.shape))
-    torch.autograd.graph.increment_version([parameter, *state])

@@ -1,0 +1,51 @@
+cimport numpy as cnp
+from libc.stdint cimport int64_t, uint64_t
+
+from ..simd.vmath cimport real
+from .rows cimport Table, prefetch_bytes, prefetch_row, row_bytes
+
+cdef enum Rule:
+    SGD, MOMENTUM, ADAGRAD, ROWWISE_ADAGRAD, ADAM
+
+cdef struct Update:
+    Rule rule
+    Table table
+    bint in_float64
+    # The state, C-ordered and in the precision computed in; NULL where the rule has none.
+    char* sums  # the momentum buffer, Adagrad's sums of squares, or Adam's mean
+    char* squares  # Adam's mean square
+    Py_ssize_t state_bytes  # of a row
+    double lr, lr_decay, weight_decay, sign, eps, momentum, dampening, beta1, beta2
+    bint nesterov
+    int64_t steps
+    # Of the current step:
+    double rate
+    uint64_t rounding_key
+
+
+cdef class Updater:
+    cdef Update update
+    cdef readonly cnp.ndarray table
+    cdef tuple state
+    cdef readonly Py_ssize_t rows, width
+
+    cdef Update* bound(self) except NULL
+    cdef int use(self, Rule rule, Py_ssize_t state_width, tuple state) except -1
+
+
+cdef void begin_step(Update* update) noexcept nogil
+cdef void update_rows(const Update* update, Py_ssize_t first, Py_ssize_t count,
+                      const real* gradient, char* scratch) noexcept nogil
+
+
+cdef inline Py_ssize_t update_bytes(const Update* update) noexcept nogil:
+    """The scratch that `update_rows` needs for one row."""
+    return 2 * row_bytes(&update.table)
+
+
+cdef inline void prefetch_update(const Update* update, Py_ssize_t row) noexcept nogil:
+    prefetch_row(&update.table, row)
+    if update.sums:
+        prefetch_bytes(update.sums + row * update.state_bytes, update.state_bytes)
+    if update.squares:
+        prefetch_bytes(update.squares + row * update.state_bytes, update.state_bytes)
