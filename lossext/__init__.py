@@ -7,6 +7,7 @@ from ._core.runtime import get_num_threads, runtime_info, set_num_threads
 from ._embeddings.bags import embedding_bag, embedding_bag_backward
 from ._embeddings.lookup import embedding, embedding_backward, embedding_renorm
 from ._embeddings.sparse import SparseRows
+from ._embeddings.tables import Tables
 from ._losses.base import Loss
 from ._losses.binary import (
     BCELoss,
@@ -58,6 +59,7 @@ __all__ = [
     "SoftMarginLoss",
     "SoftmaxFocalLoss",
     "SparseRows",
+    "Tables",
     "TripletMarginLoss",
     "TweedieLoss",
     "aligned_zeros",

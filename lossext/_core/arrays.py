@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._kernels.arrays.memory import address_of
+
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Scalar = np.floating
@@ -98,6 +100,15 @@ def empty_in_order(
     return array.transpose([order.index(axis) for axis in range(len(shape))])
 
 
+def aligned_empty(shape: Shape, dtype: DType) -> Array:
+    return _on_cache_line(np.empty, shape, dtype)
+
+
+def _on_cache_line(allocate: Callable[[int, type], Array], shape: Shape, dtype: DType) -> Array:
+    memory = allocate(math.prod(shape) * dtype.itemsize + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -address_of(memory) % _CACHE_LINE)
+
+
 def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     """Like `numpy.zeros`, but starting on a cache line, which makes an embedding table faster.
 
@@ -107,10 +118,8 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     >>> print(table.dtype, table.ctypes.data % 64)
     float32 0
     """
-    like = as_array("dtype", np.zeros((), dtype))
-    lengths = np.broadcast_shapes(shape)
-    memory = np.zeros(math.prod(lengths) * like.itemsize + _CACHE_LINE, np.uint8)
-    return np.ndarray(lengths, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+    as_array("dtype", np.zeros((), dtype))
+    return _on_cache_line(np.zeros, np.broadcast_shapes(shape), np.dtype(dtype))
 
 
 def broadcasts_to(shape: Shape, target: Shape) -> bool:

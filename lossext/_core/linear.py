@@ -3,7 +3,7 @@
 import numpy as np
 
 from .._kernels.pointwise import driver, regression
-from .arrays import FLOAT32, Array
+from .arrays import FLOAT32, Array, DType
 from .request import Order, Request
 
 ZERO = np.zeros((), FLOAT32)
@@ -35,8 +35,10 @@ def as_float64(x: Array) -> Array:
     return out
 
 
-def as_float32(x: Array) -> Array:
-    """Likewise."""
-    out = np.empty(x.shape, FLOAT32)
+def in_c_order(x: Array, dtype: DType) -> Array:
+    """In this type; a copy only if it must be."""
+    if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned:
+        return x
+    out = np.empty(x.shape, dtype)
     scale_into(1.0, x, out)
     return out

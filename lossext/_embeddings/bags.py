@@ -205,7 +205,13 @@ def check_bags(
             sum_weights(name, weights)
     padding = padding_row(padding_idx, len(table))
     return Bags(
-        chosen, table, starts=starts, count=count, mode=MODES[mode], weights=weights, padding=padding
+        chosen,
+        table,
+        starts=starts,
+        count=count,
+        mode=MODES[mode],
+        weights=weights,
+        padding=padding,
     )
 
 

@@ -5,7 +5,16 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_array, as_indices, check_apart, check_out, check_result_size, check_writable, float_type
+from .._core.arrays import (
+    Array,
+    as_array,
+    as_indices,
+    check_apart,
+    check_out,
+    check_result_size,
+    check_writable,
+    float_type,
+)
 from .._core.checks import check_flag, check_integer, check_number, check_real
 from .._kernels import BadElement
 from .._kernels.embedding import lookup

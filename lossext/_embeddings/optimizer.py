@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -148,7 +148,9 @@ class Optimizer:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the options and state of a `state_dict`, or of `numpy.load`'s file of one."""
         steps, options, stored = self._read_state(state)
-        arrays = {name: aligned_zeros(array.shape, array.dtype.name) for name, array in stored.items()}
+        arrays = {
+            name: aligned_zeros(array.shape, array.dtype.name) for name, array in stored.items()
+        }
         for name, array in arrays.items():
             array[...] = stored[name]
             check_stored_values(name, array)
@@ -244,6 +246,14 @@ class Optimizer:
                     raise ValueError(f"{name} is {array.dtype}, but this table needs {precision}")
         return steps, options, arrays
 
+    @classmethod
+    def _around(cls, weight: Array, state: Mapping[str, Any]) -> Self:
+        """An optimizer that keeps the arrays of a `state_dict`, which may be too large to copy."""
+        optimizer = cls(weight[:0])
+        optimizer._updater = Updater(weight)
+        optimizer._resume(*optimizer._read_state(state))
+        return optimizer
+
     def _resume(self, steps: int, options: Options, arrays: dict[str, Array]) -> None:
         """The arrays, which are C-ordered, become the state without a copy."""
         self._updater.steps, self._state = steps, arrays
@@ -255,3 +265,12 @@ def check_stored_values(name: str, array: Array) -> None:
     if name in _SUMS_OF_SQUARES and np.fmin.reduce(array, axis=None, initial=0) < 0:
         value, position = element(name, array, tuple(np.argwhere(array < 0)[0]))
         raise ValueError(f"{name} holds squares, but {position} is {value}")
+
+
+def check_fusable(name: str, optimizer: object) -> Optimizer:
+    """A fused step runs the rule's kernel, and never calls `step`."""
+    if not isinstance(optimizer, Optimizer):
+        raise TypeError(f"{name} must come from lossext.optim, not be {type(optimizer).__name__}")
+    if type(optimizer).step is not Optimizer.step:
+        raise TypeError(f"{type(optimizer).__name__} overrides step, which a fused step would skip")
+    return optimizer

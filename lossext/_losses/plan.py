@@ -13,8 +13,8 @@ from .._core.arrays import (
     Scalar,
     as_array,
     check_apart,
-    check_shape,
     check_out,
+    check_shape,
     float_type,
     same_elements,
 )

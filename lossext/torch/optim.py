@@ -11,16 +11,17 @@ from torch import Tensor as _Tensor
 
 import lossext as _lossext
 
+from .._core.arrays import FLOAT32 as _FLOAT32
+from .._core.linear import in_c_order as _in_c_order
 from .._embeddings import optimizer as _rules
+from .._kernels.embedding.updates import Updater as _Updater
 from ._bridge.gradients import from_rows as _from_rows
 from ._bridge.gradients import to_rows as _to_rows
 from ._bridge.tensors import to_array as _to_array
-from ._optim.step import Group as _Group
-from ._optim.step import RowOptimizer as _RowOptimizer
 from ._optim.step import HALVES as _HALVES
 from ._optim.step import Advance as _Advance
-from .._kernels.embedding.updates import Updater as _Updater
-from .._core.linear import as_float32 as _as_float32
+from ._optim.step import Group as _Group
+from ._optim.step import RowOptimizer as _RowOptimizer
 from ._optim.step import row_axes as _row_axes
 from ._passthrough import stand_in as _stand_in
 
@@ -42,7 +43,9 @@ class SGD(_RowOptimizer, _torch.optim.SGD):
     ) -> _Advance:
         updater.use_sgd()
         # The count keys the rounding. For other types, the state stays just what torch's is.
-        state: dict[str, _Tensor | int] = {"step": updater.steps + 1} if parameter.dtype in _HALVES else {}
+        state: dict[str, _Tensor | int] = (
+            {"step": updater.steps + 1} if parameter.dtype in _HALVES else {}
+        )
         if group["momentum"]:
             updater.use_rate(lr=float(group["lr"]))
             rows, state["momentum_buffer"] = self._with_momentum(parameter, group, rows)
@@ -72,7 +75,7 @@ class SGD(_RowOptimizer, _torch.optim.SGD):
 def _widened(rows: _lossext.SparseRows) -> _lossext.SparseRows:
     if rows.values.itemsize > 2:
         return rows
-    return _lossext.SparseRows(rows.indices, _as_float32(rows.values), rows.shape)
+    return _lossext.SparseRows(rows.indices, _in_c_order(rows.values, _FLOAT32), rows.shape)
 
 
 class Adagrad(_RowOptimizer, _torch.optim.Adagrad):

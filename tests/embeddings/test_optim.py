@@ -4,7 +4,6 @@ import io
 import pickle
 from pathlib import Path
 
-import ml_dtypes
 import numpy as np
 import pytest
 import torch
@@ -187,6 +186,7 @@ def test_a_wrong_state_is_refused_whole(rng):
         ("float64", SparseAdam(table.astype(float)).state_dict()),
         ("exp_avg_sq must have shape", other | {"exp_avg_sq": table[1:]}),
         ("lacks 'exp_avg_sq'", {k: v for k, v in other.items() if k != "exp_avg_sq"}),
+        (r"exp_avg_sq\[0, 0\] is -1", other | {"exp_avg_sq": -np.ones(SHAPE, np.float32)}),
         ("step", other | {"step": -1}),
         ("eps", other | {"eps": -1}),
     ]:
@@ -256,3 +256,42 @@ def test_bad_options(kind, name, value):
         kind(np.ones(SHAPE), **{name: value})
     with pytest.raises(ValueError, match=name):
         setattr(kind(np.ones(SHAPE)), name, value)
+
+
+@each_setting
+@pytest.mark.parametrize("shape", [(700, 3), (700,), (2, 5000)])
+def test_a_dense_gradient_is_one_that_holds_every_row(kind, options, shape, rng):
+    table = rng.standard_normal(shape)
+    matrix = table.reshape(len(table), -1)
+    dense, sparse = kind(table.copy(), **options), kind(table, **options)
+    expected = kind(matrix.copy(), **options)
+    for gradient in gradients(rng, float, matrix.shape, 3, every_row=True):
+        dense.step(np.asfortranarray(gradient.values).reshape(shape))
+        sparse.step(gradient)
+        expected.step(gradient)
+    assert_same_bits(dense.weight, table, expected.weight.reshape(shape))
+
+
+@each_setting
+def test_growing_equals_having_had_the_rows_all_along(kind, options, rng):
+    start = rng.standard_normal((90, SHAPE[1]), np.float32)
+    grown, whole = kind(start[:60].copy(), **options), kind(start.copy(), **options)
+    for gradient in gradients(rng):
+        grown.step(gradient)
+        whole.step(lx.SparseRows(gradient.indices, gradient.values, start.shape))
+    for wrong in (start[:59], start[:, 1:], start.astype(float)):
+        with pytest.raises(ValueError, match="weight must have"):
+            grown.grow(wrong)
+    grown.grow(np.concatenate([grown.weight, start[60:]]))
+    steps = list(gradients(rng, shape=start.shape))
+    assert_same_bits(train(grown, steps), train(whole, steps))
+
+
+def test_saving_while_momentum_is_off_keeps_the_buffer():
+    optimizer = SGD(np.zeros(1), lr=1, momentum=0.5)
+    optimizer.step([1])
+    optimizer.momentum = 0
+    for each in (pickle.loads(pickle.dumps(optimizer)), optimizer):
+        each.momentum = 0.5
+        each.step([0])
+        assert each.weight == -1.5

@@ -1,4 +1,4 @@
-"""Arrays over torch's memory."""
+"""Where arrays lie, and arrays over torch's memory."""
 
 import numpy as np
 
@@ -10,6 +10,11 @@ cnp.import_array()
 cdef extern from *:
     object view_of "PyArray_NewFromDescr"(type, cnp.dtype, int, cnp.npy_intp*, cnp.npy_intp*,
                                           void*, int, void*)
+
+
+def address_of(cnp.ndarray array not None):
+    """`array.ctypes.data`, which takes longer than a small lookup."""
+    return <size_t>array.data
 
 
 def borrow(tensor, cnp.dtype dtype):

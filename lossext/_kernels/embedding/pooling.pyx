@@ -1,6 +1,7 @@
 """The forward pass of bags: any number of lookups, into the columns of one output."""
 
 from .. import BadElement
+from .lookup import check_rows
 
 cimport numpy as cnp
 
@@ -28,6 +29,11 @@ def pool(list lookups, cnp.ndarray out not None):
     cdef Bags bags
     _owner = allocate(count * (sizeof(Sum) + sizeof(ByBag)), <void**>&sum_jobs)
     cdef ByBag* max_jobs = <ByBag*>(sum_jobs + count)
+    for bags in lookups:
+        column += bags.table.shape[1] if bags.table.ndim == 2 else out.shape[1] + 1
+    if column != out.shape[1]:
+        raise ValueError("a table has changed its shape; use its optimizer's grow")
+    column = 0
     for bags in lookups:
         width = bags.table.shape[1]
         if bags.mode == Mode.MAX:
@@ -71,6 +77,17 @@ def plain_lookups(features, tuple names, list tables, tuple modes):
             return None
         lookups.append(bags)
     return lookups
+
+
+def is_safe_to_fill(list lookups, cnp.ndarray out not None):
+    """Whether `pool` is sure to succeed, and to read nothing that it writes."""
+    cdef Bags bags
+    try:
+        for bags in lookups:
+            check_rows(bags.indices, len(bags.table))
+    except BadElement:
+        return False
+    return not reads_memory_of(lookups, out)
 
 
 def reads_memory_of(list lookups, cnp.ndarray array not None):

@@ -1,0 +1,3 @@
+from ..._core.arrays import Array
+
+def fill(table: Array, key: int, first_number: int = 0) -> None: ...
