@@ -12,6 +12,9 @@ from ._bridge.internals import LossModule as _Loss
 from ._bridge.internals import WeightedLossModule as _WeightedLoss
 from ._functional.classwise import total_weight as _total_weight
 from ._passthrough import stand_in as _stand_in
+from ._tables.module import Tables
+
+Tables.__module__ = __name__  # which pickles hold
 
 
 def _extras(module: _nn.Module, name: str) -> dict[str, _Any]:

@@ -60,8 +60,8 @@ def joined(batches):
     features = {}
     for name in batches[0][0]:
         bags = [bag for batch, _ in batches for bag in bags_of(batch[name])]
-        lengths = np.array([len(ids) for ids, _ in bags])
-        ids, weights = map(np.concatenate, zip(*bags, strict=True))
+        lengths = np.array([len(ids) for ids, _ in bags], int)
+        ids, weights = map(np.concatenate, zip((np.zeros(0, int), []), *bags, strict=True))
         parts = ids, lengths.cumsum() - lengths, weights
         features[name] = parts[:2] if MODES.get(name) == "max" else parts
     return features, np.concatenate([upstream for _, upstream in batches])
@@ -98,3 +98,15 @@ def everything(tables):
     """The arrays, counts and options, for `assert_same_bits`."""
     states = [list(each.state_dict().values()) for each in tables.optimizers.values()]
     return [[table.copy() for table in tables.weights.values()], states]
+
+
+def as_tensors(features):
+    import torch
+
+    def convert(part):
+        return None if part is None else torch.tensor(part)
+
+    return {
+        name: tuple(map(convert, each)) if isinstance(each, tuple) else convert(each)
+        for name, each in features.items()
+    }

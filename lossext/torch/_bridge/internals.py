@@ -25,6 +25,8 @@ try:
 
     # Unlike their public twins, these read a sparse tensor that is not coalesced.
     sparse_indices, sparse_values = Tensor._indices, Tensor._values
+    version_of = attrgetter("_version")  # which every change in place raises
+    version_of(Tensor)
     EXACT_STRIDES = torch.Tag.needs_exact_strides
     attrgetter("_current_level")(forward_ad)
     attrgetter("_is_profiler_enabled")(profiler)
@@ -46,6 +48,7 @@ __all__ = [
     "sparse_indices",
     "sparse_values",
     "unwrap_dead_wrappers",
+    "version_of",
 ]
 
 # These stand for plain tensors while torch.compile traces.

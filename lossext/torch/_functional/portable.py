@@ -199,5 +199,26 @@ def _over_classes(
     return items, counts
 
 
+def pool_in_torch(
+    table: Tensor, mode: str, ids: Tensor, offsets: Tensor | None, weights: Tensor | None
+) -> Tensor:
+    """One feature of a `Tables`."""
+    table, ids = table.to(torch.promote_types(table.dtype, torch.float32)), ids.long()
+    if offsets is None and ids.ndim == 1:
+        ids, weights = ids[:, None], None if weights is None else weights[:, None]
+    starts = None if offsets is None else offsets.long()
+    pooled: Tensor
+    if weights is None:
+        pooled = TORCH.embedding_bag(ids, table, starts, mode=mode)
+        return pooled
+    weights = weights.to(table.dtype)
+    pooled = TORCH.embedding_bag(ids, table, starts, mode="sum", per_sample_weights=weights)
+    if mode == "mean":
+        one = table.new_ones(1, 1)
+        total = TORCH.embedding_bag(ids * 0, one, starts, mode="sum", per_sample_weights=weights)
+        pooled = pooled / torch.where(total == 0, 1, total)
+    return pooled
+
+
 def _unknown(loss: lx.Loss) -> TypeError:
     return TypeError(f"{type(loss).__name__} has no form in torch's operators, for export")
