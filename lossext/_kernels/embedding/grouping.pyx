@@ -273,6 +273,19 @@ def distinct_rows(cnp.ndarray ids, int64_t table_rows):
     return distinct_rows_of(&job)
 
 
+def distinct_rows_and_places(cnp.ndarray ids, int64_t table_rows):
+    """Also, for each id, its row's place among the distinct ones."""
+    cdef Grouping job
+    cdef Py_ssize_t k, entry
+    _owner = group_ids(&job, ids, table_rows, -1)
+    cdef cnp.ndarray places = np.empty(job.size, np.int64)
+    cdef int64_t* place = <int64_t*>places.data
+    for k in range(job.distinct):
+        for entry in range(job.starts[k], job.starts[k + 1] if k + 1 < job.distinct else job.size):
+            place[job.positions[entry]] = k
+    return distinct_rows_of(&job), places
+
+
 def as_int64(cnp.ndarray array):
     """A flat copy, with the smallest int64 for each element that is not a whole number."""
     cdef Frame frame
