@@ -20,6 +20,7 @@ PEERS: dict[str, tuple[str, dict[str, str]]] = {
     "numpy": ("NumPy", {}),
     "fbgemm": ("FBGEMM", {}),
     "tuned-fbgemm": ("tuned FBGEMM", _HUGE_PAGES),
+    "float32": ("our float32", {}),
     "limit": ("limit", {}),
 }
 _AVX2 = {

@@ -1,7 +1,8 @@
 """The embedding workloads that asv tracks and that compare.py runs beside torch and FBGEMM."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -36,26 +37,45 @@ class EmbeddingWorkload:
     rows: int = 1_000_000
     width: int = 64
     aligned: bool = False  # our table; the peers always have an aligned copy
+    bag: int = BAG
+    dtype: str = "float32"
+    tuned_target: float | None = None
+
+    @property
+    def needs(self) -> str:
+        return "aligned_zeros" if self.aligned else "embedding"
+
+    def fresh(
+        self, indices: np.ndarray, convert: Callable[[np.ndarray], Any] = np.asarray
+    ) -> Iterator[Any]:
+        """Other rows for each call, as in training, so that the cache holds no more than there."""
+        return cycle([convert((indices + 7919 * k) % self.rows) for k in range(8)])
 
     def arrays(self) -> list[np.ndarray]:
         """Indices, grad_output and the table."""
         rng, indices = np.random.default_rng(1), draw_rows(self.draw, self.rows, self.count)
         if self.job != "backward":
-            indices = indices.reshape(-1, BAG)
+            indices = indices.reshape(-1, self.bag)
         upstream = rng.standard_normal((len(indices), self.width), np.float32)
-        table = (lx.aligned_zeros if self.aligned else np.empty)((self.rows, self.width), "f")
-        return [indices, upstream, rng.random(dtype=np.float32, out=table)]
+        if self.dtype == "bfloat16":
+            import ml_dtypes  # noqa: F401, which gives NumPy that name
+        table = (lx.aligned_zeros if self.aligned else np.empty)(
+            (self.rows, self.width), self.dtype
+        )
+        for part in np.array_split(table, 16):
+            part[...] = rng.random(part.shape, np.float32)
+        return [indices, upstream, table]
 
     def ours(self, arrays: list[np.ndarray]) -> Callable[[], Any]:
-        indices, upstream, table = arrays
+        batches, (upstream, table) = self.fresh(arrays[0]), arrays[1:]
         if self.job == "backward":
-            return lambda: [lx.embedding_backward(upstream, indices, self.rows).values]
+            return lambda: [lx.embedding_backward(upstream, next(batches), self.rows).values]
         if self.job == "bag":
-            return lambda: [lx.embedding_bag(indices, table, mode="sum")]
+            return lambda: [lx.embedding_bag(next(batches), table, mode="sum")]
         optimizer = getattr(lx.optim, self.job)(table, lr=LR)
 
         def step() -> list[np.ndarray]:
-            pooled = lx.embedding_bag(indices, table, mode="sum")
+            pooled = lx.embedding_bag(indices := next(batches), table, mode="sum")
             optimizer.step(lx.embedding_bag_backward(upstream, indices, table, mode="sum"))
             return [pooled, table]
 
@@ -91,3 +111,14 @@ for rows in (100_000, 10_000_000):
         "backward", "uniform", 3, count=65_536, rows=rows
     )
     EMBEDDINGS[f"Adagrad uniform, {rows} rows"] = W("Adagrad", "uniform", 6, 3, rows=rows)
+for name, options in {
+    "float16": {"dtype": "float16"},
+    "bfloat16": {"dtype": "bfloat16"},
+    "width 1": {"width": 1},
+    "width 3": {"width": 3},
+    "bags of one": {"bag": 1},
+}.items():
+    EMBEDDINGS[f"bag uniform, {name}"] = W(
+        "bag", "uniform", 1, aligned=True, tuned_target=1, **options
+    )
+EMBEDDINGS["one bag"] = W("bag", "uniform", 1.5, count=BAG, rows=1000)

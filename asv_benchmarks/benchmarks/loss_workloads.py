@@ -99,6 +99,11 @@ class LossWorkload:
     tuned_target: float | None = None  # tuned torch's time over ours
     limit_target: float | None = None  # our time over the memory limit's
 
+    @property
+    def needs(self) -> str:
+        """A name that lossext has from the commit on which the workload can run."""
+        return self.loss
+
     def arrays(self) -> list[np.ndarray]:
         """The loss's arrays, then the vector or the weights if there are any."""
         rng, last = np.random.default_rng(0), self.makers[0] if self.second else self.weights

@@ -9,8 +9,9 @@ import lossext as lx
 from .embedding_workloads import EMBEDDINGS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
 from .measures import ratio, scratch_bytes
+from .table_workloads import TABLES
 
-_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS
+_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES
 # One of each kind of kernel.
 _HEADLINES = [
     "MSE 2^20",
@@ -35,10 +36,7 @@ class _Timed:
 
     def setup(self, name: str, *_: object) -> None:
         workload = _WORKLOADS[name]
-        if isinstance(workload, LossWorkload):
-            _need(workload.loss)
-        elif workload.aligned:
-            _need("aligned_zeros")
+        _need(workload.needs)
         self.arrays = workload.arrays()
         self.call = workload.ours(self.arrays)
         self.call()
@@ -64,6 +62,10 @@ class OtherShapes(_Measured):
 
 class Embeddings(_Measured):
     params = (list(EMBEDDINGS),)
+
+
+class Tables(_Measured):
+    params = ([name for name, workload in TABLES.items() if not workload.through_torch],)
 
 
 class Headlines(_Timed):

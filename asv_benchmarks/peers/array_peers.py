@@ -116,12 +116,12 @@ def numpy_loss(workload: LossWorkload, arrays: Arrays) -> Call | None:
 
 
 def numpy_embedding(workload: EmbeddingWorkload, arrays: Arrays) -> Call | None:
-    indices, upstream, table = arrays
+    batches, (upstream, table) = workload.fresh(arrays[0]), arrays[1:]
 
     def backward() -> list[np.ndarray]:
-        order = indices.argsort()
+        order = (indices := next(batches)).argsort()
         starts = np.flatnonzero(np.diff(indices[order], prepend=-1))
         return [np.add.reduceat(upstream.take(order, 0), starts)]
 
-    jobs = {"backward": backward, "bag": lambda: [table.take(indices.T, 0).sum(0)]}
-    return jobs.get(workload.job)
+    jobs = {"backward": backward, "bag": lambda: [table.take(next(batches).T, 0).sum(0)]}
+    return jobs.get(workload.job) if workload.dtype == "float32" else None

@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ import torch  # before lossext, so that it loads OpenMP with its own settings
 from benchmarks.embedding_workloads import EMBEDDINGS, EmbeddingWorkload
 from benchmarks.loss_workloads import CLIFFS, LOSSES, LossWorkload
 from benchmarks.measures import ratio, scratch_bytes
+from benchmarks.table_workloads import TABLES, TablesWorkload
 
-from . import array_peers, torch_peers
+from . import array_peers, table_peers, torch_peers
 from .drop_in import PROGRAMS, Program
 
 Call = Callable[[], Any]
 SECTIONS: dict[str, dict[str, Any]] = {
+    "Many tables": TABLES,
     "Losses": LOSSES,
     "Other types, options and shapes": CLIFFS,
     "Embeddings": EMBEDDINGS,
@@ -33,7 +36,7 @@ class Result(NamedTuple):
     target: float | None = None
 
 
-def _agreed(ours: Call, peer: Call | None, target: float | None, count: int = 9) -> Pair | None:
+def _agreed(ours: Call, peer: Call | None, target: float | None, count: int = 99) -> Pair | None:
     if peer is None:
         return None
     for pair in list(zip(ours(), peer(), strict=True))[:count]:
@@ -79,7 +82,7 @@ def _loss_pair(peer: str, workload: LossWorkload) -> Pair | None:
 def _embedding_pair(peer: str, workload: EmbeddingWorkload) -> Pair | None:
     make, target = {
         "eager torch": (torch_peers.torch_embedding, workload.target),
-        "tuned torch": (torch_peers.torch_embedding, None),
+        "tuned torch": (torch_peers.torch_embedding, workload.tuned_target),
         "FBGEMM": (torch_peers.fbgemm_embedding, workload.fbgemm_target),
         "tuned FBGEMM": (torch_peers.fbgemm_embedding, None),
         "NumPy": (array_peers.numpy_embedding, None),
@@ -88,6 +91,24 @@ def _embedding_pair(peer: str, workload: EmbeddingWorkload) -> Pair | None:
         return None
     arrays = workload.arrays()
     return _agreed(workload.ours(arrays), make(workload, arrays), target)
+
+
+def _tables_pair(peer: str, workload: TablesWorkload) -> Pair | None:
+    if workload.dtype != "float32":
+        if peer != "our float32":
+            return None
+        arrays, wide = workload.arrays(), replace(workload, dtype="float32")
+        return workload.ours(arrays), wide.ours(arrays), 1
+    if "FBGEMM" not in peer:
+        return None
+    from lossext.torch import nn
+
+    arrays = workload.arrays()
+    if workload.through_torch:
+        ours = table_peers.module_step(workload, arrays, workload.make(nn.Tables))
+    else:
+        ours = workload.ours(arrays)
+    return _agreed(ours, table_peers.fbgemm_tables(workload, arrays), workload.target)
 
 
 def _program_pair(peer: str, program: Program) -> Pair | None:
@@ -102,7 +123,12 @@ def _program_pair(peer: str, program: Program) -> Pair | None:
 
 def contest(peer: str, pattern: str, rounds: int) -> Iterator[Result]:
     warnings.simplefilter("ignore")
-    pairs = {LossWorkload: _loss_pair, EmbeddingWorkload: _embedding_pair, Program: _program_pair}
+    pairs = {
+        LossWorkload: _loss_pair,
+        EmbeddingWorkload: _embedding_pair,
+        Program: _program_pair,
+        TablesWorkload: _tables_pair,
+    }
     for section, workloads in SECTIONS.items():
         for name in filter(re.compile(pattern).search, workloads):
             workload = workloads[name]

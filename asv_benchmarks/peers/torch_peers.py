@@ -10,6 +10,8 @@ import torch.nn.functional as F
 from benchmarks.embedding_workloads import BAG, LR, EmbeddingWorkload
 from benchmarks.loss_workloads import LossWorkload
 
+from .table_peers import fbgemm_bags
+
 Call = Callable[[], Any]
 Tensor = torch.Tensor
 
@@ -117,17 +119,19 @@ def memory_limit(arrays: list[np.ndarray], out: np.ndarray) -> Call:
 def torch_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> Call | None:
     if workload.job == "RowwiseAdagrad":
         return None
-    indices, upstream, table = map(tensor, arrays)
+    batches, (upstream, table) = workload.fresh(arrays[0], tensor), map(tensor, arrays[1:])
     if workload.job == "backward":
         backward = torch.ops.aten.embedding_sparse_backward
-        return lambda: [backward(upstream, indices, workload.rows, -1, False).coalesce().values()]
+        return lambda: [
+            backward(upstream, next(batches), workload.rows, -1, False).coalesce().values()
+        ]
     if workload.job == "bag":
-        return lambda: [F.embedding_bag(indices, table, mode="sum")]
+        return lambda: [F.embedding_bag(next(batches), table, mode="sum")]
     optimizer = getattr(torch.optim, workload.job)([table.requires_grad_()], lr=LR)
 
     def step() -> list[Tensor]:
         optimizer.zero_grad()
-        pooled = F.embedding_bag(indices, table, mode="sum", sparse=True)
+        pooled = F.embedding_bag(next(batches), table, mode="sum", sparse=True)
         pooled.backward(upstream)
         optimizer.step()
         return [pooled, table]
@@ -136,26 +140,18 @@ def torch_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> Ca
 
 
 def fbgemm_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> Call | None:
-    """FBGEMM's table-batched bag, whose backward pass applies the update."""
     if workload.fbgemm_target is None:
         return None
-    from fbgemm_gpu import split_table_batched_embeddings_ops_training as ops
-
-    kind = {"SGD": "SGD", "Adagrad": "ADAGRAD", "RowwiseAdagrad": "ROWWISE_ADAGRAD"}[workload.job]
-    indices, upstream, start = map(tensor, arrays)
-    bags = ops.SplitTableBatchedEmbeddingBagsCodegen(
-        [(workload.rows, workload.width, ops.EmbeddingLocation.HOST, ops.ComputeDevice.CPU)],
-        optimizer=getattr(ops.OptimType, f"EXACT_{kind}"),
-        learning_rate=LR,
-        eps=1e-10,
-        stochastic_rounding=False,
-        bounds_check_mode=ops.BoundsCheckMode.NONE,
-    )
+    upstream, start = map(tensor, arrays[1:])
+    bags = fbgemm_bags([(workload.rows, workload.width)], workload.job)
     table = bags.split_embedding_weights()[0].copy_(start)
-    flat, offsets = indices.ravel(), torch.arange(0, workload.count + 1, BAG)
+    batches, offsets = (
+        workload.fresh(arrays[0].ravel(), tensor),
+        torch.arange(0, workload.count + 1, BAG),
+    )
 
     def step() -> list[Tensor]:
-        pooled = bags(flat, offsets)
+        pooled = bags(next(batches), offsets)
         pooled.backward(upstream)
         return [pooled, table]
 
