@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 from .._core.arrays import (
     FLOAT64,
     Array,
+    aligned_empty,
     as_array,
     as_indices,
     check_apart,
@@ -63,7 +64,7 @@ def embedding_bag(
     )
     shape, dtype = _pooled_shape(bags), float_type(bags.table)
     if out is None:
-        pooled = out = np.empty(shape, dtype)
+        pooled = out = aligned_empty(shape, dtype)
     else:
         pooled = check_out(out, shape, dtype)
         check_before_writing(bags, pooled)

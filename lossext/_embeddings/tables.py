@@ -74,7 +74,8 @@ class Tables:
 
     Examples
     --------
-    >>> tables = lossext.Tables({"user": (100, 8), "item": (50, 4)}, optimizer=lossext.optim.Adagrad)
+    >>> shapes = {"user": (100, 8), "item": (50, 4)}
+    >>> tables = lossext.Tables(shapes, optimizer=lossext.optim.Adagrad)
     >>> features = {"user": [7, 9], "item": [[1, 2], [2, 3]]}
     >>> pooled = tables.lookup(features)
     >>> tables.step(lossext.MSELoss().grad(pooled, 1), features)

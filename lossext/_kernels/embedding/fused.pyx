@@ -126,9 +126,12 @@ def step(list updaters, tuple table_of, list lookups, list upstreams):
     for t in range(tables):
         bind_memory(&groupings[t].ids, uses[t].ids, INT64, sizeof(int64_t), uses[t].size)
         groupings[t].size, groupings[t].padding = uses[t].size, -1
-        groupings[t].table_rows = uses[t].update.table.rows
+        groupings[t].table_rows, groupings[t].labels = uses[t].update.table.rows, NULL
+        if not (uses[t].has_shares or uses[t].has_maxima or sample * width >> 32):
+            # A position then only leads to its source, so the sort can carry that itself.
+            groupings[t].labels, uses[t].spread.source = uses[t].spread.source, NULL
     _groups = run_groupings(groupings, tables)
 
-    for t in range(tables):
-        bind_update(&sums[t], &uses[t], &groupings[t], upstreams[t])
+    for t in range(tables):  # backwards, since the cache still holds what the lookup read last
+        bind_update(&sums[tables - 1 - t], &uses[t], &groupings[t], upstreams[t])
     run_sums(sums, tables)

@@ -12,6 +12,7 @@ cdef struct Grouping:
     Py_ssize_t size
     int64_t table_rows
     int64_t padding  # a row to leave out, or -1
+    const int64_t* labels  # below 2^32, to list in place of the positions; or NULL
     # Found: the distinct rows in order, where each one's positions start, and the positions.
     Py_ssize_t distinct, kept
     int64_t* rows

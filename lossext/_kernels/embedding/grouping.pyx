@@ -50,6 +50,9 @@ cdef inline void read_entries(const Grouping* job, word* entries, Py_ssize_t sta
             bad |= <uint64_t>ids[i] >= <uint64_t>rows
             entries[2 * (start + i)] = <word>(rows if ids[i] == padding else ids[i])
             entries[2 * (start + i) + 1] = <word>(start + i)
+        if job.labels:
+            for i in range(start, start + n):
+                entries[2 * i + 1] = <word>job.labels[i]
         if bad:
             for i in range(n):
                 if <uint64_t>ids[i] >= <uint64_t>rows:
@@ -222,7 +225,7 @@ cdef void sum_groups(Sum* total, const Grouping* job, Py_ssize_t width) noexcept
 
 
 cdef object run_groupings(Grouping* jobs, Py_ssize_t count):
-    """Given the jobs' first four fields, group them all, and return the owner of the results.
+    """Group the ids of all the jobs, and return the owner of the results.
 
     A job with more than a thread's share of all the ids is sorted by the whole team, and each other
     job by one thread. Raises BadElement, with a job's place and a position.
@@ -256,7 +259,7 @@ cdef object group_ids(Grouping* job, cnp.ndarray ids, int64_t table_rows, int64_
     cdef Frame frame
     c_frame(&frame, ids)
     bind(&job.ids, ids, &frame)
-    job.size, job.table_rows, job.padding = frame.size, table_rows, padding
+    job.size, job.table_rows, job.padding, job.labels = frame.size, table_rows, padding, NULL
     return run_groupings(job, 1)
 
 

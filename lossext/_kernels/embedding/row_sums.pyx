@@ -16,6 +16,7 @@ cdef struct Rows:
     const char* data
     Py_ssize_t pitch, n, ahead
     const int64_t* row
+    bint straddle  # whether a group of columns may end on one more cache line
 
 
 cdef inline void add_columns(const Rows* rows, Kind kind, const real* weight, Py_ssize_t first,
@@ -33,7 +34,8 @@ cdef inline void add_columns(const Rows* rows, Kind kind, const real* weight, Py
         at = column + rows.row[i + rows.ahead] * rows.pitch
         for j in range(width * itemsize // CACHE_LINE):
             prefetch(at + j * CACHE_LINE)
-        prefetch(at + width * itemsize - 1)
+        if width * itemsize < CACHE_LINE or rows.straddle:
+            prefetch(at + width * itemsize - 1)
         if rows.row[i] == SKIP:
             continue
         at, x = column + rows.row[i] * rows.pitch, &widened[0]
@@ -82,7 +84,8 @@ cdef inline void add_in_groups(const Rows* rows, Kind kind, const real* weight, 
 cdef void add_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,
                    Py_ssize_t ahead, real* to, real* buffer) noexcept nogil:
     """to = sum(weight[i] table[row[i]]). `row` has `ahead` more entries, which are prefetched."""
-    cdef Rows rows = Rows(table.all.data, table.pitch, n, ahead, row)
+    cdef Rows rows = Rows(table.all.data, table.pitch, n, ahead, row,
+                          (<size_t>table.all.data | table.pitch) % CACHE_LINE != 0)
     cdef const real* x
     cdef Py_ssize_t i, j
     if is_direct(table, to):

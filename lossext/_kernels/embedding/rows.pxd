@@ -84,9 +84,10 @@ cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nog
     """Past the first few lines the processor's own prefetcher takes over."""
     cdef Py_ssize_t line
     size = min(size, <Py_ssize_t>(16 * CACHE_LINE))
+    size += <size_t>start % CACHE_LINE
+    start -= <size_t>start % CACHE_LINE
     for line in range((size + CACHE_LINE - 1) >> 6):
         prefetch(start + line * CACHE_LINE)
-    prefetch(start + size - 1)  # NumPy does not align rows to cache lines
 
 
 cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil:

@@ -40,7 +40,7 @@ cdef struct Sum:
     Py_ssize_t member_bytes
 
 cdef void clear_sum(Sum* job) noexcept nogil
-cdef Py_ssize_t sum_member_bytes(Py_ssize_t width) noexcept nogil
+cdef Py_ssize_t sum_member_bytes(Py_ssize_t width, bint updates) noexcept nogil
 cdef Py_ssize_t piece_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil
 cdef Work piece_work(Sum* job) noexcept nogil
 cdef Work sum_work(Sum* job) noexcept nogil

@@ -14,16 +14,15 @@ from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport fail, fresh_outcome
 from ..runtime.threads cimport run_all, team_size
 from ..simd.vmath cimport real, select
-from .row_sums cimport SKIP, add_rows
-from .rows cimport MOST_AHEAD, prefetch_row, read_row, row_window, rows_ahead, write_row
+from .row_sums cimport SKIP, add_rows, rows_ahead_in_sums
+from .rows cimport MOST_AHEAD, prefetch_row, read_row, row_window, write_row
 from .segments cimport MOST_PER_TASK, first_from, start_of
-from .updates cimport begin_step, prefetch_update, update_rows
+from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
 
 cdef enum:
     RUN = 32  # rows added in `real` before a sum moves to float64
     PIECE = 1024  # entries; a segment of twice as many is long
     STAGED = MOST_PER_TASK + 2 * PIECE + MOST_AHEAD
-    UPDATES_AHEAD = 12
 
 # The entries that a task works on, in a thread's scratch memory.
 cdef struct Stage:
@@ -36,7 +35,7 @@ cdef struct Stage:
     void* part
     void* buffer
     double* total  # with one more place, for the divisor
-    char* for_update
+    void* gradients  # of a group of rows
 
 
 cdef void clear_sum(Sum* job) noexcept nogil:
@@ -45,8 +44,10 @@ cdef void clear_sum(Sum* job) noexcept nogil:
     job.spread = Spread(NULL, NULL, NULL, NULL, 0)
 
 
-cdef Py_ssize_t sum_member_bytes(Py_ssize_t width) noexcept nogil:
-    return whole_lines(sizeof(Stage)) + 5 * whole_lines((width + 1) * sizeof(double))
+cdef Py_ssize_t sum_member_bytes(Py_ssize_t width, bint updates) noexcept nogil:
+    """They also do for narrower rows."""
+    return (whole_lines(sizeof(Stage)) + 3 * whole_lines((width + 1) * sizeof(double))
+            + updates * whole_lines(max(width, 2048) * sizeof(double)))
 
 
 cdef Py_ssize_t piece_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil:
@@ -59,7 +60,7 @@ cdef Stage* stage_of(const Sum* job, int member) noexcept nogil:
     cdef Py_ssize_t row = (job.table.width + 1) * sizeof(double)
     stage.part, stage.buffer = carve(&memory, row), carve(&memory, row)
     stage.total = <double*>carve(&memory, row)
-    stage.for_update, stage.ahead = memory, rows_ahead(&job.table)
+    stage.gradients, stage.ahead = memory, rows_ahead_in_sums(&job.table)
     return stage
 
 
@@ -244,6 +245,19 @@ cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t firs
         to[j] = <real>total[j]
 
 
+cdef inline void update_by_groups(const Sum* job, const Stage* stage, Py_ssize_t first,
+                                  Py_ssize_t end, real* gradients) noexcept nogil:
+    cdef Py_ssize_t k, count, width = job.table.width, per_group = group_size(width)
+    while first < end:
+        count = min(per_group, end - first)
+        for k in range(count):
+            sum_segment(job, stage, start_of(&job.segments, first + k),
+                        start_of(&job.segments, first + k + 1), gradients + k * width)
+        update_rows(job.update, job.rows + first, count, end - first, gradients,
+                    <real*>stage.buffer)
+        first += count
+
+
 cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part) noexcept nogil:
     cdef const Segments* segments = &job.segments
     cdef Py_ssize_t s, first = first_from(segments, task * segments.per_task)
@@ -258,14 +272,13 @@ cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part
     stage_entries(job, stage, start_of(segments, first),
                   start_of(segments, end - is_long(segments, end - 1)), <real*>stage.weight,
                   &job.outcomes[task])
+    if job.update:
+        update_by_groups(job, stage, first, end, <real*>stage.gradients)
+        return
     for s in range(first, end):
-        to = part if job.update else row_window(&job.out, s, part)
+        to = row_window(&job.out, s, part)
         sum_segment(job, stage, start_of(segments, s), start_of(segments, s + 1), to)
-        if job.update:
-            prefetch_update(job.update, job.rows[min(s + UPDATES_AHEAD, end - 1)])
-            update_rows(job.update, job.rows[s], 1, to, stage.for_update)
-        else:
-            write_row(&job.out, s, to)
+        write_row(&job.out, s, to)
 
 
 cdef void sum_task(void* context, Py_ssize_t task, int member) noexcept nogil:
@@ -291,7 +304,8 @@ cdef inline Py_ssize_t needed_piece_bytes(const Sum* job) noexcept nogil:
 
 
 cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1:
-    """Raises BadElement, with a job's place and an entry, for a member that is no row."""
+    """All of the jobs have an update, or none. Raises BadElement, with a job's place and an entry,
+    for a member that is no row."""
     cdef Py_ssize_t k, task, tasks = 0, work = 0, widest = 0, size = count * sizeof(Work)
     cdef Sum* job
     for k in range(count):
@@ -301,12 +315,13 @@ cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1:
         widest = max(widest, job.table.width)
         size += needed_piece_bytes(job) + whole_lines(job.segments.tasks * sizeof(Outcome))
     cdef int team = team_size(tasks, work)
+    cdef Py_ssize_t member_bytes = sum_member_bytes(widest, count and jobs[0].update != NULL)
     cdef char* memory
-    _owner = allocate(size + team * sum_member_bytes(widest), <void**>&memory)
-    cdef char* scratch = carve(&memory, team * sum_member_bytes(widest))
+    _owner = allocate(size + team * member_bytes, <void**>&memory)
+    cdef char* scratch = carve(&memory, team * member_bytes)
     for k in range(count):
         job = &jobs[k]
-        job.scratch, job.member_bytes = scratch, sum_member_bytes(widest)
+        job.scratch, job.member_bytes = scratch, member_bytes
         job.pieces = <double*>carve(&memory, needed_piece_bytes(job))
         job.outcomes = <Outcome*>carve(&memory, job.segments.tasks * sizeof(Outcome))
     cdef Work* works = <Work*>memory

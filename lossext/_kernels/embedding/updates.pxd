@@ -2,7 +2,11 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from ..simd.vmath cimport real
-from .rows cimport Table, prefetch_bytes, prefetch_row, row_bytes
+from .rows cimport Table, prefetch_bytes, prefetch_row
+
+cdef enum:
+    MOST_IN_GROUP = 16
+    UPDATES_AHEAD = 32  # rows
 
 cdef enum Rule:
     SGD, MOMENTUM, ADAGRAD, ROWWISE_ADAGRAD, ADAM
@@ -34,13 +38,13 @@ cdef class Updater:
 
 
 cdef void begin_step(Update* update) noexcept nogil
-cdef void update_rows(const Update* update, Py_ssize_t first, Py_ssize_t count,
-                      const real* gradient, char* scratch) noexcept nogil
+cdef void update_rows(const Update* update, const int64_t* rows, Py_ssize_t count, Py_ssize_t known,
+                      real* gradients, real* buffer) noexcept nogil
 
 
-cdef inline Py_ssize_t update_bytes(const Update* update) noexcept nogil:
-    """The scratch that `update_rows` needs for one row."""
-    return 2 * row_bytes(&update.table)
+cdef inline Py_ssize_t group_size(Py_ssize_t width) noexcept nogil:
+    """How many rows `update_rows` takes at a time."""
+    return max(1, min(<Py_ssize_t>MOST_IN_GROUP, 2048 // max(width, 1)))
 
 
 cdef inline void prefetch_update(const Update* update, Py_ssize_t row) noexcept nogil:

@@ -6,36 +6,28 @@ Rows do not depend on each other, so a task is any run of a gradient's rows.
 
 cimport numpy as cnp
 from libc.math cimport pow, sqrt
-from libc.stdint cimport int64_t, uint32_t
+from libc.stdint cimport int64_t, uint16_t, uint32_t
 
-from ..arrays.convert cimport decode, encode
+from ..arrays.convert cimport decode, encode, widen_float16
 from ..arrays.operands cimport (
-    FLOAT16, allocate, ceil_div, computes_in_float64, data_of, read, whole_lines, write,
+    FLOAT16, allocate, ceil_div, computes_in_float64, data_of, load, read, store, whole_lines,
 )
 from ..runtime.threads cimport run, team_size
 from ..simd.random cimport mix, random_bits
-from ..simd.sums cimport row_dot
+from ..simd.short_rows cimport add_multiple, row_dot
 from ..simd.vmath cimport fma, real, root, select, times
 from .rounding cimport round_stochastically
-from .rows cimport bind_table, is_direct, read_row, rows_ahead
+from .rows cimport bind_table, is_direct
 
 cnp.import_array()
 
 cdef enum:
-    RUN = 256  # elements of neighbouring narrow rows that are updated as one
+    RUN = 1024  # elements of neighbouring narrow rows that are updated as one
 
 
 cdef inline real over(real x, real divisor) noexcept nogil:
     """With eps = 0, an element that has had no gradient stays where it is."""
     return select(divisor == 0, <real>0, x / divisor)
-
-
-cdef inline void sgd(const Update* update, real* w, const real* g, Py_ssize_t n) noexcept nogil:
-    """w -= lr g."""
-    cdef real rate = <real>update.rate
-    cdef Py_ssize_t j
-    for j in range(n):
-        w[j] = fma(-rate, g[j], w[j])
 
 
 cdef inline void momentum(const Update* update, real* w, const real* g, real* buffer,
@@ -65,14 +57,26 @@ cdef inline void adagrad(const Update* update, real* w, const real* g, real* sum
         w[j] = fma(-rate, over(g[j], root(s) + eps), w[j])
 
 
-cdef inline void rowwise_adagrad(const Update* update, real* w, const real* g, real* row_sum,
-                                 Py_ssize_t n) noexcept nogil:
-    """Adagrad with one s for the row: s += mean(g^2)."""
-    cdef Py_ssize_t j
-    row_sum[0] += row_dot(g, g, n) / <real>n
-    cdef real rate = over(<real>update.rate, root(row_sum[0]) + <real>update.eps)
-    for j in range(n):
-        w[j] = fma(-rate, g[j], w[j])
+cdef inline void rowwise_rates(const Update* update, const int64_t* rows, Py_ssize_t count,
+                               const real* g, real* rates) noexcept nogil:
+    """Adagrad with one s for the row, s += mean(g^2), is SGD at the rate lr / (sqrt(s) + eps).
+
+    A root and two divisions take longer than the rest of a row's update, so a group shares them.
+    """
+    cdef real* row_sums = <real*>update.sums
+    cdef real rate = <real>update.rate, eps = <real>update.eps
+    cdef real squares[MOST_IN_GROUP]
+    cdef real sums[MOST_IN_GROUP]
+    cdef Py_ssize_t k, width = update.table.width
+    for k in range(MOST_IN_GROUP):
+        squares[k], sums[k] = 0, 1
+    for k in range(count):
+        squares[k], sums[k] = row_dot(g + k * width, g + k * width, width), row_sums[rows[k]]
+    for k in range(MOST_IN_GROUP):
+        sums[k] += squares[k] / <real>width
+        rates[k] = over(rate, root(sums[k]) + eps)
+    for k in range(count):
+        row_sums[rows[k]] = sums[k]
 
 
 cdef inline void adam(const Update* update, real* w, const real* g, real* means, real* squares,
@@ -99,53 +103,88 @@ cdef void begin_step(Update* update) noexcept nogil:
         update.rate = update.lr * sqrt(1 - pow(update.beta2, step)) / (1 - pow(update.beta1, step))
 
 
-cdef inline void apply_rule(const Update* update, Py_ssize_t first, Py_ssize_t n, real* w,
-                            const real* g, real* buffer) noexcept nogil:
-    cdef real* sums = <real*>(update.sums + first * update.state_bytes)
-    cdef real sign = <real>update.sign, decay = <real>update.weight_decay
-    cdef Py_ssize_t j
-    if sign != 1 or decay != 0:
-        for j in range(n):
-            buffer[j] = sign * g[j] + times(decay, w[j])
-        g = buffer
-    if update.rule == SGD:
-        sgd(update, w, g, n)
-    elif update.rule == ROWWISE_ADAGRAD:
-        rowwise_adagrad(update, w, g, sums, n)
+cdef inline void apply_rule(const Update* update, Py_ssize_t row, Py_ssize_t n, real rate, real* w,
+                            const real* g) noexcept nogil:
+    cdef real* sums = <real*>(update.sums + row * update.state_bytes)
+    if update.rule == SGD or update.rule == ROWWISE_ADAGRAD:
+        add_multiple(w, -rate, g, n)  # w -= lr g
     elif update.rule == ADAGRAD:
         adagrad(update, w, g, sums, n)
     elif update.rule == MOMENTUM:
         momentum(update, w, g, sums, n)
     else:
-        adam(update, w, g, sums, <real*>(update.squares + first * update.state_bytes), n)
+        adam(update, w, g, sums, <real*>(update.squares + row * update.state_bytes), n)
 
 
-cdef void update_rows(const Update* update, Py_ssize_t first, Py_ssize_t count,
-                      const real* gradient, char* scratch) noexcept nogil:
-    """Update neighbouring rows; for row-wise Adagrad, one. `scratch` holds them twice."""
+cdef void adjust_gradient(const Update* update, Py_ssize_t row, Py_ssize_t n, real* g,
+                          real* buffer) noexcept nogil:
+    cdef const real* w = read(&update.table.all, row * update.table.width, n, buffer)
+    cdef real sign = <real>update.sign, decay = <real>update.weight_decay
+    cdef Py_ssize_t j
+    for j in range(n):
+        g[j] = sign * g[j] + times(decay, w[j])
+
+
+cdef inline void update_float16(const Update* update, Py_ssize_t row, real rate, const real* g,
+                                real* w) noexcept nogil:
+    """What `update_copy` does, for the commonest case."""
+    cdef uint16_t* home = <uint16_t*>(update.table.all.data + row * update.table.pitch)
+    cdef Py_ssize_t width = update.table.width
+    widen_float16(home, width, w)
+    apply_rule(update, row, width, rate, w, g)
+    round_stochastically(<float*>w, width, True, <uint32_t>random_bits(update.rounding_key, row))
+    encode(FLOAT16, w, width, <char*>home)
+
+
+cdef void update_copy(const Update* update, Py_ssize_t first, Py_ssize_t span, real rate,
+                      const real* g, real* w) noexcept nogil:
+    """Update neighbouring rows through a copy in the precision computed in."""
     cdef const Table* table = &update.table
-    cdef Py_ssize_t k, width = table.width, n = count * width
-    cdef real* w = <real*>scratch
+    cdef Py_ssize_t k, width = table.width, n = span * width
     cdef char* home = table.all.data + first * table.pitch
-    cdef bint in_one_run = table.packed and (count == 1 or table.all.dense)
-    cdef bint in_place = in_one_run and is_direct(table, w)
-    if in_place:
-        w = <real*>home
-    elif in_one_run:
+    cdef bint in_one_run = table.packed and (span == 1 or table.all.dense)
+    if in_one_run:
         decode(table.all.kind, home, n, w)
     else:
-        w = read(&table.all, first * width, n, w)
-    apply_rule(update, first, n, w, gradient, <real*>(scratch + whole_lines(n * sizeof(real))))
-    if in_place:
-        return
+        load(&table.all, first * width, n, w)
+    apply_rule(update, first, n, rate, w, g)
     if real is float and table.all.itemsize == 2:
-        for k in range(count):
+        for k in range(span):
             round_stochastically(<float*>w + k * width, width, table.all.kind == FLOAT16,
                                  <uint32_t>random_bits(update.rounding_key, first + k))
     if in_one_run:
         encode(table.all.kind, w, n, home)
     else:
-        write(&table.all, first * width, n, w)
+        store(&table.all, first * width, n, w)
+
+
+cdef void update_rows(const Update* update, const int64_t* rows, Py_ssize_t count, Py_ssize_t known,
+                      real* gradients, real* buffer) noexcept nogil:
+    """Update a group of distinct rows, and spoil their packed gradients. `buffer` holds a row.
+
+    `rows` has `known` entries, and later ones are prefetched.
+    """
+    cdef const Table* table = &update.table
+    cdef Py_ssize_t k, width = table.width
+    cdef real rates[MOST_IN_GROUP]
+    if update.sign != 1 or update.weight_decay != 0:
+        for k in range(count):
+            adjust_gradient(update, rows[k], width, gradients + k * width, buffer)
+    if update.rule == ROWWISE_ADAGRAD:
+        rowwise_rates(update, rows, count, gradients, &rates[0])
+    else:
+        for k in range(MOST_IN_GROUP):
+            rates[k] = <real>update.rate
+    for k in range(count):
+        if k + UPDATES_AHEAD < known:
+            prefetch_update(update, rows[k + UPDATES_AHEAD])
+        if is_direct(table, buffer):
+            apply_rule(update, rows[k], width, rates[k],
+                       <real*>(table.all.data + rows[k] * table.pitch), gradients + k * width)
+        elif real is float and table.packed and table.all.kind == FLOAT16:
+            update_float16(update, rows[k], rates[k], gradients + k * width, buffer)
+        else:
+            update_copy(update, rows[k], 1, rates[k], gradients + k * width, buffer)
 
 
 # ---- a step on a gradient that is already summed
@@ -156,32 +195,42 @@ cdef struct Step:
     const int64_t* rows  # NULL for a dense gradient
     Py_ssize_t per_task, per_run
     char* scratch
-    Py_ssize_t run_bytes  # a thread has three times this
+    Py_ssize_t run_bytes  # a thread has twice this
 
 
-cdef void step_rows(const Step* step, Py_ssize_t task, real* buffer) noexcept nogil:
-    cdef const Table* gradient = &step.gradient
-    cdef char* scratch = <char*>buffer + step.run_bytes
-    cdef Py_ssize_t count, ahead = rows_ahead(&step.update.table) // 2, width = gradient.width
-    cdef Py_ssize_t i = task * step.per_task, end = min(i + step.per_task, gradient.rows)
+cdef inline bint is_elementwise(const Step* step) noexcept nogil:
+    """Whether neighbouring rows can be updated as one long row."""
+    return not step.rows and step.update.rule != ROWWISE_ADAGRAD
+
+
+cdef void step_rows(const Step* step, Py_ssize_t task, real* g, real* buffer) noexcept nogil:
+    cdef const Update* update = step.update
+    cdef int64_t every_row[MOST_IN_GROUP]
+    cdef Py_ssize_t k, count, width = step.gradient.width
+    cdef Py_ssize_t i = task * step.per_task, end = min(i + step.per_task, step.gradient.rows)
     while i < end:
         count = min(step.per_run, end - i)
+        load(&step.gradient.all, i * width, count * width, g)
         if step.rows:
-            prefetch_update(step.update, step.rows[min(i + ahead, gradient.rows - 1)])
-            update_rows(step.update, step.rows[i], 1, read_row(gradient, i, buffer), scratch)
+            update_rows(update, step.rows + i, count, step.gradient.rows - i, g, buffer)
+        elif is_elementwise(step):
+            if update.sign != 1 or update.weight_decay != 0:
+                adjust_gradient(update, i, count * width, g, buffer)
+            update_copy(update, i, count, <real>update.rate, g, buffer)
         else:
-            update_rows(step.update, i, count,
-                        read(&gradient.all, i * width, count * width, buffer), scratch)
+            for k in range(count):
+                every_row[k] = i + k
+            update_rows(update, &every_row[0], count, count, g, buffer)
         i += count
 
 
 cdef void step_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef const Step* step = <Step*>context
-    cdef char* scratch = step.scratch + 3 * member * step.run_bytes
+    cdef char* scratch = step.scratch + 2 * member * step.run_bytes
     if step.update.in_float64:
-        step_rows(step, task, <double*>scratch)
+        step_rows(step, task, <double*>scratch, <double*>(scratch + step.run_bytes))
     else:
-        step_rows(step, task, <float*>scratch)
+        step_rows(step, task, <float*>scratch, <float*>(scratch + step.run_bytes))
 
 
 cdef inline void bind_parameter(Table* table, cnp.ndarray array) noexcept:
@@ -257,14 +306,12 @@ cdef class Updater:
         step.update, step.rows = self.bound(), <int64_t*>data_of(rows)
         bind_parameter(&step.gradient, gradient)
         cdef Py_ssize_t width = max(self.width, 1), count = step.gradient.rows if self.width else 0
-        step.per_run = 1
-        if rows is None and self.update.rule != ROWWISE_ADAGRAD:
-            step.per_run = ceil_div(RUN, width)
+        step.per_run = ceil_div(RUN, width) if is_elementwise(&step) else group_size(width)
         step.per_task = ceil_div(16384, width)
         step.run_bytes = whole_lines(step.per_run * width * sizeof(double))
         cdef Py_ssize_t tasks = ceil_div(count, step.per_task)
-        cdef int team = team_size(tasks, 2 * count * (width + 16 // step.per_run))
-        _owner = allocate(3 * team * step.run_bytes, <void**>&step.scratch)
+        cdef int team = team_size(tasks, 2 * count * (width + (0 if rows is None else 16)))
+        _owner = allocate(2 * team * step.run_bytes, <void**>&step.scratch)
         with nogil:
             begin_step(&self.update)
             run(step_task, &step, tasks, team)

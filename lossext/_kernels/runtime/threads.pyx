@@ -86,8 +86,10 @@ cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
     cdef Py_ssize_t k, tasks = 0
     for k in range(count):
         tasks += works[k].tasks
-    if tasks:
-        team = <int>min(<Py_ssize_t>team, tasks)
+    team = <int>max(1, min(<Py_ssize_t>team, tasks))
+    if count == 1:
+        run(works.task, works.job, tasks, team)
+    elif tasks:
         run(serve_queue, &queue, team, team)
 
 

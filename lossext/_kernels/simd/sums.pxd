@@ -1,6 +1,6 @@
 # Sums with a fixed order of additions, in lanes that vectorise without reassociation.
 
-from .vmath cimport fma, magnitude, real, select
+from .vmath cimport magnitude, real
 
 cdef enum:
     LANES = 32
@@ -34,29 +34,6 @@ cdef inline double block_sum(const real* x, Py_ssize_t n) noexcept nogil:
     for i in range(n - n % LANES, n):
         rest += x[i]
     return fold_lanes(&lanes[0]) + rest
-
-
-cdef inline real row_dot(const real* a, const real* b, Py_ssize_t n) noexcept nogil:
-    """A dot product in `real` throughout, for rows so short that folding the lanes is much of it."""
-    cdef real lanes[16]
-    cdef real total = 0
-    cdef Py_ssize_t i, j
-    cdef int lane, done = <int>(16 - n % 16)
-    if n < 16:
-        for j in range(n):
-            total = fma(a[j], b[j], total)
-        return total
-    # The last 16 elements overlap the whole groups, and give only what those leave out.
-    for lane in range(16):
-        lanes[lane] = select(lane >= done, a[n - 16 + lane] * b[n - 16 + lane], <real>0)
-    for i in range(n // 16):
-        for j in range(16):
-            lanes[j] = fma(a[16 * i + j], b[16 * i + j], lanes[j])
-    for j in range(8):
-        lanes[j] += lanes[j + 8]
-    for j in range(4):
-        lanes[j] += lanes[j + 4]
-    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
 cdef inline bint is_moderate(double block) noexcept nogil:

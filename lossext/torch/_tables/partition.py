@@ -17,12 +17,12 @@ class Block(NamedTuple):
 
 
 class Partition:
-    """A table is cut into rounds, each twice as long as the last, and a round into a block per rank.
+    """A table is cut into rounds that double in length, and each round into a block per rank.
 
     When ids are sorted by frequency, each round gets about as many hits as any other, so every
     rank has its share of the frequent rows. The first block of a round is the busiest, so its
-    owner moves on from `first_owner` by the golden ratio of the ranks. Dealing out single rows would
-    balance as well, but a checkpoint holds runs of rows, and this way a rank has only a few dozen.
+    owner moves on from `first_owner` by the golden ratio of the ranks. Dealing out single rows
+    would balance as well, but a checkpoint holds runs of rows, and here a rank has a few dozen.
     """
 
     def __init__(self, rows: int, ranks: int, first_owner: int) -> None:
