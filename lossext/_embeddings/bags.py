@@ -22,10 +22,10 @@ from .._core.checks import check_choice, check_flag, check_wrt
 from .._core.linear import scale_into
 from .._core.weights import sum_weights
 from .._kernels import BadElement
-from .._kernels.embedding import backward, grouping, lookup, pooling
+from .._kernels.embedding import backward, grouping, pooling
 from .._kernels.embedding.bags import Bags, Mode, plain_bags
-from .lookup import as_table, padding_row
-from .sparse import SparseRows, Spread, flat_row_error, row_error, sum_by_row
+from .lookup import as_table, check_ids, padding_row
+from .sparse import SparseRows, Spread, flat_row_error, sum_by_row
 
 MODES = {"sum": Mode.SUM, "mean": Mode.MEAN, "max": Mode.MAX}
 _LONGEST_MAX_BAG = 2**31 - 1  # ranks within a bag are int32
@@ -192,7 +192,9 @@ def check_bags(
     ):
         return plain
     chosen, table = as_indices("indices", indices), as_table(weight)
-    starts, count = _cut(chosen, offsets, check_flag("include_last_offset", include_last_offset))
+    starts, count = cut_bags(
+        chosen, offsets, check_flag("include_last_offset", include_last_offset)
+    )
     check_result_size((count, table.shape[1]))
     if mode == "max" and _longest_bag(chosen, starts) > _LONGEST_MAX_BAG:
         raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
@@ -220,10 +222,7 @@ def check_before_writing(bags: Bags, out: Array) -> None:
     """So that an error leaves the caller's `out` as it was."""
     read = {"indices": bags.indices, "weight": bags.table, "offsets": bags.starts}
     check_apart("out", out, [*read.items(), ("per_sample_weights", bags.weights)])
-    try:
-        lookup.check_rows(bags.indices, len(bags.table))
-    except BadElement as bad:
-        raise row_error(bags.indices, bad.index, len(bags.table)) from None
+    check_ids("indices", bags.indices, len(bags.table))
 
 
 def _longest_bag(indices: Array, starts: Array | None) -> int:
@@ -232,7 +231,9 @@ def _longest_bag(indices: Array, starts: Array | None) -> int:
     return int(np.diff(starts, append=len(indices)).max(initial=0))
 
 
-def _cut(indices: Array, offsets: ArrayLike | None, include_last: bool) -> tuple[Array | None, int]:
+def cut_bags(
+    indices: Array, offsets: ArrayLike | None, include_last: bool
+) -> tuple[Array | None, int]:
     """Where the bags start, or None if they are the rows of `indices`; and their number."""
     if offsets is None and indices.ndim == 2:
         return None, len(indices)

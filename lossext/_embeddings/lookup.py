@@ -14,6 +14,7 @@ from .._core.arrays import (
     check_result_size,
     check_writable,
     float_type,
+    index_error,
 )
 from .._core.checks import check_flag, check_integer, check_number, check_real
 from .._kernels import BadElement
@@ -37,6 +38,14 @@ def as_writable_floats(weight: Array) -> Array:
     if as_array("weight", table) is not table or table.dtype.kind in "iub":
         raise TypeError(f"weight is updated in place, so it must hold floats, not {table.dtype}")
     return table
+
+
+def check_ids(name: str, ids: Array, rows: int) -> Array:
+    try:
+        lookup.check_rows(ids, rows)
+    except BadElement as bad:
+        raise index_error("Index", name, ids, bad.index, f"a table of {rows} rows") from None
+    return ids
 
 
 def padding_row(padding_idx: int | None, rows: int) -> int:
@@ -65,7 +74,7 @@ def embedding(indices: ArrayLike, weight: ArrayLike, *, out: Array | None = None
         else:
             rows = check_out(out, shape, float_type(table))
             check_apart("out", rows, [("indices", chosen), ("weight", table)])
-            lookup.check_rows(chosen, len(table))
+            check_ids("indices", chosen, len(table))
         lookup.gather(table, chosen, rows)
     except BadElement as bad:
         raise row_error(chosen, bad.index, len(table)) from None

@@ -44,8 +44,7 @@ class SparseRows:
         given = as_indices("indices", indices)
         if given.ndim != 1:
             raise ValueError(f"indices must be 1-D, not of shape {given.shape}")
-        clean = given.dtype == np.int64 and given.flags.c_contiguous and given.flags.aligned
-        self.indices: Array = given if clean else grouping.as_int64(given)
+        self.indices: Array = in_int64(given)
         bad = grouping.first_unsorted(self.indices, self.shape[0])
         if bad >= 0 and not 0 <= self.indices[bad] < self.shape[0]:
             raise row_error(given, (bad,), self.shape[0])
@@ -106,6 +105,13 @@ class SparseRows:
         return SparseRows(self.indices.copy(), values, self.shape)
 
     __rmul__ = __mul__
+
+
+def in_int64(ids: Array) -> Array:
+    """Flat and contiguous; a copy only if it must be. What is no whole number becomes negative."""
+    if ids.dtype == np.int64 and ids.flags.c_contiguous and ids.flags.aligned:
+        return ids if ids.ndim == 1 else ids.reshape(-1)
+    return grouping.as_int64(ids)
 
 
 def _sum_of_squares(values: Array) -> float:

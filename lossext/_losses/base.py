@@ -68,7 +68,7 @@ class Loss(Immutable):
         plan = self._plan(_GRADIENT, wrt, with_value=False)
         outs = None if out is None else _one_per_name("out", out, wrt)
         _, gradients = plan.run(self._bind(arrays, named), sample_weight, grad_output, (), outs)
-        return _like(wrt, gradients) if out is None else out
+        return _like(wrt, gradients) if outs is None else _given(wrt, out, outs, gradients)
 
     def value_and_grad(
         self,
@@ -83,7 +83,7 @@ class Loss(Immutable):
         plan = self._plan(_GRADIENT, wrt)
         outs = None if out is None else _one_per_name("out", out, wrt)
         value, gradients = plan.run(self._bind(arrays, named), sample_weight, grad_output, (), outs)
-        return value, _like(wrt, gradients) if out is None else out
+        return value, _like(wrt, gradients) if outs is None else _given(wrt, out, outs, gradients)
 
     def hvp(
         self,
@@ -209,3 +209,8 @@ def _one_per_name(name: str, value: object, wrt: Wrt) -> tuple[object, ...]:
 
 def _like(wrt: Wrt, results: tuple[Array, ...]) -> Array | tuple[Array, ...]:
     return results if isinstance(wrt, tuple) else results[0]
+
+
+def _given(wrt: Wrt, out: object, outs: tuple[object, ...], results: tuple[Array, ...]) -> object:
+    """The caller's own arrays, but for a sparse gradient, whose place among them holds None."""
+    return _like(wrt, results) if any(each is None for each in outs) else out

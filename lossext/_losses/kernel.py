@@ -51,12 +51,13 @@ class Kernel(_Frozen):
 
     name: str  # of the loss, for errors
     names: tuple[str, ...] = ("input", "target")
+    # The places whose derivative is a SparseRows, which `compute` gets empty.
+    sparse_derivatives: tuple[int, ...] = ()
 
     second_order: ClassVar[bool] = True
     has_diagonal: ClassVar[bool] = True
     overwrites_input: ClassVar[bool] = False  # whether `out` may be the first array
     costly_value: ClassVar[bool] = False  # whether the gradient repeats much of its work
-    sparse_derivatives: ClassVar[tuple[int, ...]] = ()  # the places that give SparseRows
     zeroes_derivatives: ClassVar[bool] = False  # whether `new_derivative` does
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:

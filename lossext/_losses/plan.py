@@ -2,7 +2,7 @@
 
 import math
 from enum import Enum
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from .._core.arrays import (
     same_elements,
 )
 from .._core.request import Order, Request, Slots
+from .._embeddings.sparse import SparseRows
 from .kernel import Arrays, Batch, Kernel, Product
 
 
@@ -61,7 +62,7 @@ class Plan(NamedTuple):
         request = self.request(batch, grad_output)
         self._check_wrt(batch)
         if outs is None:
-            derivatives = tuple([self.kernel.new_derivative(batch.arrays[k]) for k in self.wrt])
+            derivatives = tuple([self._new_derivative(batch, place) for place in self.wrt])
         else:
             derivatives = self._check_outs(batch, request, outs)
         if self.with_value and self.reduction is Reduction.NONE and values is None:
@@ -154,10 +155,24 @@ class Plan(NamedTuple):
                 what = "lengths" if "lengths" in name else "class labels"
                 raise ValueError(f"{name} holds {what}, which have no gradient")
 
+    def _new_derivative(self, batch: Batch, place: int) -> Array:
+        array = batch.arrays[place]
+        if place in self.kernel.sparse_derivatives:
+            return cast(Array, SparseRows([], np.empty((0, array.shape[1])), array.shape))
+        return self.kernel.new_derivative(array)
+
     def _check_outs(self, batch: Batch, request: Request, given: tuple[object, ...]) -> Arrays:
         outs: list[Array] = []
         for place, each in zip(self.wrt, given, strict=True):
             array = batch.arrays[place]
+            if place in self.kernel.sparse_derivatives:
+                if each is not None:
+                    name = self.kernel.names[place]
+                    raise ValueError(
+                        f"the gradient by {name} is a SparseRows, so its out must be None"
+                    )
+                outs.append(self._new_derivative(batch, place))
+                continue
             out = check_out(each, array.shape, float_type(array))
             read = list(zip(self.kernel.names, batch.arrays, strict=False))
             if self.kernel.overwrites_input and place == 0 and same_elements(out, array):
@@ -165,7 +180,11 @@ class Plan(NamedTuple):
             check_apart("out", out, read)
             check_apart("out", out, [("sample_weight", batch.weight)])
             check_apart("out", out, [("grad_output", request.upstream)])
-            check_apart("out", out, [("another out", other) for other in outs])
+            check_apart(
+                "out",
+                out,
+                [("another out", other) for other in outs if isinstance(other, np.ndarray)],
+            )
             outs.append(out)
         return tuple(outs)
 

@@ -61,3 +61,9 @@ class OfSequences(Loss):
 class OfOutputLayer(Loss):
     _names = ("input", "linear_weight", "target", "linear_bias")
     _optional_arrays = 1
+
+
+@_with_array_names
+class OfSamples(Loss):
+    _names = ("query", "weight", "target", "negatives", "bias")
+    _optional_arrays = 1

@@ -168,3 +168,41 @@ class OfOutputLayer(Loss):
         linear_bias: A | None = None,
         **keywords: Unpack[_Weights],
     ) -> float: ...
+
+class OfSamples(Loss):
+    def __call__(
+        self,
+        query: A,
+        weight: A,
+        target: A,
+        negatives: A,
+        bias: A | None = None,
+        **keywords: Unpack[_Weights],
+    ) -> Result: ...
+    def grad(
+        self,
+        query: A,
+        weight: A,
+        target: A,
+        negatives: A,
+        bias: A | None = None,
+        **keywords: Unpack[_Gradient],
+    ) -> Result: ...
+    def value_and_grad(
+        self,
+        query: A,
+        weight: A,
+        target: A,
+        negatives: A,
+        bias: A | None = None,
+        **keywords: Unpack[_Gradient],
+    ) -> tuple[Result, Result]: ...
+    def total_weight(
+        self,
+        query: A,
+        weight: A,
+        target: A,
+        negatives: A,
+        bias: A | None = None,
+        **keywords: Unpack[_Weights],
+    ) -> float: ...

@@ -196,10 +196,11 @@ cdef Py_ssize_t plan_grouping(Grouping* job, Py_ssize_t size, int64_t table_rows
         key_bits += 1
     job.size, job.table_rows, job.team = size, table_rows, team
     job.has_long_words = max(table_rows, size) > UINT32_MAX
-    job.passes = ceil_div(key_bits, 12 if size > 8192 else 10 if size > 1024 else 8)
+    cdef int most_bits = 12 if size > 8192 else 10 if size > 512 else 8
+    job.passes = ceil_div(key_bits, most_bits)
     job.bits = ceil_div(key_bits, job.passes)
     return (2 * whole_lines(entry_bytes(job)) + 2 * whole_lines(row_list_bytes(job))
-            + whole_lines(team * sizeof(Py_ssize_t) << job.bits)
+            + whole_lines(team * sizeof(Py_ssize_t) << most_bits)
             + whole_lines(team * sizeof(Outcome)))
 
 

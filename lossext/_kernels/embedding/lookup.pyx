@@ -1,16 +1,12 @@
 """Reading and rescaling chosen rows of a table. A task is a run of the indices."""
 
-from .. import BadElement
-
 cimport numpy as cnp
 from libc.math cimport INFINITY, pow
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from ..arrays.operands cimport (
-    Frame, Operand, allocate, bind, c_frame, ceil_div, index_at, read_whole, store,
-)
-from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fail, fresh_outcome
+from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, read_whole, store
+from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport at_least, exp_nonpositive, log, magnitude
@@ -110,28 +106,37 @@ cdef int over_rows(Job* job, cnp.ndarray table, cnp.ndarray indices, bint renorm
     return 0
 
 
-def check_rows(cnp.ndarray indices, uint64_t rows):
-    """Raises BadElement. A lookup finds a bad index too, but only after it has begun to write."""
-    cdef Frame frame
-    cdef Operand operand
+cdef void check_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+    cdef const Job* job = <Job*>context
     cdef int64_t buffer[BLOCK]
     cdef const int64_t* row
-    cdef int64_t bad
-    cdef Py_ssize_t i, n, start = 0
-    c_frame(&frame, indices)
-    bind(&operand, indices, &frame)
-    with nogil:
-        bad = 0
-        while start < frame.size and not bad:
-            n = min(frame.size - start, <Py_ssize_t>BLOCK)
-            row = read_whole(&operand, start, n, buffer)
-            for i in range(n):
-                bad |= <uint64_t>row[i] >= rows
-            start += n
-    if bad:
+    cdef uint64_t largest, rows = job.table.rows
+    cdef Py_ssize_t i, n, start = task * job.per_task, end = min(start + job.per_task, job.size)
+    job.outcomes[task] = fresh_outcome()
+    while start < end and not job.outcomes[task].failed:
+        n, largest = min(end - start, <Py_ssize_t>BLOCK), 0
+        row = read_whole(&job.indices, start, n, buffer)
         for i in range(n):
-            if <uint64_t>row[i] >= rows:
-                raise BadElement(0, index_at(&frame, start - n + i))
+            largest = max(largest, <uint64_t>row[i])
+        if largest >= rows:
+            for i in range(n):
+                if <uint64_t>row[i] >= rows:
+                    fail(&job.outcomes[task], 0, start + i)
+        start += n
+
+
+def check_rows(cnp.ndarray indices, Py_ssize_t rows):
+    """Raises BadElement. A lookup finds a bad index too, but only after it has begun to write."""
+    cdef Job job
+    cdef Frame frame
+    c_frame(&frame, indices)
+    bind(&job.indices, indices, &frame)
+    job.size, job.table.rows, job.per_task = frame.size, rows, max(<Py_ssize_t>TASK, frame.size >> 10)
+    cdef Py_ssize_t tasks = ceil_div(job.size, job.per_task)
+    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
+    with nogil:
+        run(check_task, &job, tasks, team_size(tasks, job.size))
+    conclude(job.outcomes, tasks, 1, &frame)
 
 
 def gather(cnp.ndarray table, cnp.ndarray indices, cnp.ndarray out):

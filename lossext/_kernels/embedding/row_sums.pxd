@@ -5,9 +5,12 @@ from .rows cimport MOST_AHEAD, Table
 
 cdef enum:
     SKIP = -1  # in place of a row
+    RUN = 32  # rows added in `real` before a sum moves to float64
 
 cdef void add_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,
                    Py_ssize_t ahead, real* to, real* buffer) noexcept nogil
+cdef void add_many_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,
+                        real* to, real* buffers) noexcept nogil
 
 
 cdef inline Py_ssize_t rows_ahead_in_sums(const Table* table) noexcept nogil:

@@ -14,13 +14,12 @@ from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport fail, fresh_outcome
 from ..runtime.threads cimport run_all, team_size
 from ..simd.vmath cimport real, select
-from .row_sums cimport SKIP, add_rows, rows_ahead_in_sums
+from .row_sums cimport RUN, SKIP, add_rows, rows_ahead_in_sums
 from .rows cimport MOST_AHEAD, prefetch_row, read_row, row_window, write_row
 from .segments cimport MOST_PER_TASK, first_from, start_of
 from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
 
 cdef enum:
-    RUN = 32  # rows added in `real` before a sum moves to float64
     PIECE = 1024  # entries; a segment of twice as many is long
     STAGED = MOST_PER_TASK + 2 * PIECE + MOST_AHEAD
 

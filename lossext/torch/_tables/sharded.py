@@ -11,8 +11,9 @@ from torch import Tensor
 from ..._core.arrays import Array, aligned_empty
 from ..._core.linear import in_c_order
 from ..._embeddings import tables as core
+from ..._embeddings.features import naming
+from ..._embeddings.lookup import check_ids
 from ..._embeddings.sparse import Spread, sum_by_row
-from ..._kernels import BadElement
 from ..._kernels.embedding import fused, lookup
 from ..._kernels.embedding.bags import Bags
 from ..._kernels.embedding.updates import Updater
@@ -121,12 +122,9 @@ class ShardedTables(Tables):
     def _plan(self, features: TensorFeatures, keep: bool) -> tuple[list[Bags], Route, list[Array]]:
         layout = self._tables._layout
         lookups = layout.check(as_arrays(features, keep), self._whole)
-        for place, bags in enumerate(lookups):
-            try:
-                lookup.check_rows(bags.indices, len(bags.table))
-            except BadElement as bad:
-                flat = int(np.ravel_multi_index(bad.index, bags.indices.shape))
-                raise layout.id_error(lookups, BadElement(place, (flat,))) from None
+        for name, bags in zip(layout.names, lookups, strict=True):
+            with naming("feature", name):
+                check_ids("indices", bags.indices, len(bags.table))
         partitions = list(self._partitions.values())
         return lookups, *plan_route(lookups, layout.table_of, partitions, self._widths)
 

@@ -1,0 +1,38 @@
+from libc.stdint cimport int64_t
+
+from ..arrays.formulas cimport Options
+from ..arrays.operands cimport Operand
+from ..embedding.rows cimport Table
+from ..rowwise.tiles cimport OnTile
+from ..simd.vmath cimport real
+
+cdef enum:
+    TILE_ITEMS = 16  # few enough that their rows are still in the first-level cache when read again
+
+# An item's classes are its target and then its negatives. Their scores are
+# (query . table[row] + bias[row]) / temperature - log_q[row].
+cdef struct Scoring:
+    OnTile on_tile
+    const Options* options
+    Table table
+    Operand bias, log_q, target, negatives
+    Py_ssize_t classes
+    double temperature
+
+# A run of items. The arrays are packed, and hold the type computed in.
+cdef struct Items:
+    Py_ssize_t count
+    const void* queries
+    Py_ssize_t pitch  # from one query to the next, and likewise in `by_query`
+    const void* factor  # of each item's derivatives
+    int64_t* rows  # of each item's classes; SKIP for one that is left out
+    # Results:
+    void* values
+    void* slopes  # the derivatives by each class's dot product
+    void* by_query  # or NULL
+
+cdef int bind_scoring(Scoring* scoring, object arrays) except -1
+cdef Py_ssize_t scoring_bytes(const Scoring* scoring) noexcept nogil
+cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, int64_t* rows,
+                    char* scratch) noexcept nogil
+cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch) noexcept nogil

@@ -1,0 +1,34 @@
+"""The records that the two ways of scoring take and give."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._core.arrays import Array
+from .._embeddings.sparse import Spread
+from .._kernels.rowwise.tiles import RowFormula
+
+
+class Scoring(NamedTuple):
+    """All that gives an item's loss, but for its query."""
+
+    formula: RowFormula
+    table: Array
+    target: Array
+    negatives: Array  # (items, K), or for shared ones (K,)
+    bias: Array | None
+    log_q: Array | None
+    temperature: float
+
+    def per_item(self) -> "Scoring":
+        shape = len(self.target), self.negatives.shape[-1]
+        return self._replace(negatives=np.broadcast_to(self.negatives, shape))
+
+
+class Contributions(NamedTuple):
+    """A gradient by rows before it is summed: each of `rows` gets its spread of `vectors`."""
+
+    rows: Array  # the one after the table's last is left out
+    vectors: Array
+    spread: Spread
+    slopes: Array  # for the bias
