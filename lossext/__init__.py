@@ -26,12 +26,17 @@ from ._losses.margin import MultiLabelMarginLoss, MultiLabelSoftMarginLoss, Mult
 from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, TweedieLoss
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
 from ._losses.sequence import CTCLoss
+from ._sampled.losses import BPRLoss, NegativeSamplingLoss, SampledSoftmaxLoss
+from ._sampled.sampler import Sampler
+from ._sampled.step import sampled_step
+from ._sampled.windows import window_pairs
 
 __version__ = "0.2.0"
 
 __all__ = [
     "BCELoss",
     "BCEWithLogitsLoss",
+    "BPRLoss",
     "CTCLoss",
     "CosineEmbeddingLoss",
     "CrossEntropyLoss",
@@ -52,8 +57,11 @@ __all__ = [
     "MultiLabelSoftMarginLoss",
     "MultiMarginLoss",
     "NLLLoss",
+    "NegativeSamplingLoss",
     "PinballLoss",
     "PoissonNLLLoss",
+    "SampledSoftmaxLoss",
+    "Sampler",
     "SigmoidFocalLoss",
     "SmoothL1Loss",
     "SoftMarginLoss",
@@ -72,7 +80,9 @@ __all__ = [
     "get_num_threads",
     "optim",
     "runtime_info",
+    "sampled_step",
     "set_num_threads",
+    "window_pairs",
 ]
 
 # Pickles then hold the public names, and stay readable when a private module moves.

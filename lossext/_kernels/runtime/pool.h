@@ -15,9 +15,16 @@
 #include <intrin.h>
 #define LX_THREAD_LOCAL __declspec(thread)
 #define lx_fetch_add(counter, n) _InterlockedExchangeAdd64(counter, n)
+#define lx_observe(counter) _InterlockedOr64(counter, 0)
+__declspec(dllimport) int __stdcall SwitchToThread(void);
+#define lx_yield() SwitchToThread()
 #else
 #define LX_THREAD_LOCAL _Thread_local
-#define lx_fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_RELAXED)
+#include <sched.h>
+/* A thread that observes a count also sees what was written before each addition to it. */
+#define lx_fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_ACQ_REL)
+#define lx_observe(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
+#define lx_yield() sched_yield()
 #endif
 
 #define LX_MOST_THREADS 1024

@@ -16,10 +16,13 @@ cdef extern from "runtime/pool.h" nogil:
     enum: MOST_THREADS "LX_MOST_THREADS"
     long lx_applied
     long long lx_fetch_add(long long*, long long)
+    long long lx_observe(long long*)
+    void lx_yield()
 
 cdef enum:
     # In elements of a cheap loss. Less than this takes about as long as waking a thread.
     WORK_PER_THREAD = 32768
+    SPINS = 20000  # of a waiting thread, before it offers its core to others
 
 OPENMP = openmp.PRESENT
 MAX_THREADS = MOST_THREADS
@@ -91,6 +94,39 @@ cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
         run(works.task, works.job, tasks, team)
     elif tasks:
         run(serve_queue, &queue, team, team)
+
+
+cdef struct Stages:
+    Task task
+    void* job
+    Py_ssize_t tasks, per_stage
+    char gap[64]  # keeps the counters off the cache line of what is only read
+    long long taken
+    char second_gap[64]
+    long long finished
+
+
+cdef void serve_stages(void* context, Py_ssize_t index, int member) noexcept nogil:
+    cdef Stages* stages = <Stages*>context
+    cdef Py_ssize_t spins, ticket = lx_fetch_add(&stages.taken, 1)
+    while ticket < stages.tasks:
+        spins = 0
+        while lx_observe(&stages.finished) < ticket - ticket % stages.per_stage:
+            spins += 1
+            if spins > SPINS:
+                lx_yield()
+        stages.task(stages.job, ticket, member)
+        lx_fetch_add(&stages.finished, 1)
+        ticket = lx_fetch_add(&stages.taken, 1)
+
+
+cdef void run_in_stages(Task task, void* job, Py_ssize_t stages, int team) noexcept nogil:
+    """Many short stages of `team` tasks in one parallel region. A task starts once all those of
+    earlier stages have finished. Unlike a barrier, this works with however many threads start."""
+    cdef Stages state
+    state.task, state.job, state.tasks, state.per_stage = task, job, stages * team, team
+    state.taken, state.finished = 0, 0
+    run(serve_stages, &state, team, team)
 
 
 def move_to(size_t address):

@@ -1,0 +1,110 @@
+"""An optimizer's step on a small batch, shared out by row, without a race or a barrier.
+
+Each row has one owner, chosen by a hash. An owner picks its own entries out of the batch and applies
+them in the batch's order, so a row's result does not depend on how many owners there are.
+"""
+
+from libc.stdint cimport uint32_t, uint64_t
+
+from ..arrays.operands cimport INT64, bind_memory, carve, whole_lines
+from ..arrays.outcomes cimport Outcome
+from ..embedding.grouping cimport (
+    Grouping, give_grouping_memory, grouping_work, plan_grouping, sum_groups,
+)
+from ..embedding.row_sums cimport SKIP
+from ..embedding.rows cimport is_direct, prefetch_row
+from ..embedding.segment_sum cimport (
+    Sum, clear_sum, piece_bytes, piece_work, sum_member_bytes, sum_work,
+)
+from ..embedding.updates cimport SGD
+from ..runtime.threads cimport Work
+from ..simd.short_rows cimport add_multiple
+from ..simd.vmath cimport real
+
+cdef enum:
+    ROWS_AHEAD = 8
+
+
+cdef inline Py_ssize_t pick_entries(const Entries* entries, int owner, int owners,
+                                    int64_t* picked) noexcept nogil:
+    cdef Py_ssize_t e, count = 0
+    cdef uint32_t hashed
+    for e in range(entries.count):
+        hashed = <uint32_t>entries.row[e] * 0x9e3779b9U
+        picked[count] = e
+        count += (<int>(<uint64_t>hashed * owners >> 32) == owner) & (entries.row[e] != SKIP)
+    return count
+
+
+cdef inline bint add_one_by_one(const Update* update, const Entries* entries, const int64_t* picked,
+                                Py_ssize_t count, real rate) noexcept nogil:
+    """Plain SGD is linear, so it needs no sums and no sort. Returns False for any other rule."""
+    cdef const Table* table = &update.table
+    cdef const real* share = <const real*>entries.share
+    cdef Py_ssize_t k, e
+    if not (update.rule == SGD and update.weight_decay == 0 and is_direct(table, share)):
+        return False
+    for k in range(count):
+        prefetch_row(table, entries.row[picked[min(k + ROWS_AHEAD, count - 1)]])
+        e = picked[k]
+        add_multiple(<real*>(table.all.data + entries.row[e] * table.pitch), -rate * share[e],
+                     <real*>(entries.vectors.all.data + entries.source[e] * entries.vectors.pitch),
+                     table.width)
+    return True
+
+
+cdef inline void do_alone(Work work) noexcept nogil:
+    cdef Py_ssize_t task
+    for task in range(work.tasks):
+        work.task(work.job, task, 0)
+
+
+cdef inline Py_ssize_t outcome_bytes(Py_ssize_t entries) noexcept nogil:
+    """A segment sum's task has at least 16 entries."""
+    return whole_lines((entries // 16 + 1) * sizeof(Outcome))
+
+
+cdef void sum_and_update(Update* update, const Entries* entries, const int64_t* picked,
+                         Py_ssize_t count, char* memory) noexcept nogil:
+    cdef Grouping grouping
+    cdef Sum job
+    cdef Py_ssize_t k, width = update.table.width
+    cdef int64_t* rows = <int64_t*>carve(&memory, count * sizeof(int64_t))
+    for k in range(count):
+        rows[k] = entries.row[picked[k]]
+    bind_memory(&grouping.ids, rows, INT64, sizeof(int64_t), count)
+    grouping.padding, grouping.labels = -1, picked
+    plan_grouping(&grouping, count, update.table.rows, 1)
+    give_grouping_memory(&grouping, &memory)
+    do_alone(grouping_work(&grouping))
+    clear_sum(&job)
+    sum_groups(&job, &grouping, width)
+    job.table, job.update, job.in_float64 = entries.vectors, update, update.in_float64
+    job.spread.source, job.spread.share = <int64_t*>entries.source, <void*>entries.share
+    job.pieces = <double*>carve(&memory, piece_bytes(count, width))
+    job.outcomes = <Outcome*>carve(&memory, outcome_bytes(count))
+    job.scratch, job.member_bytes = memory, 0
+    do_alone(piece_work(&job))
+    do_alone(sum_work(&job))
+
+
+cdef Py_ssize_t owner_bytes(Py_ssize_t entries, const Update* update) noexcept nogil:
+    cdef Grouping grouping
+    return (2 * whole_lines((entries + 1) * sizeof(int64_t)) + outcome_bytes(entries)
+            + plan_grouping(&grouping, entries, update.table.rows, 1)
+            + piece_bytes(entries, update.table.width) + sum_member_bytes(update.table.width, True))
+
+
+cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Entries* entries,
+                        int owner, int owners, char* scratch) noexcept nogil:
+    """`steps_before` counts the steps since the optimizer's own count, which the caller advances."""
+    cdef int64_t* picked = <int64_t*>carve(&scratch, (entries.count + 1) * sizeof(int64_t))
+    cdef Py_ssize_t count = pick_entries(entries, owner, owners, picked)
+    cdef double rate = optimizer.sign * optimizer.lr
+    cdef Update update
+    if (add_one_by_one(optimizer, entries, picked, count, rate) if optimizer.in_float64
+            else add_one_by_one(optimizer, entries, picked, count, <float>rate)):
+        return
+    update = optimizer[0]
+    update.steps += steps_before
+    sum_and_update(&update, entries, picked, count, scratch)

@@ -1,0 +1,16 @@
+from ..._core.arrays import Array
+from ..._sampled.scoring import Scoring
+from ..embedding.bags import Bags
+from ..embedding.updates import Updater
+
+def train(
+    scoring: Scoring,
+    queries: Bags,
+    of_queries: Updater,
+    of_rows: Updater,
+    of_bias: Updater | None,
+    *,
+    batch_size: int,
+    mean: bool,
+    values: Array | None,
+) -> tuple[float, int]: ...
