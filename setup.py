@@ -42,7 +42,8 @@ INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
 if platform.machine() == "x86_64" and sys.platform == "linux":
     avx2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
     avx512 = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"]
-    INSTRUCTION_SETS |= {"avx2": avx2, "avx512": avx2 + avx512}
+    # Every processor with AVX-512 can prefetch for writing.
+    INSTRUCTION_SETS |= {"avx2": avx2, "avx512": [*avx2, *avx512, "-mprfchw"]}
 if chosen := os.environ.get("LOSSEXT_BUILD_ISAS"):
     INSTRUCTION_SETS = {isa: INSTRUCTION_SETS[isa] for isa in chosen.split(",")}
 

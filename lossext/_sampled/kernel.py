@@ -74,7 +74,8 @@ class SampledKernel(Kernel):
         query, table = arrays[_QUERY], as_table(arrays[_TABLE])
         if query.ndim != 2 or query.shape[1] != table.shape[1]:
             raise ValueError(
-                f"query must have shape (items, {table.shape[1]}), the width of weight, not {query.shape}"
+                f"query must have shape (items, {table.shape[1]}), the width of weight, "
+                f"not {query.shape}"
             )
         scoring = self._scoring(arrays)
         total = total_sample_weight(weight, query.shape[:1])

@@ -1,21 +1,30 @@
-"""Scoring against negatives that all the items share: matrix products, a chunk of items at a time."""
+"""Scoring against shared negatives, by matrix products on a chunk of items at a time."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import FLOAT64, Array, DType
+from .._core.arrays import FLOAT32, FLOAT64, Array, DType
 from .._core.linear import in_c_order, multiply, scale_into
 from .._core.matrices import MatrixProducts
 from .._core.request import Labels, Order, Request
 from .._embeddings.sparse import Spread, in_int64
 from .._kernels.embedding import lookup
 from .._kernels.rowwise import driver
+from .._kernels.sampled import products as kernel
 from .._kernels.sampled import shared
 from .scoring import Contributions, Scoring
 
 _CHUNK = 2**20  # scores, which stay in the cache from one product to the next
 _FEWEST_ITEMS = 64  # in a chunk; fewer would make the products slow
+
+
+class _Float32Products(MatrixProducts):
+    def set(self, out: Array, a: Array, b: Array) -> None:
+        kernel.multiply(out, a, b, False)
+
+    def add(self, out: Array, a: Array, b: Array) -> None:
+        kernel.multiply(out, a, b, True)
 
 
 class Rows(NamedTuple):
@@ -78,6 +87,9 @@ def score_shared(
     scaled, classes = queries[kept], 1 + len(negatives.ids)
     scale_into(inverse, scaled, scaled)
     ids = np.concatenate([targets.ids, negatives.ids])
+    columns = np.ascontiguousarray(negatives.vectors.T)
+    if dtype == FLOAT32 and len(columns):
+        products = _Float32Products()
     sums = _Sums(request, products, len(kept), negatives)
     per_chunk = max(_CHUNK // classes, _FEWEST_ITEMS)
     buffer, value = np.empty((min(per_chunk, len(kept)), classes), dtype), 0.0
@@ -86,7 +98,7 @@ def score_shared(
     for start in range(0, len(kept), per_chunk):
         chunk = slice(start, min(start + per_chunk, len(kept)))
         at, scores = kept[chunk], buffer[: chunk.stop - start]
-        products.set(scores[:, 1:], scaled[chunk], negatives.vectors.T)
+        products.set(scores[:, 1:], scaled[chunk], columns)
         shared.finish_scores(scores, scaled[chunk], targets.part(chunk), negatives)
         own = _chunk_request(request, len(queries), at, scores)
         labels = Labels(np.broadcast_to(0, len(at)), classes, None, None)
@@ -103,7 +115,7 @@ def score_shared(
 
 
 class _Sums:
-    """The gradients that are wanted. Those by row list the items' targets, and then the negatives."""
+    """The gradients that are wanted. Those by row list the targets, and then the negatives."""
 
     def __init__(
         self, request: Request, products: MatrixProducts, items: int, negatives: Rows

@@ -108,8 +108,8 @@ def sampled_step(
     )
     if diverged >= 0:
         raise FloatingPointError(
-            f"training diverged: the batch from item {diverged * batch_size} on has a score that is "
-            f"NaN or infinite; start again with a smaller lr, or a batch_size below {batch_size}"
+            f"training diverged: the batch from item {diverged * batch_size} on has a score that "
+            f"is NaN or infinite; start again with a smaller lr, or a batch_size below {batch_size}"
         )
     if loss.reduction == "mean":
         total = total / bags.count if bags.count else loss.empty_mean

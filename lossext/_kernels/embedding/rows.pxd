@@ -6,7 +6,7 @@ from ..arrays.operands cimport (
     CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory, c_frame, holds, load, store,
     whole_lines,
 )
-from ..simd.vmath cimport prefetch, real
+from ..simd.vmath cimport prefetch, prefetch_write, real
 
 cdef enum:
     MOST_AHEAD = 48
@@ -80,21 +80,29 @@ cdef inline void write_row(const Table* table, Py_ssize_t row, real* values) noe
         store(&table.all, row * table.width, table.width, values)
 
 
-cdef inline void prefetch_bytes(const char* start, Py_ssize_t size) noexcept nogil:
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t size, bint to_write) noexcept nogil:
     """Past the first few lines the processor's own prefetcher takes over."""
     cdef Py_ssize_t line
     size = min(size, <Py_ssize_t>(16 * CACHE_LINE))
     size += <size_t>start % CACHE_LINE
     start -= <size_t>start % CACHE_LINE
     for line in range((size + CACHE_LINE - 1) >> 6):
-        prefetch(start + line * CACHE_LINE)
+        if to_write:
+            prefetch_write(start + line * CACHE_LINE)
+        else:
+            prefetch(start + line * CACHE_LINE)
 
 
 cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil:
     """Harmless for a row that does not exist."""
     if table.packed:
         prefetch_bytes(<char*>(<size_t>table.all.data + <size_t>row * <size_t>table.pitch),
-                       table.width * table.all.itemsize)
+                       table.width * table.all.itemsize, False)
+
+
+cdef inline void prefetch_for_writing(const Table* table, Py_ssize_t row) noexcept nogil:
+    if table.packed:
+        prefetch_bytes(table.all.data + row * table.pitch, table.width * table.all.itemsize, True)
 
 
 cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:

@@ -2,7 +2,7 @@ cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from ..simd.vmath cimport real
-from .rows cimport Table, prefetch_bytes, prefetch_row
+from .rows cimport Table, prefetch_bytes, prefetch_for_writing
 
 cdef enum:
     MOST_IN_GROUP = 16
@@ -48,8 +48,8 @@ cdef inline Py_ssize_t group_size(Py_ssize_t width) noexcept nogil:
 
 
 cdef inline void prefetch_update(const Update* update, Py_ssize_t row) noexcept nogil:
-    prefetch_row(&update.table, row)
+    prefetch_for_writing(&update.table, row)
     if update.sums:
-        prefetch_bytes(update.sums + row * update.state_bytes, update.state_bytes)
+        prefetch_bytes(update.sums + row * update.state_bytes, update.state_bytes, True)
     if update.squares:
-        prefetch_bytes(update.squares + row * update.state_bytes, update.state_bytes)
+        prefetch_bytes(update.squares + row * update.state_bytes, update.state_bytes, True)

@@ -12,7 +12,7 @@ from ..embedding.grouping cimport (
     Grouping, give_grouping_memory, grouping_work, plan_grouping, sum_groups,
 )
 from ..embedding.row_sums cimport SKIP
-from ..embedding.rows cimport is_direct, prefetch_row
+from ..embedding.rows cimport is_direct, prefetch_for_writing, prefetch_row
 from ..embedding.segment_sum cimport (
     Sum, clear_sum, piece_bytes, piece_work, sum_member_bytes, sum_work,
 )
@@ -22,7 +22,7 @@ from ..simd.short_rows cimport add_multiple
 from ..simd.vmath cimport real
 
 cdef enum:
-    ROWS_AHEAD = 8
+    ROWS_AHEAD = 12
 
 
 cdef inline Py_ssize_t pick_entries(const Entries* entries, int owner, int owners,
@@ -45,7 +45,10 @@ cdef inline bint add_one_by_one(const Update* update, const Entries* entries, co
     if not (update.rule == SGD and update.weight_decay == 0 and is_direct(table, share)):
         return False
     for k in range(count):
-        prefetch_row(table, entries.row[picked[min(k + ROWS_AHEAD, count - 1)]])
+        e = picked[min(k + ROWS_AHEAD, count - 1)]
+        prefetch_for_writing(table, entries.row[e])
+        if k + ROWS_AHEAD < count and entries.source[e] != entries.source[picked[k + ROWS_AHEAD - 1]]:
+            prefetch_row(&entries.vectors, entries.source[e])
         e = picked[k]
         add_multiple(<real*>(table.all.data + entries.row[e] * table.pitch), -rate * share[e],
                      <real*>(entries.vectors.all.data + entries.source[e] * entries.vectors.pitch),

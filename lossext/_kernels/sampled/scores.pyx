@@ -20,7 +20,7 @@ from ..simd.vmath cimport times
 
 cdef enum:
     MANY_CLASSES = 96  # from which a tile is one item
-    ROWS_AHEAD = 12
+    ROWS_AHEAD = 18
 
 
 cdef inline void bind_whole(Operand* operand, object array) noexcept:

@@ -1,5 +1,6 @@
 /* Sixteen floats, a cache line, as one value. On rows of a few lines, a compiler's own vector loops
-   spend more on their beginnings and ends than on the row. A "part" is the first n < 16 floats. */
+   spend more on their beginnings and ends than on the row. lx_load_last keeps the last n floats,
+   and has zeros before them. */
 #ifndef LOSSEXT_LINE_H
 #define LOSSEXT_LINE_H
 #include "machine.h"
@@ -13,21 +14,22 @@ static inline float lx_fold_eight(__m256 x) {
 #endif
 
 #if defined(__AVX512F__)
+#define LX_REGISTER_LINES 4 /* a sixth of the lines that the registers hold, with some to spare */
 typedef __m512 lx_line;
 #define lx_line_of _mm512_set1_ps
 #define lx_load_line _mm512_loadu_ps
 #define lx_store_line _mm512_storeu_ps
 #define lx_fma_line _mm512_fmadd_ps
-#define lx_load_part(from, n) _mm512_maskz_loadu_ps((1u << (n)) - 1, from)
-#define lx_store_part(to, n, x) _mm512_mask_storeu_ps(to, (1u << (n)) - 1, x)
+#define lx_load_last(from, n) _mm512_maskz_loadu_ps((__mmask16)(0xffff0000u >> (n)), from)
 static inline float lx_fold_line(lx_line x) {
     return lx_fold_eight(_mm256_add_ps(_mm512_castps512_ps256(x), _mm512_extractf32x8_ps(x, 1)));
 }
 
 #elif defined(__AVX2__)
+#define LX_REGISTER_LINES 1
 typedef struct { __m256 low, high; } lx_line;
-static inline __m256i lx_first(int n) {
-    return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+static inline __m256i lx_last(int n) {
+    return _mm256_cmpgt_epi32(_mm256_set1_epi32(n), _mm256_setr_epi32(7, 6, 5, 4, 3, 2, 1, 0));
 }
 static inline lx_line lx_line_of(float x) {
     return (lx_line){_mm256_set1_ps(x), _mm256_set1_ps(x)};
@@ -41,37 +43,29 @@ static inline void lx_store_line(float *to, lx_line x) {
 static inline lx_line lx_fma_line(lx_line a, lx_line b, lx_line c) {
     return (lx_line){_mm256_fmadd_ps(a.low, b.low, c.low), _mm256_fmadd_ps(a.high, b.high, c.high)};
 }
-static inline lx_line lx_load_part(const float *from, int n) {
-    return (lx_line){_mm256_maskload_ps(from, lx_first(n)),
-                     _mm256_maskload_ps(from + 8, lx_first(n - 8))};
-}
-static inline void lx_store_part(float *to, int n, lx_line x) {
-    /* AVX2's masked store is very slow on AMD's processors. */
-    if (n & 8) _mm256_storeu_ps(to, x.low), to += 8, x.low = x.high;
-    __m128 rest = _mm256_castps256_ps128(x.low);
-    if (n & 4) _mm_storeu_ps(to, rest), to += 4, rest = _mm256_extractf128_ps(x.low, 1);
-    if (n & 2) _mm_storel_pi((__m64 *)to, rest), to += 2, rest = _mm_movehl_ps(rest, rest);
-    if (n & 1) _mm_store_ss(to, rest);
+static inline lx_line lx_load_last(const float *from, int n) {
+    return (lx_line){_mm256_maskload_ps(from, lx_last(n - 8)),
+                     _mm256_maskload_ps(from + 8, lx_last(n))};
 }
 static inline float lx_fold_line(lx_line x) { return lx_fold_eight(_mm256_add_ps(x.low, x.high)); }
 
 #else
+#define LX_REGISTER_LINES 1
 typedef struct { float at[16]; } lx_line;
 static inline lx_line lx_line_of(float x) {
     lx_line line;
     for (int j = 0; j < 16; j++) line.at[j] = x;
     return line;
 }
-static inline lx_line lx_load_part(const float *from, int n) {
-    lx_line line = {{0}};
-    for (int j = 0; j < n; j++) line.at[j] = from[j];
+static inline lx_line lx_load_last(const float *from, int n) {
+    lx_line line;
+    for (int j = 0; j < 16; j++) line.at[j] = j < 16 - n ? 0 : from[j];
     return line;
 }
-static inline void lx_store_part(float *to, int n, lx_line x) {
-    for (int j = 0; j < n; j++) to[j] = x.at[j];
+#define lx_load_line(from) lx_load_last(from, 16)
+static inline void lx_store_line(float *to, lx_line x) {
+    for (int j = 0; j < 16; j++) to[j] = x.at[j];
 }
-#define lx_load_line(from) lx_load_part(from, 16)
-#define lx_store_line(to, x) lx_store_part(to, 16, x)
 static inline lx_line lx_fma_line(lx_line a, lx_line b, lx_line c) {
     for (int j = 0; j < 16; j++) c.at[j] = lx_fmaf(a.at[j], b.at[j], c.at[j]);
     return c;

@@ -49,9 +49,11 @@ static inline ptrdiff_t lx_narrow_singles(const void *from, ptrdiff_t n, void *t
 
 #if defined(__GNUC__)
 #define lx_prefetch(address) __builtin_prefetch(address, 0, 3)
+#define lx_prefetch_write(address) __builtin_prefetch(address, 1, 3)
 #define lx_prefetch_far(address) __builtin_prefetch(address, 0, 2)
 #else
 #define lx_prefetch_far(address) ((void)0)
+#define lx_prefetch_write(address) ((void)0)
 #define lx_prefetch(address) ((void)0)
 #endif
 

@@ -18,6 +18,7 @@ cdef extern from "simd/machine.h" nogil:
     bint lx_unorderedf "isunordered"(float, float)
     bint lx_unordered "isunordered"(double, double)
     void prefetch "lx_prefetch"(const void*)
+    void prefetch_write "lx_prefetch_write"(const void*)  # and away from other cores
     void prefetch_far "lx_prefetch_far"(const void*)  # to the second-level cache
 
 cdef union Bits32:

@@ -1,0 +1,3 @@
+from ..._core.arrays import Array
+
+def multiply(out: Array, a: Array, b: Array, adds: bool) -> None: ...
