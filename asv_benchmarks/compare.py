@@ -20,6 +20,8 @@ PEERS: dict[str, tuple[str, dict[str, str]]] = {
     "numpy": ("NumPy", {}),
     "fbgemm": ("FBGEMM", {}),
     "tuned-fbgemm": ("tuned FBGEMM", _HUGE_PAGES),
+    "gensim": ("gensim", {}),
+    "implicit": ("implicit", {"OPENBLAS_NUM_THREADS": "1"}),
     "float32": ("our float32", {}),
     "limit": ("limit", {}),
 }

@@ -15,6 +15,8 @@ _PACKAGES = {
     "sklearn": "scikit-learn",
     "numpy": "numpy",
     "fbgemm": "fbgemm-gpu-cpu",
+    "gensim": "gensim",
+    "implicit": "implicit",
 }
 _HEADLINES = {
     "MSE 2^24": "MSE\n16M elements",
@@ -36,7 +38,7 @@ def _hardware(info: dict[str, Any]) -> str:
 
 
 def _cell(column: str, figure: float, target: float | None) -> str:
-    text = f"{figure:.{1 if figure >= 3 else 2}f}"
+    text = f"{figure:.{3 if column in ('lossext', 'peer') else 1 if figure >= 3 else 2}f}"
     if column == "ms":
         text = f"{float(f'{figure:.3g}'):g}"  # three digits, with no exponent
     if target is None:

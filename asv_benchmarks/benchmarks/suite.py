@@ -9,9 +9,10 @@ import lossext as lx
 from .embedding_workloads import EMBEDDINGS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
 from .measures import ratio, scratch_bytes
+from .sampled_workloads import SAMPLED
 from .table_workloads import TABLES
 
-_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES
+_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES | SAMPLED
 # One of each kind of kernel.
 _HEADLINES = [
     "MSE 2^20",
@@ -66,6 +67,10 @@ class Embeddings(_Measured):
 
 class Tables(_Measured):
     params = ([name for name, workload in TABLES.items() if not workload.through_torch],)
+
+
+class Sampled(_Timed):
+    params = (list(SAMPLED),)
 
 
 class Headlines(_Timed):

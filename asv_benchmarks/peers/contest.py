@@ -4,6 +4,8 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,13 +13,15 @@ import torch  # before lossext, so that it loads OpenMP with its own settings
 from benchmarks.embedding_workloads import EMBEDDINGS, EmbeddingWorkload
 from benchmarks.loss_workloads import CLIFFS, LOSSES, LossWorkload
 from benchmarks.measures import ratio, scratch_bytes
+from benchmarks.sampled_workloads import SAMPLED, TwoTowers
 from benchmarks.table_workloads import TABLES, TablesWorkload
 
-from . import array_peers, table_peers, torch_peers
+from . import array_peers, specialists, table_peers, torch_peers
 from .drop_in import PROGRAMS, Program
 
 Call = Callable[[], Any]
 SECTIONS: dict[str, dict[str, Any]] = {
+    "Whole jobs": SAMPLED,
     "Many tables": TABLES,
     "Losses": LOSSES,
     "Other types, options and shapes": CLIFFS,
@@ -121,18 +125,48 @@ def _program_pair(peer: str, program: Program) -> Pair | None:
     return _agreed(program.make(nn, optim, False), theirs, None if tuned else program.target)
 
 
+def _towers_pair(peer: str, workload: TwoTowers) -> Pair | None:
+    if "torch" not in peer:
+        return None
+    arrays, tuned = workload.arrays(), peer == "tuned torch"
+    theirs = torch_peers.torch_towers(workload, arrays, tuned)
+    return _agreed(workload.ours(arrays), theirs, 2 if tuned else None)
+
+
+def _match(peer: str, section: str, name: str, rounds: int) -> Iterator[Result]:
+    workload = SECTIONS[section][name]
+    specialist, make = specialists.MATCHES[type(workload)]
+    if peer != specialist:
+        return
+    with TemporaryDirectory() as folder:
+        match = make(workload, Path(folder))
+        seconds, speed = ratio(match.ours, match.theirs, min(rounds, 3))
+        yield Result(section, name, peer, speed, match.target)
+        yield Result(section, name, "ms", 1e3 * seconds)
+        for column, train in (("lossext", match.ours), ("peer", match.theirs)):
+            yield Result(
+                "Their quality", f"{name}: {match.measure}", column, match.quality(train())
+            )
+
+
+_PAIRS = {
+    LossWorkload: _loss_pair,
+    EmbeddingWorkload: _embedding_pair,
+    Program: _program_pair,
+    TablesWorkload: _tables_pair,
+    TwoTowers: _towers_pair,
+}
+
+
 def contest(peer: str, pattern: str, rounds: int) -> Iterator[Result]:
     warnings.simplefilter("ignore")
-    pairs = {
-        LossWorkload: _loss_pair,
-        EmbeddingWorkload: _embedding_pair,
-        Program: _program_pair,
-        TablesWorkload: _tables_pair,
-    }
     for section, workloads in SECTIONS.items():
         for name in filter(re.compile(pattern).search, workloads):
             workload = workloads[name]
-            if (pair := pairs[type(workload)](peer, workload)) is None:
+            if type(workload) in specialists.MATCHES:
+                yield from _match(peer, section, name, rounds)
+                continue
+            if (pair := _PAIRS[type(workload)](peer, workload)) is None:
                 continue
             seconds, speed = ratio(*pair[:2], rounds)
             yield Result(section, name, peer, 1 / speed if peer == "limit" else speed, pair[2])

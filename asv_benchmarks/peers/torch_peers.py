@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from benchmarks.embedding_workloads import BAG, LR, EmbeddingWorkload
 from benchmarks.loss_workloads import LossWorkload
+from benchmarks.sampled_workloads import TwoTowers
 
 from .table_peers import fbgemm_bags
 
@@ -156,3 +157,16 @@ def fbgemm_embedding(workload: EmbeddingWorkload, arrays: list[np.ndarray]) -> C
         return [pooled, table]
 
     return step
+
+
+def torch_towers(workload: TwoTowers, arrays: list[np.ndarray], compiled: bool) -> Call:
+    """Every row is a negative, so the target keeps its own column and no hit needs a mask."""
+    queries, items, target = map(tensor, arrays[:3])
+
+    def loss(queries: Tensor, items: Tensor) -> Tensor:
+        return F.cross_entropy(queries / workload.temperature @ items.T, target)
+
+    torch.compiler.reset()
+    loss = torch.compile(loss, dynamic=False) if compiled else loss
+    leaves = queries.requires_grad_(), items.requires_grad_()
+    return lambda: [value := loss(*leaves), *torch.autograd.grad(value, leaves)]
