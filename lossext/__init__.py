@@ -18,6 +18,7 @@ from ._losses.binary import (
     SoftMarginLoss,
 )
 from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss, SoftmaxFocalLoss
+from ._losses.custom import CustomLoss
 from ._losses.dice import DiceLoss
 from ._losses.distance import CosineEmbeddingLoss, TripletMarginLoss
 from ._losses.hessian import HessianOperator
@@ -40,6 +41,7 @@ __all__ = [
     "CTCLoss",
     "CosineEmbeddingLoss",
     "CrossEntropyLoss",
+    "CustomLoss",
     "DiceLoss",
     "DistillationLoss",
     "GaussianNLLLoss",

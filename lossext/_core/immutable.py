@@ -41,9 +41,12 @@ class Immutable:
         return {"format_version": _FORMAT_VERSION, "options": self._options()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self._check_format(state)
+        type(self).__init__(self, **state["options"])
+
+    def _check_format(self, state: dict[str, Any]) -> None:
         if state["format_version"] != _FORMAT_VERSION:
             raise ValueError(
                 f"this {type(self).__name__} was stored in format {state['format_version']}, "
                 "which needs a later lossext"
             )
-        type(self).__init__(self, **state["options"])

@@ -25,6 +25,7 @@ STEP = 1e-6
 def test_every_loss_has_a_record():
     public = {getattr(lx, name) for name in lx.__all__ if name.endswith("Loss")}
     first_order = {lx.CTCLoss, lx.LinearCrossEntropyLoss}  # which have files of their own
+    first_order |= {lx.NegativeSamplingLoss, lx.BPRLoss, lx.SampledSoftmaxLoss}
     assert public - {lx.Loss} - first_order == {case.kind for case in CASES}
 
 

@@ -80,7 +80,8 @@ class Case:
     weighted: bool = False  # by class_weight
 
     def __str__(self):
-        words = [self.kind.__name__, *(f"{key}={value}" for key, value in self.options.items())]
+        words = [self.kind.__name__]
+        words += [f"{k}={getattr(value, '__name__', value)}" for k, value in self.options.items()]
         return "-".join(words + ["weighted"] * self.weighted + ["labels"] * self.labelled)
 
     @property
@@ -158,6 +159,15 @@ class Case:
 
 def _cases(kind, makers, formula, torch_loss, *choices, **traits):
     return [Case(kind, makers, formula, torch_loss, each, **traits) for each in choices or [{}]]
+
+
+def cauchy(x, t):
+    return np.log1p((x - t) ** 2)
+
+
+def asymmetric_huber(x, t):
+    d = x - t
+    return np.where(d > 0, 3, 1) * np.where(abs(d) < 1, d**2 / 2, abs(d) - 0.5)
 
 
 REAL = (normal, normal)
@@ -243,7 +253,23 @@ POINTWISE = [
         names=("input", "target", "var"),
     ),
     *_cases(
-        lx.TweedieLoss, (normal, positive), f.tweedie, None, *({"power": p} for p in (1, 1.25, 2))
+        lx.TweedieLoss,
+        (normal, positive),
+        f.tweedie,
+        None,
+        *({"power": p} for p in (1, 1.25, 1.5, 2)),
+    ),
+    Case(
+        lx.CustomLoss,
+        REAL,
+        lambda m, x, t, formula: m.log(1 + (x - t) ** 2),
+        options={"formula": cauchy},
+    ),
+    Case(
+        lx.CustomLoss,
+        REAL,
+        lambda m, x, t, formula: m.where(x > t, 3 * f.huber(m, x, t, 1), f.huber(m, x, t, 1)),
+        options={"formula": asymmetric_huber},
     ),
 ]
 CLASSWISE = [

@@ -1,0 +1,246 @@
+"""A user's formula, run as a short program of vector operations.
+
+Each instruction makes one pass over a block, from rows of scratch memory to another, so the work
+stays in the first-level cache and every loop vectorises. lossext._symbolic writes the programs,
+derivatives included. A condition is a row of 0 and 1.
+"""
+
+from libc.math cimport NAN, floor
+
+from ..arrays.operands cimport allocate
+from ..simd.logistic cimport P, PARTS, logistic
+from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
+                           log, log1p, log1p_unit, magnitude, real, root, select, times)
+from .formula cimport (ALL_CURVATURES, DX, LOSS, PITCH, SLOPE, TERMS, Block, PointwiseFormula,
+                       make_formula)
+
+cpdef enum Operation:
+    CONSTANT
+    ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, SQUARE, SQRT, POWER
+    ABSOLUTE, SIGN, MINIMUM, MAXIMUM
+    EXP, EXPM1, LOG, LOG1P, LOGADDEXP, TANH, SIGMOID
+    LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, WHERE
+    CHAIN  # a product of the chain rule: 0 if either factor is, even if the other is not finite
+    OUTPUT  # its `result` is the number of a term
+
+cdef enum:
+    ARRAY_ROWS = 2  # rows 0 and 1 are x and t, and the rest are work rows
+
+cdef struct Instruction:
+    Operation operation
+    int result
+    int operands[3]
+    double constant
+
+# One program for each kind of Wanted, end to end.
+cdef struct Programs:
+    const Instruction* instructions
+    int starts[ALL_CURVATURES + 2]
+
+
+cdef inline double power(double base, double exponent) noexcept nogil:
+    """exp(exponent log|base|), in float64 since exp magnifies the logarithm's rounding."""
+    cdef double size = exp(times(exponent, log(magnitude(base))))
+    cdef double signed_size = select(floor(0.5 * exponent) == 0.5 * exponent, size, -size)
+    return select(base < 0, select(floor(exponent) == exponent, signed_size, NAN), size)
+
+
+cdef inline real tanh(real x) noexcept nogil:
+    """With m = exp(-2|x|) - 1, tanh|x| = -m / (2 + m)."""
+    cdef real m
+    exp_and_expm1(-magnitude(x + x), &m)
+    return select(x < 0, m, -m) / (<real>2 + m)
+
+
+cdef inline real logaddexp(real a, real b) noexcept nogil:
+    """max(a, b) + log(1 + exp(-|a - b|)). Equal infinities are no distance apart."""
+    cdef real distance = select(a == b, <real>0, magnitude(a - b))
+    return at_least(a, b) + log1p_unit(exp_nonpositive(-distance))
+
+
+cdef inline real sigmoid(real x) noexcept nogil:
+    cdef real parts[PARTS]
+    logistic(x, &parts[0])
+    return parts[P]
+
+
+cdef inline real apply(Operation operation, real a, real b, real c) noexcept nogil:
+    if operation == ADD:
+        return a + b
+    elif operation == SUBTRACT:
+        return a - b
+    elif operation == MULTIPLY:
+        return a * b
+    elif operation == DIVIDE:
+        return a / b
+    elif operation == NEGATIVE:
+        return -a
+    elif operation == SQUARE:
+        return a * a
+    elif operation == SQRT:
+        return root(a)
+    elif operation == POWER:
+        return <real>power(a, b)
+    elif operation == ABSOLUTE:
+        return magnitude(a)
+    elif operation == SIGN:
+        return select(a > 0, <real>1, select(a < 0, -<real>1, a))
+    elif operation == MINIMUM:
+        return select((a < b) | (a != a), a, b)
+    elif operation == MAXIMUM:
+        return select((a > b) | (a != a), a, b)
+    elif operation == EXP:
+        return exp(a)
+    elif operation == EXPM1:
+        return select(magnitude(a) <= <real>1, expm1_small(a), exp(a) - <real>1)
+    elif operation == LOG:
+        return log(a)
+    elif operation == LOG1P:
+        return log1p(a)
+    elif operation == LOGADDEXP:
+        return logaddexp(a, b)
+    elif operation == TANH:
+        return tanh(a)
+    elif operation == SIGMOID:
+        return sigmoid(a)
+    elif operation == LESS:
+        return select(a < b, <real>1, <real>0)
+    elif operation == LESS_EQUAL:
+        return select(a <= b, <real>1, <real>0)
+    elif operation == EQUAL:
+        return select(a == b, <real>1, <real>0)
+    elif operation == NOT_EQUAL:
+        return select(a != b, <real>1, <real>0)
+    elif operation == WHERE:
+        return select(a != 0, b, c)
+    return select((a == 0) | (b == 0), <real>0, a * b)
+
+
+cdef inline real* row(const Block* block, real* terms, int number) noexcept nogil:
+    if number < ARRAY_ROWS:
+        return <real*>block.array[number]
+    return terms + (TERMS + number - ARRAY_ROWS) * PITCH
+
+
+cdef inline void loop(Operation operation, const Instruction* instruction, const Block* block,
+                      real* terms) noexcept nogil:
+    cdef const real* a = row(block, terms, instruction.operands[0])
+    cdef const real* b = row(block, terms, instruction.operands[1])
+    cdef const real* c = row(block, terms, instruction.operands[2])
+    cdef real* result = row(block, terms, instruction.result)
+    cdef real constant = <real>instruction.constant
+    cdef Py_ssize_t i
+    for i in range(block.n):
+        result[i] = constant if operation == CONSTANT else apply(operation, a[i], b[i], c[i])
+
+
+cdef inline void output(const Instruction* instruction, const Block* block,
+                        real* terms) noexcept nogil:
+    cdef const real* found = row(block, terms, instruction.operands[0])
+    cdef real* to = terms + instruction.result * PITCH
+    cdef real scale = 1
+    cdef Py_ssize_t i
+    if instruction.result == LOSS:
+        to = <real*>block.loss
+    elif instruction.result == DX and block.wanted == SLOPE:
+        to, scale = <real*>block.slope, <real>block.scale
+    for i in range(block.n):
+        to[i] = scale * found[i]
+
+
+cdef void execute(const Instruction* instruction, const Block* block, real* terms) noexcept nogil:
+    """Each branch names its operation again, so that it compiles to a loop of its own."""
+    if instruction.operation == CONSTANT:
+        loop(CONSTANT, instruction, block, terms)
+    elif instruction.operation == ADD:
+        loop(ADD, instruction, block, terms)
+    elif instruction.operation == SUBTRACT:
+        loop(SUBTRACT, instruction, block, terms)
+    elif instruction.operation == MULTIPLY:
+        loop(MULTIPLY, instruction, block, terms)
+    elif instruction.operation == DIVIDE:
+        loop(DIVIDE, instruction, block, terms)
+    elif instruction.operation == NEGATIVE:
+        loop(NEGATIVE, instruction, block, terms)
+    elif instruction.operation == SQUARE:
+        loop(SQUARE, instruction, block, terms)
+    elif instruction.operation == SQRT:
+        loop(SQRT, instruction, block, terms)
+    elif instruction.operation == POWER:
+        loop(POWER, instruction, block, terms)
+    elif instruction.operation == ABSOLUTE:
+        loop(ABSOLUTE, instruction, block, terms)
+    elif instruction.operation == SIGN:
+        loop(SIGN, instruction, block, terms)
+    elif instruction.operation == MINIMUM:
+        loop(MINIMUM, instruction, block, terms)
+    elif instruction.operation == MAXIMUM:
+        loop(MAXIMUM, instruction, block, terms)
+    elif instruction.operation == EXP:
+        loop(EXP, instruction, block, terms)
+    elif instruction.operation == EXPM1:
+        loop(EXPM1, instruction, block, terms)
+    elif instruction.operation == LOG:
+        loop(LOG, instruction, block, terms)
+    elif instruction.operation == LOG1P:
+        loop(LOG1P, instruction, block, terms)
+    elif instruction.operation == LOGADDEXP:
+        loop(LOGADDEXP, instruction, block, terms)
+    elif instruction.operation == TANH:
+        loop(TANH, instruction, block, terms)
+    elif instruction.operation == SIGMOID:
+        loop(SIGMOID, instruction, block, terms)
+    elif instruction.operation == LESS:
+        loop(LESS, instruction, block, terms)
+    elif instruction.operation == LESS_EQUAL:
+        loop(LESS_EQUAL, instruction, block, terms)
+    elif instruction.operation == EQUAL:
+        loop(EQUAL, instruction, block, terms)
+    elif instruction.operation == NOT_EQUAL:
+        loop(NOT_EQUAL, instruction, block, terms)
+    elif instruction.operation == WHERE:
+        loop(WHERE, instruction, block, terms)
+    elif instruction.operation == CHAIN:
+        loop(CHAIN, instruction, block, terms)
+    else:
+        output(instruction, block, terms)
+
+
+cdef inline void run_program(Block* block, real* terms) noexcept nogil:
+    cdef const Programs* programs = <Programs*>block.options
+    cdef const real* x = <const real*>block.array[0]
+    cdef const real* t = <const real*>block.array[1]
+    cdef Py_ssize_t i
+    cdef int k, nans = 0, wanted = block.wanted
+    for i in range(block.n):
+        nans += isunordered(x[i], t[i])
+    block.saw_nan = nans != 0
+    for k in range(programs.starts[wanted], programs.starts[wanted + 1]):
+        execute(&programs.instructions[k], block, terms)
+
+
+cdef void sweep_program(Block* block) noexcept nogil:
+    if block.in_float64:
+        run_program(block, <double*>block.terms)
+    else:
+        run_program(block, <float*>block.terms)
+
+
+def interpreted(list programs, int rows):
+    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Wanted, and
+    they name fewer than `rows` rows."""
+    cdef Instruction* to
+    cdef Programs options
+    cdef int wanted, k
+    owner = allocate(sum(map(len, programs)) * sizeof(Instruction), <void**>&to)
+    options.instructions, options.starts[0] = to, 0
+    for wanted in range(ALL_CURVATURES + 1):
+        for each in programs[wanted]:
+            to.operation, to.result, to.constant = each.operation, each.result, each.constant
+            for k in range(3):
+                to.operands[k] = each.operands[k] if k < len(each.operands) else 0
+            to += 1
+        options.starts[wanted + 1] = to - options.instructions
+    cdef PointwiseFormula formula = make_formula(sweep_program, &options, sizeof(options))
+    formula.owner, formula.work_rows = owner, rows - ARRAY_ROWS
+    return formula

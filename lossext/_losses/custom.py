@@ -1,0 +1,65 @@
+"""A pointwise loss from the user's own formula."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, cast
+
+from .._kernels.pointwise.formula import PointwiseFormula
+from .._symbolic.graph import Expression
+from .._symbolic.program import compile_expression
+from .._symbolic.tracing import trace
+from .pointwise import PointwiseLoss
+from .signatures import OfInputAndTarget
+
+
+def _check_formula(name: str, value: object) -> Expression:
+    if isinstance(value, Expression):
+        return value
+    if not callable(value):
+        raise TypeError(f"{name} must be a function of input and target, not {value!r}")
+    return trace(value)
+
+
+class CustomLoss(PointwiseLoss, OfInputAndTarget):
+    """Any formula of an input and a target, with all its derivatives.
+
+    The function is called once, on symbols. It is differentiated symbolically and runs in the
+    kernels, with no compiler. The loss pickles, even when it is made from a lambda.
+
+    **Arrays.** `input` and `target` have any shapes that broadcast; each element is an item.
+
+    Parameters
+    ----------
+    formula : function of (input, target)
+        One item's loss, in NumPy's spelling. It may use numbers, arithmetic, comparisons (joined by
+        ``&``, ``|`` and ``~``), and NumPy's `where`, `clip`, `abs`, `minimum`, `maximum`, `sqrt`,
+        `square`, `exp`, `expm1`, `log`, `log1p`, `logaddexp` and `tanh`: at most 256 operations and
+        constants. The branch that `where` does not take never spoils a derivative.
+
+    Examples
+    --------
+    >>> cauchy = lossext.CustomLoss(lambda x, t: numpy.log1p((x - t) ** 2), reduction="sum")
+    >>> print(cauchy.grad([1.0, 3.0], [0.0, 0.0]))
+    [1.  0.6]
+    """
+
+    formula: Callable[[Any, Any], Any] | Expression = dataclasses.field(
+        kw_only=False, metadata={"check": _check_formula}
+    )
+
+    @property
+    def _expression(self) -> Expression:
+        return cast(Expression, self.formula)
+
+    def _formula(self) -> PointwiseFormula:
+        return compile_expression(self._expression)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state["options"]["formula"] = self._expression.stored()
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._check_format(state)
+        formula = Expression.from_stored(**state["options"]["formula"])
+        super().__setstate__(state | {"options": state["options"] | {"formula": formula}})

@@ -1,0 +1,122 @@
+"""Symbolic differentiation, in forward mode.
+
+The derivative of `where` is a `where` of the derivatives, so the branch that is not taken never
+reaches the result. The chain rule's products are the operation "chain", in which 0 times infinity
+is 0: sqrt(maximum(x, 0)) has slope 0 for a negative x.
+"""
+
+from .graph import Graph, raise_to
+
+
+def differentiate(graph: Graph, result: int, variable: int) -> int:
+    """Add the steps of d result / d variable, and return its place."""
+    rules = _Rules(graph)
+    slopes: dict[int, int] = {}
+    for place in graph.needed_for([result]):
+        operand_slopes = [slopes[operand] for operand in graph.steps[place].operands]
+        if place == variable:
+            slopes[place] = rules.one
+        elif all(slope == rules.zero for slope in operand_slopes):
+            slopes[place] = rules.zero
+        else:
+            slopes[place] = rules.slope(place, *operand_slopes)
+    return slopes[result]
+
+
+class _Rules:
+    """In each rule y = f(a, b), and da and db are the operands' derivatives."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.apply = graph, graph.apply
+        self.zero, self.one = graph.constant(0), graph.constant(1)
+
+    def slope(self, y: int, *slopes: int) -> int:
+        operation, operands, _ = self.graph.steps[y]
+        if operation == "where":
+            return self.where(operands[0], *slopes[1:])
+        if len(operands) == 1:
+            return self.chain(slopes[0], self.of_one_operand(operation, y, operands[0]))
+        return self.of_two_operands(operation, y, *operands, *slopes)
+
+    def of_one_operand(self, operation: str, y: int, a: int) -> int:
+        """dy/da."""
+        apply, constant = self.apply, self.graph.constant
+        match operation:
+            case "negative":
+                return constant(-1)
+            case "square":
+                return apply("add", a, a)
+            case "sqrt":
+                return apply("divide", constant(0.5), y)
+            case "absolute":
+                return apply("sign", a)
+            case "exp" | "expm1":
+                return apply("exp", a)
+            case "log":
+                return self.inverse(a)
+            case "log1p":
+                return self.inverse(apply("add", self.one, a))
+            case "sigmoid":
+                return self.sigmoid_slope(a)
+            case "tanh":  # 4 sigmoid'(2a), since 1 - y^2 cancels in the tails
+                return apply("multiply", constant(4), self.sigmoid_slope(apply("add", a, a)))
+        return self.zero  # of sign
+
+    def of_two_operands(self, operation: str, y: int, a: int, b: int, da: int, db: int) -> int:
+        apply, add, chain = self.apply, self.add, self.chain
+        match operation:
+            case "add":
+                return add(da, db)
+            case "subtract":
+                return self.subtract(da, db)
+            case "multiply" | "chain":
+                return add(chain(da, b), chain(a, db))
+            case "divide":  # (da - y db) / b
+                return chain(self.subtract(da, chain(y, db)), self.inverse(b))
+            case "power":  # b a^(b - 1) da + y log(a) db
+                by_base = chain(b, raise_to(self.graph, a, self.subtract(b, self.one)))
+                return add(chain(da, by_base), chain(db, chain(y, apply("log", a))))
+            case "logaddexp":  # sigmoid(a - b) da + sigmoid(b - a) db
+                shares = [apply("sigmoid", self.subtract(*pair)) for pair in ((a, b), (b, a))]
+                return add(chain(da, shares[0]), chain(db, shares[1]))
+            case "minimum" | "maximum":  # a tie shares the slope, as in torch
+                a_wins = apply("less", a, b) if operation == "minimum" else apply("less", b, a)
+                mean = chain(self.graph.constant(0.5), add(da, db))
+                return self.where(a_wins, da, self.where(apply("equal", a, b), mean, db))
+        return self.zero  # of a comparison
+
+    def inverse(self, a: int) -> int:
+        value = self.graph.value_of(a)
+        return self.graph.constant(1 / value) if value else self.apply("divide", self.one, a)
+
+    def sigmoid_slope(self, a: int) -> int:
+        """sigmoid(a) sigmoid(-a)."""
+        opposite = self.apply("sigmoid", self.apply("negative", a))
+        return self.apply("multiply", self.apply("sigmoid", a), opposite)
+
+    # These leave out what zeros, ones and constants make needless.
+
+    def add(self, a: int, b: int) -> int:
+        first, second = self.graph.value_of(a), self.graph.value_of(b)
+        if first is not None and second is not None:
+            return self.graph.constant(first + second)
+        return b if first == 0 else a if second == 0 else self.apply("add", a, b)
+
+    def subtract(self, a: int, b: int) -> int:
+        first, second = self.graph.value_of(a), self.graph.value_of(b)
+        if first is not None and second is not None:
+            return self.graph.constant(first - second)
+        if first == 0:
+            return self.apply("negative", b)
+        return a if second == 0 else self.apply("subtract", a, b)
+
+    def chain(self, a: int, b: int) -> int:
+        first, second = self.graph.value_of(a), self.graph.value_of(b)
+        if first == 0 or second == 0:
+            return self.zero
+        if first is not None and second is not None:
+            return self.graph.constant(first * second)
+        return b if first == 1 else a if second == 1 else self.apply("chain", a, b)
+
+    def where(self, condition: int, a: int, b: int) -> int:
+        return a if a == b else self.apply("where", condition, a, b)

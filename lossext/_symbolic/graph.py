@@ -1,0 +1,126 @@
+"""A formula of x and t as a list of steps, each of which uses only earlier ones."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+MOST_STEPS = 256
+X, T = 0, 1  # the places of the first two steps
+
+# The operations that a user's formula may hold, by their number of operands.
+_OPERATIONS = {
+    1: "negative square sqrt absolute exp expm1 log log1p tanh",
+    2: "add subtract multiply divide power minimum maximum logaddexp "
+    "less less_equal equal not_equal",
+    3: "where",
+}
+OPERAND_COUNTS = {name: count for count, names in _OPERATIONS.items() for name in names.split()}
+
+
+class Step(NamedTuple):
+    operation: str  # "x", "t", "constant", or by NumPy's name
+    operands: tuple[int, ...] = ()  # places of earlier steps
+    constant: float = 0.0
+
+
+class Graph:
+    """A growing list of steps, in which equal ones are shared. A place stands for its value."""
+
+    def __init__(self, steps: Iterable[Step] = (Step("x"), Step("t"))) -> None:
+        self.steps = list(steps)
+        self._places = {step: place for place, step in enumerate(self.steps)}
+
+    def constant(self, value: float) -> int:
+        return self._add(Step("constant", (), float(value)))
+
+    def apply(self, operation: str, *operands: int) -> int:
+        return self._add(Step(operation, operands))
+
+    def value_of(self, place: int) -> float | None:
+        """None unless it is a constant."""
+        step = self.steps[place]
+        return step.constant if step.operation == "constant" else None
+
+    def needed_for(self, results: Iterable[int]) -> list[int]:
+        """The places that these depend on, themselves too, in order. x and t always count."""
+        needed = {X, T, *results}
+        for place in reversed(range(len(self.steps))):
+            if place in needed:
+                needed.update(self.steps[place].operands)
+        return sorted(needed)
+
+    def _add(self, step: Step) -> int:
+        place = self._places.setdefault(step, len(self.steps))
+        if place == len(self.steps):
+            self.steps.append(step)
+        return place
+
+
+@dataclass(frozen=True)
+class Expression:
+    """A finished formula, whose value is that of the step at `result`."""
+
+    steps: tuple[Step, ...]
+    result: int
+
+    @classmethod
+    def of(cls, graph: Graph, result: int) -> "Expression":
+        """Without the steps that the result does not need."""
+        places = {old: new for new, old in enumerate(graph.needed_for([result]))}
+        steps = [graph.steps[old] for old in places]
+        renumbered = [
+            step._replace(operands=tuple(places[old] for old in step.operands)) for step in steps
+        ]
+        return cls(tuple(renumbered), places[result])
+
+    def stored(self) -> dict[str, object]:
+        """In Python's plain types, as a pickle holds it."""
+        return {"steps": [tuple(step) for step in self.steps], "result": self.result}
+
+    @classmethod
+    def from_stored(
+        cls, steps: list[tuple[str, tuple[int, ...], float]], result: int
+    ) -> "Expression":
+        loaded = tuple(Step(*step) for step in steps)
+        fits = loaded[:2] == (Step("x"), Step("t")) and 0 <= result < len(loaded) <= MOST_STEPS
+        counts = OPERAND_COUNTS | {"constant": 0}
+        for place, (operation, operands, _) in enumerate(loaded[2:], 2):
+            fits &= counts.get(operation) == len(operands)
+            fits &= all(0 <= operand < place for operand in operands)
+        if not fits:
+            raise ValueError("the stored formula of this CustomLoss is damaged")
+        return cls(loaded, result)
+
+    def __repr__(self) -> str:
+        """A step that is used more than once gets a name."""
+        uses = Counter(operand for step in self.steps for operand in step.operands)
+        texts: list[str] = []
+        named: list[str] = []
+        for place, (operation, operands, constant) in enumerate(self.steps):
+            text = repr(constant) if operation == "constant" else operation
+            if operands:
+                text += f"({', '.join(texts[operand] for operand in operands)})"
+            if operands and uses[place] > 1:
+                named.append(f"v{len(named)} = {text}")
+                text = f"v{len(named) - 1}"
+            texts.append(text)
+        return f"<{'; '.join([*named, texts[self.result]])}>"
+
+
+def raise_to(graph: Graph, base: int, exponent: int) -> int:
+    """A small whole power becomes products, which are exact for a negative base and far faster."""
+    power = graph.value_of(exponent)
+    if power == 0.5:
+        return graph.apply("sqrt", base)
+    if power is None or not (math.isfinite(power) and power.is_integer() and abs(power) <= 16):
+        return graph.apply("power", base, exponent)
+    if power == 0:
+        return graph.constant(1)
+    result = base
+    for digit in f"{abs(int(power)):b}"[1:]:
+        result = graph.apply("square", result)
+        if digit == "1":
+            result = graph.apply("multiply", result, base)
+    return result if power > 0 else graph.apply("divide", graph.constant(1), result)

@@ -1,0 +1,125 @@
+"""Calling a user's function on symbols, which record what NumPy is asked to do with them."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from .graph import MOST_STEPS, OPERAND_COUNTS, Expression, Graph, T, X, raise_to
+
+_COMPARISONS = "less", "less_equal", "equal", "not_equal"
+_MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
+_SYNONYMS = {"fabs": "absolute", "float_power": "power"}
+# On conditions, which are held as 0 and 1. NumPy adds two of them as "or".
+_LOGICAL = {
+    **dict.fromkeys(("bitwise_and", "logical_and", "multiply", "minimum"), "minimum"),
+    **dict.fromkeys(("bitwise_or", "logical_or", "add", "maximum"), "maximum"),
+}
+
+
+def trace(function: Callable[..., object]) -> Expression:
+    graph = Graph()
+    result = function(Symbol(graph, X), Symbol(graph, T))
+    if not isinstance(result, Symbol):
+        raise TypeError(f"a formula must return a function of its two arguments, not {result!r}")
+    return Expression.of(graph, _place(graph, result))
+
+
+def _refuse(what: str) -> NoReturn:
+    raise TypeError(
+        f"a formula cannot use {what}. It may use arithmetic, comparisons, and NumPy's where, clip, "
+        "abs, minimum, maximum, sqrt, square, exp, expm1, log, log1p, logaddexp and tanh"
+    )
+
+
+def _place(graph: Graph, operand: object) -> int:
+    if isinstance(operand, Symbol):
+        if operand.graph is not graph:
+            _refuse("a value from another formula")
+        return operand.place
+    if isinstance(operand, np.ndarray) and not operand.ndim:
+        operand = operand[()]
+    if not isinstance(operand, numbers.Real | np.bool_):
+        _refuse(f"{type(operand).__name__} as a constant, which must be one real number")
+    return graph.constant(float(operand))
+
+
+class Symbol(NDArrayOperatorsMixin):
+    """Stands for an array. The mixin turns Python's operators into NumPy's functions."""
+
+    def __init__(self, graph: Graph, place: int, is_condition: bool = False) -> None:
+        if len(graph.steps) > MOST_STEPS:
+            raise ValueError(f"a formula may have at most {MOST_STEPS} operations and constants")
+        self.graph, self.place, self.is_condition = graph, place, is_condition
+
+    def __array_ufunc__(
+        self, ufunc: np.ufunc, method: str, *operands: object, **options: Any
+    ) -> Any:
+        out = options.pop("out", [None])[0]
+        if method != "__call__":
+            _refuse(f"{ufunc.__name__}.{method}")
+        if options or not isinstance(out, Symbol | None):
+            _refuse(f"{ufunc.__name__} with {next(iter(options), 'out')}=")
+        result = self._apply(_SYNONYMS.get(ufunc.__name__, ufunc.__name__), *operands)
+        if out is None:
+            return result
+        out.place = result.place  # as in `d *= 2`
+        return out
+
+    def __array_function__(
+        self, function: Callable[..., Any], types: object, arguments: Any, keywords: Any
+    ) -> Any:
+        if function is np.where and len(arguments) == 3:
+            return self._apply("where", *arguments)
+        if function is np.clip:
+            return self._clip(*arguments, **keywords)
+        _refuse(f"np.{function.__name__}")
+
+    def clip(self, *bounds: object, **named: object) -> "Symbol":
+        return self._clip(self, *bounds, **named)
+
+    def _clip(
+        self, a: object, a_min: object = None, a_max: object = None, **named: object
+    ) -> "Symbol":
+        """At a bound the slope is still 1, as in torch."""
+        low, high = named.pop("min", a_min), named.pop("max", a_max)
+        if named:
+            _refuse(f"clip with {next(iter(named))}=")
+        for comparison, bound in (("less", low), ("greater", high)):
+            if bound is not None:
+                a = self._apply("where", self._apply(comparison, a, bound), bound, a)
+        return self._apply("positive", a)
+
+    def _apply(self, name: str, *operands: object) -> "Symbol":
+        graph = self.graph
+        places = [_place(graph, each) for each in operands]
+        of_conditions = all(isinstance(each, Symbol) and each.is_condition for each in operands)
+        if name in _MIRRORED:
+            name, places = _MIRRORED[name], places[::-1]
+        if name == "positive":
+            return Symbol(graph, places[0])
+        if name == "power":
+            return Symbol(graph, raise_to(graph, *places))
+        if of_conditions and name in _LOGICAL:
+            return Symbol(graph, graph.apply(_LOGICAL[name], *places), is_condition=True)
+        if of_conditions and name in ("invert", "logical_not"):
+            name, places = "equal", [places[0], graph.constant(0)]
+        if name not in OPERAND_COUNTS:
+            _refuse(f"np.{name}")
+        return Symbol(graph, graph.apply(name, *places), is_condition=name in _COMPARISONS)
+
+    def __bool__(self) -> NoReturn:
+        _refuse("Python's `if`, `and`, `or`, `not`, `min` or `max`, which choose for all items")
+
+    def __float__(self) -> NoReturn:
+        _refuse("`float` or the `math` module")
+
+    def __array__(self, *arguments: object, **keywords: object) -> NoReturn:
+        _refuse("np.array, or any function that calls it")
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        _refuse(f"an array's .{name}")

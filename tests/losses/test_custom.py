@@ -1,0 +1,178 @@
+"""CustomLoss, beyond the generic tests that its records in `cases` give it."""
+
+import math
+import pickle
+import random
+
+import mpmath
+import numpy as np
+import pytest
+import torch
+from support.helpers import assert_close, scratch_bytes
+
+import lossext as lx
+
+# Each is smooth, and moderate on moderate values. `m` is numpy or torch.
+PIECES = [
+    lambda m, a, b: a + b,
+    lambda m, a, b: a - 0.7 * b,
+    lambda m, a, b: a * m.tanh(b),
+    lambda m, a, b: a / (1.5 + m.square(b)),
+    lambda m, a, b: -a,
+    lambda m, a, b: m.tanh(a) ** 3 + (2 + m.tanh(b)) ** -2,
+    lambda m, a, b: (1 + abs(a)) ** 0.7,
+    lambda m, a, b: (2 + m.tanh(a)) ** m.tanh(b),
+    lambda m, a, b: 2.0 ** m.tanh(a),
+    lambda m, a, b: m.sqrt(1 + a * a),
+    lambda m, a, b: m.exp(-abs(a)) + m.expm1(2 * m.tanh(b)),
+    lambda m, a, b: m.log(0.5 + a**2) - m.log1p(abs(b)),
+    lambda m, a, b: m.logaddexp(a, b),
+    lambda m, a, b: m.minimum(a, b + 0.1),
+    lambda m, a, b: m.maximum(a, b),
+    lambda m, a, b: m.clip(a, -0.5, 1.25),
+    lambda m, a, b: m.where(a > b + 0.1, a, 2 * b),
+    lambda m, a, b: m.where((a <= 0.3) & ~(b >= 1.1) | (a == 7), a * b, b),
+    lambda m, a, b: (a != 9) * (b < 0.2) * a,
+]
+
+
+def random_formula(seed):
+    draw = random.Random(seed)
+    plan = [(draw.choice(PIECES), -1, draw.randrange(k + 1)) for k in range(draw.randint(1, 7))]
+
+    def formula(m, x, t):
+        values = [x, t]
+        for piece, a, b in plan:
+            values.append(piece(m, values[a], values[b]))
+        return values[-1] + 0.1 * (x * t) ** 2
+
+    return formula
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_random_formulas_match_torchs_autograd(seed, rng):
+    formula, both = random_formula(seed), ("input", "target")
+    x, t, u, v = rng.standard_normal((4, 600)).astype(np.float32).astype(np.float64)
+    leaves = torch.tensor(x, requires_grad=True), torch.tensor(t, requires_grad=True)
+    items = formula(torch, *leaves)
+    gradients = torch.autograd.grad(items.sum(), leaves, create_graph=True)
+    products = torch.autograd.grad(gradients, leaves, (torch.tensor(u), torch.tensor(v)))
+    loss = lx.CustomLoss(lambda x, t: formula(np, x, t), reduction="none")
+    for dtype, tolerance in ((np.float64, 1e-12), (np.float32, 1e-5)):
+        arrays = x.astype(dtype), t.astype(dtype)
+        found = loss(*arrays), *loss.grad(*arrays, wrt=both)
+        found += loss.hvp(*arrays, vector=(u, v), wrt=both)
+        for ours, theirs in zip(found, (items, *gradients, *products), strict=True):
+            assert_close(ours, theirs.detach(), tolerance)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, t: np.where(x > 0, np.sqrt(x) * t, 0),
+        lambda x, t: np.sqrt(np.where(x > 0, x, 0)) * t,
+        lambda x, t: np.where(x > 0, np.exp(np.log(x) / 2), 0) * t,
+        lambda x, t: np.clip(x, 0, None) ** 0.5 * t,
+    ],
+)
+def test_the_branch_not_taken_spoils_nothing(formula):
+    loss, x = lx.CustomLoss(formula, reduction="sum"), [-1.0, 4.0]
+    assert_close(loss.grad(x, [2.0, 2.0]), [0, 0.5])
+    assert_close(loss.grad(x, [2.0, 2.0], wrt="target"), [0, 2])
+    assert_close(loss.hessian_diagonal(x, [2.0, 2.0]), [0, -1 / 16])
+
+
+@pytest.mark.parametrize(
+    ("ours", "exact"),
+    [
+        (np.tanh, mpmath.tanh),
+        (np.expm1, mpmath.expm1),
+        (lambda x: np.logaddexp(x, 0), lambda x: mpmath.log1p(mpmath.exp(x))),
+        (lambda x: abs(x) ** 1.75, lambda x: abs(x) ** 1.75),
+        (lambda x: x**-17, lambda x: x**-17),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_tails_keep_their_digits(ours, exact, dtype):
+    x = np.array([-30, -7, -1 / 32, 1 / 64, 0.75, 9, 30], dtype)
+    loss = lx.CustomLoss(lambda x, t: ours(x), reduction="none")
+    with mpmath.workdps(60):
+        for order, found in enumerate([loss(x, 0), loss.grad(x, 0), loss.hessian_diagonal(x, 0)]):
+            expected = [float(mpmath.diff(exact, mpmath.mpf(float(at)), order)) for at in x]
+            np.testing.assert_allclose(found, expected, rtol=64 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize(
+    ("formula", "words"),
+    [
+        (lambda x, t: x if x > t else t, "`if`"),
+        (lambda x, t: max(x, t), "`max`"),
+        (lambda x, t: np.sin(x), "np.sin"),
+        (lambda x, t: x % 2, "np.remainder"),
+        (lambda x, t: x & t, "np.bitwise_and"),
+        (lambda x, t: np.mean(x - t), "np.mean"),
+        (lambda x, t: (x - t).sum(), r"\.sum"),
+        (lambda x, t: np.add.reduce(x), "add.reduce"),
+        (lambda x, t: np.log(x, where=t > 0), "where="),
+        (lambda x, t: math.exp(x), "`math`"),
+        (lambda x, t: np.asarray(x), "np.array"),
+        (lambda x, t: x * np.ones(3), "ndarray as a constant"),
+        (lambda x, t: x * 1j, "complex as a constant"),
+        (lambda x, t: None, "not None"),
+        ("x - t", "must be a function"),
+    ],
+)
+def test_anything_else_is_named(formula, words):
+    with pytest.raises(TypeError, match=words):
+        lx.CustomLoss(formula)
+
+
+def test_a_formula_past_the_limit_is_refused_while_it_is_traced():
+    def nested(depth):
+        def formula(x, t):
+            for _ in range(depth):
+                x = np.tanh(x * t)
+            return x
+
+        return formula
+
+    assert np.isfinite(lx.CustomLoss(nested(127)).hessian_diagonal([0.5], [1.5]))
+    with pytest.raises(ValueError, match="at most 256"):
+        lx.CustomLoss(nested(10**12))
+
+
+def test_operators_in_place_and_on_conditions_mean_what_they_do_in_numpy(rng):
+    def formula(x, t):
+        d = alias = x - t
+        d *= 2
+        return alias.clip(max=1) + ((x > 0) + (t > 0)) + np.float32(2) * +t
+
+    x, t = rng.standard_normal((2, 50))
+    assert_close(lx.CustomLoss(formula, reduction="none")(x, t), formula(x, t))
+
+
+def test_a_formula_may_be_one_of_its_arguments():
+    assert_close(lx.CustomLoss(lambda x, t: t).grad([1.0, 2.0], 0.0, wrt="target"), 1)
+
+
+def test_no_whole_array_is_held(rng):
+    x, t = rng.random((2, 1 << 22), np.float32)
+    loss = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
+    assert scratch_bytes(lambda: loss.value_and_grad(x, t)) < 200_000 * lx.get_num_threads()
+
+
+def test_the_function_is_called_once_and_a_pickle_needs_none():
+    calls = []
+    loss = lx.CustomLoss(lambda x, t: calls.append(1) or (d := x - t) * abs(d))
+    assert pickle.loads(pickle.dumps(loss))(3.0, 1.0) == loss(3.0, 1.0) == 4
+    assert calls == [1]
+    assert "<v0 = subtract(x, t); multiply(v0, absolute(v0))>" in repr(loss)
+
+
+@pytest.mark.parametrize("step", [("add", (0, 5), 0.0), ("add", (0,), 0.0), ("sin", (0,), 0.0)])
+def test_a_damaged_pickle_is_refused(step):
+    loss = lx.CustomLoss(lambda x, t: x - t)
+    state = loss.__getstate__()
+    state["options"]["formula"]["steps"][2] = step
+    with pytest.raises(ValueError, match="damaged"):
+        loss.__setstate__(state)
