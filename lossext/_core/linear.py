@@ -1,9 +1,11 @@
-"""Products and sums of arrays, as cases of the pointwise formula x t."""
+"""Products and sums of arrays, as cases of pointwise formulas."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._kernels.pointwise import driver, regression
-from .arrays import FLOAT32, Array, DType
+from .arrays import FLOAT32, FLOAT64, Array, DType, precision_of
 from .request import Order, Request
 
 ZERO = np.zeros((), FLOAT32)
@@ -26,6 +28,18 @@ def scale_into(factor: float, x: Array, out: Array) -> None:
     """factor x, summed over the axes along which `out` would broadcast to `x`."""
     request = Request(Order.GRADIENT, in_float64=True, scale=factor, gradients=(out,))
     driver.evaluate(_PRODUCT, (ZERO, x), x, request)
+
+
+def combine(factors: Sequence[float], arrays: Sequence[Array], out: Array) -> Array:
+    """The sum of factor * array, into an `out` that overlaps none of them. They broadcast to it."""
+    terms, precision = list(zip(factors, arrays, strict=True)), precision_of(out)
+    (a, total), *others = terms if len(terms) > 1 else [*terms, (0.0, ZERO)]
+    for place, (b, array) in enumerate(others, 1):
+        result = out if place == len(others) else np.empty_like(out, precision)
+        request = Request(Order.VALUE, precision is FLOAT64, values=result)
+        driver.evaluate(regression.combination(a=a, b=b), (total, array), result, request)
+        a, total = 1.0, result
+    return out
 
 
 def as_float64(x: Array) -> Array:

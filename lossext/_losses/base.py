@@ -1,6 +1,7 @@
 """The methods of every loss, written once: each finds its plan, and runs it."""
 
 import math
+import numbers
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
@@ -23,6 +24,7 @@ Wrt = str | tuple[str, ...] | None
 Result = Any
 
 _VALUE, _GRADIENT = Order.VALUE, Order.GRADIENT
+_MATHS = "__call__", "grad", "value_and_grad", "hvp", "double_backward", "hessian_diagonal"
 
 
 class Loss(Immutable):
@@ -145,6 +147,40 @@ class Loss(Immutable):
         plan = self._plan(_VALUE)
         return np.float64(plan.divisor(plan.check(self._bind(arrays, named), sample_weight)))
 
+    __array_ufunc__ = None  # so that a NumPy scalar leaves the product to __rmul__
+
+    def __add__(self, other: "Loss") -> "Loss":
+        from .sums import add_losses  # which needs this class
+
+        return add_losses(self, other) if isinstance(other, Loss) else NotImplemented
+
+    def __radd__(self, other: int) -> "Loss":
+        """For `sum`, which starts from 0."""
+        return self if type(other) is int and other == 0 else NotImplemented
+
+    def __mul__(self, factor: float) -> "Loss":
+        from .sums import scale_loss
+
+        given: object = factor
+        return (
+            scale_loss(float(factor), self) if isinstance(given, numbers.Real) else NotImplemented
+        )
+
+    __rmul__ = __mul__
+
+    def _check_not_overridden(self, user: str) -> None:
+        """For what runs the kernel itself, and so would pass over a subclass's own maths."""
+        for name in _MATHS:
+            own = getattr(getattr(type(self), name), "__code__", None)
+            if own is not getattr(Loss, name).__code__:
+                raise TypeError(
+                    f"{type(self).__name__} overrides {name}, which {user} would not call; "
+                    "write the loss as a lossext.CustomLoss"
+                )
+
+    def _reduction(self) -> Reduction:
+        return Reduction(self.reduction)
+
     def _make_kernel(self) -> Kernel:
         """All that a subclass supplies."""
         raise NotImplementedError
@@ -163,7 +199,7 @@ class Loss(Immutable):
         if plan is None:
             plan = self._plans[order, places, with_value] = Plan(
                 self._kernel,
-                Reduction(self.reduction),
+                self._reduction(),
                 order,
                 wrt=() if order is _VALUE else places or (0,),
                 with_value=with_value,

@@ -152,7 +152,7 @@ class Plan(NamedTuple):
             if place >= len(batch.arrays):
                 raise ValueError(f"wrt names {name}, but none was given")
             if place in batch.discrete:
-                what = "lengths" if "lengths" in name else "class labels"
+                what = "lengths" if "lengths" in name else "class labels or ids"
                 raise ValueError(f"{name} holds {what}, which have no gradient")
 
     def _new_derivative(self, batch: Batch, place: int) -> Array:

@@ -143,7 +143,7 @@ def log_cosh():
     return make_formula(sweep_log_cosh, NULL, 0)
 
 
-# ---- the product, which is no loss: lossext._core.linear multiplies and sums arrays with it
+# ---- no losses: lossext._core.linear multiplies and adds arrays with these
 
 cdef inline void product_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
     """L = x t."""
@@ -159,3 +159,23 @@ cdef void sweep_product(Block* block) noexcept nogil:
 
 def product():
     return make_formula(sweep_product, NULL, 0)
+
+
+cdef struct Combination:
+    double a, b
+
+
+cdef inline void combination_terms(real x, real t, real z, const void* options,
+                                   real* f) noexcept nogil:
+    """L = a x + b t, which is only used for its value."""
+    cdef const Combination* factors = <Combination*>options
+    f[LOSS] = times(<real>factors.a, x) + times(<real>factors.b, t)
+
+
+cdef void sweep_combination(Block* block) noexcept nogil:
+    sweep(block, combination_terms[float], combination_terms[double])
+
+
+def combination(*, double a, double b):
+    cdef Combination options = Combination(a=a, b=b)
+    return make_formula(sweep_combination, &options, sizeof(options))
