@@ -6,6 +6,15 @@ optim` with `from lossext.torch import functional as F, nn, optim`.
 
 from . import functional, nn, optim
 from ._accelerate import accelerate
+from ._as_module import as_module
 from ._optim.clipping import clip_grad_norm_, clip_grad_value_
 
-__all__ = ["accelerate", "clip_grad_norm_", "clip_grad_value_", "functional", "nn", "optim"]
+__all__ = [
+    "accelerate",
+    "as_module",
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "functional",
+    "nn",
+    "optim",
+]

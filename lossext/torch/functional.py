@@ -37,11 +37,13 @@ from ._functional.pointwise import (
     smooth_l1_loss,
     soft_margin_loss,
 )
+from ._functional.sampled import bpr_loss, negative_sampling_loss, sampled_softmax_loss
 from ._passthrough import stand_in as _stand_in
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
+    "bpr_loss",
     "cosine_embedding_loss",
     "cross_entropy",
     "ctc_loss",
@@ -61,9 +63,11 @@ __all__ = [
     "multi_margin_loss",
     "multilabel_margin_loss",
     "multilabel_soft_margin_loss",
+    "negative_sampling_loss",
     "nll_loss",
     "pinball_loss",
     "poisson_nll_loss",
+    "sampled_softmax_loss",
     "sigmoid_focal_loss",
     "smooth_l1_loss",
     "soft_margin_loss",

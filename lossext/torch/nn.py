@@ -316,5 +316,63 @@ class DistillationLoss(_Loss):
         return functional.distillation_loss(*given, temperature=self.temperature, axis=self.axis)
 
 
+class _Sampled(_Loss):
+    def __init__(self, reduction: str = "mean", *, sparse: bool = False) -> None:
+        super().__init__(reduction=reduction)
+        self.sparse = sparse
+
+    def forward(
+        self,
+        query: _Tensor,
+        weight: _Tensor,
+        target: _Tensor,
+        negatives: _Tensor,
+        bias: _Tensor | None = None,
+        *,
+        sample_weight: _Tensor | None = None,
+    ) -> _Tensor:
+        given = query, weight, target, negatives, bias, self.reduction
+        return self._function(*given, sample_weight=sample_weight, sparse=self.sparse)
+
+    def _function(self, *given: _Any, **keywords: _Any) -> _Tensor:
+        raise NotImplementedError
+
+
+class NegativeSamplingLoss(_Sampled):
+    """`lossext.NegativeSamplingLoss`."""
+
+    def _function(self, *given: _Any, **keywords: _Any) -> _Tensor:
+        return functional.negative_sampling_loss(*given, **keywords)
+
+
+class BPRLoss(_Sampled):
+    """`lossext.BPRLoss`."""
+
+    def _function(self, *given: _Any, **keywords: _Any) -> _Tensor:
+        return functional.bpr_loss(*given, **keywords)
+
+
+class SampledSoftmaxLoss(_Sampled):
+    """`lossext.SampledSoftmaxLoss`."""
+
+    log_q: _Tensor | None
+
+    def __init__(
+        self,
+        reduction: str = "mean",
+        *,
+        temperature: float = 1.0,
+        log_q: _Tensor | None = None,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(reduction, sparse=sparse)
+        self.temperature = temperature
+        self.register_buffer("log_q", log_q)
+
+    def _function(self, *given: _Any, **keywords: _Any) -> _Tensor:
+        options = {"temperature": self.temperature, "log_q": self.log_q}
+        return functional.sampled_softmax_loss(*given, **keywords | options)
+
+
 __all__ = [name for name in globals() if not name.startswith("_")]
 _stand_in(globals(), _torch.nn)

@@ -82,7 +82,7 @@ def softmax_focal_loss(
         gamma=number("gamma", gamma),
         axis=index(axis),
     )
-    return run_any_loss(loss, (input, target), class_weight=weight)
+    return run_any_loss(loss, (input, target), option=weight)
 
 
 @addition

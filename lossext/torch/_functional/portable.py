@@ -14,6 +14,8 @@ import lossext as lx
 
 from ..._losses.classwise import class_axis
 from ..._losses.pointwise import PointwiseLoss
+from ..._losses.signatures import OfSamples
+from .expressions import expression_in_torch
 from .routing import TORCH
 
 
@@ -103,9 +105,35 @@ def _pointwise(loss: lx.Loss, x: Tensor, t: Tensor, *others: Tensor) -> Tensor:
             items = (variance.log() + (x - t) ** 2 / variance + full * math.log(2 * math.pi)) / 2
         case lx.TweedieLoss(power=power):
             items = _tweedie(x, t, power)
+        case lx.CustomLoss():
+            items = expression_in_torch(loss._expression, x, t)
         case _:
             raise _unknown(loss)
     return items
+
+
+def _sampled(
+    loss: lx.Loss,
+    log_q: Tensor | None,
+    query: Tensor,
+    table: Tensor,
+    target: Tensor,
+    negatives: Tensor,
+    bias: Tensor | None = None,
+) -> Tensor:
+    target, negatives = target.long()[:, None], negatives.long()
+    rows = torch.cat([target, negatives.expand(target.shape[0], -1)], 1)
+    scores = (query[:, None] * table[rows]).sum(-1) + (0 if bias is None else bias[rows])
+    if isinstance(loss, lx.SampledSoftmaxLoss):
+        if log_q is None and loss.log_q is not None:
+            log_q = _constant(loss.log_q, scores)
+        scores = scores / loss.temperature - (0 if log_q is None else log_q[rows].to(scores.dtype))
+    right, wrong = scores[:, :1], scores[:, 1:].masked_fill(rows[:, 1:] == target, -math.inf)
+    if isinstance(loss, lx.SampledSoftmaxLoss):
+        return -torch.cat([right, wrong], 1).log_softmax(1)[:, 0]
+    if isinstance(loss, lx.BPRLoss):
+        return _softplus(wrong - right).sum(1)
+    return _softplus(-right[:, 0]) + _softplus(wrong).sum(1)
 
 
 def _tweedie(x: Tensor, t: Tensor, power: float) -> Tensor:
@@ -151,6 +179,8 @@ def _by_rows(
         case lx.TripletMarginLoss(margin=margin, p=p, eps=eps, swap=swap):
             vectors = torch.broadcast_tensors(*tensors)
             return TORCH.triplet_margin_loss(*vectors, margin, p, eps, swap, reduction="none"), None
+        case OfSamples():
+            return _sampled(loss, weight, *tensors), None
         case lx.CTCLoss(blank=blank, zero_infinity=zero_infinity):
             items = TORCH.ctc_loss(*tensors, blank, "none", zero_infinity)
             return items / tensors[3].clamp(min=1) if loss.reduction == "mean" else items, None

@@ -1,0 +1,116 @@
+"""`as_module` and the sampled losses in torch, on the kernels and in torch's own operators."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from support import sampled
+from support.cases import CASES, each
+from support.helpers import assert_close
+
+import lossext as lx
+from lossext.torch import as_module, nn
+
+CAUCHY = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
+
+
+def exported(module, *tensors, **named):
+    program = torch.export.export(module, tensors, named)
+    assert "lossext" not in str(program.graph)
+    return program.module()
+
+
+@each(CASES)
+def test_a_module_gives_the_losss_numbers_also_when_exported(case, rng):
+    shape = (6, 4)
+    loss, arrays = case.loss(shape), case.arrays(rng, shape)
+    weight = rng.uniform(0, 2, case.item_shape(shape))
+    gradients = loss.grad(*arrays, sample_weight=weight, wrt=case.wrt)
+    tensors = [torch.tensor(array) for array in arrays]
+    leaves = [tensors[case.names.index(name)].requires_grad_() for name in case.wrt]
+    named = {"sample_weight": torch.tensor(weight)}
+    for module in (as_module(loss), exported(as_module(loss), *tensors, **named)):
+        value = module(*tensors, **named)
+        assert_close(value.detach(), case.reference(arrays, "mean", weight), 1e-10)
+        for found, expected in zip(torch.autograd.grad(value, leaves), gradients, strict=True):
+            assert_close(found, expected, 1e-10)
+
+
+def test_a_sum_with_a_custom_loss_has_second_derivatives_compiles_and_pickles():
+    module = as_module(CAUCHY + 0.1 * lx.L1Loss(reduction="sum"))
+    x, t = (each.requires_grad_() for each in torch.linspace(-2, 3, 10).double().view(2, 5))
+    expected = ((x - t) ** 2).log1p().mean() + 0.1 * (x - t).abs().sum()
+    assert torch.autograd.gradgradcheck(module, (x, t))
+    compiled = torch.compile(module, backend="aot_eager", fullgraph=True)
+    stored = pickle.dumps(module)
+    assert b"lossext.torch._" not in stored
+    for twin in (module, compiled, pickle.loads(stored), copy.deepcopy(module)):
+        torch.testing.assert_close(twin(x, target=t), expected)
+        found = torch.autograd.grad(twin(x, t), x)
+        torch.testing.assert_close(found, torch.autograd.grad(expected, x, retain_graph=True))
+
+
+def test_an_exported_where_is_not_spoiled_by_its_other_branch():
+    module = as_module(lx.CustomLoss(lambda x, t: np.where(x > 0, np.sqrt(x), t), reduction="sum"))
+    x, t = torch.tensor([-1.0, 4.0], requires_grad=True), torch.zeros(2)
+    exported(module, x, t)(x, t).backward()
+    assert x.grad.tolist() == [0, 0.25]
+
+
+def test_the_first_order_losses_are_modules_too(rng):
+    x, layer, labels = rng.normal(size=(5, 3)), rng.normal(size=(4, 3)), np.array([0, 3, 1, 1, 2])
+    for loss, arrays in [
+        (lx.LinearCrossEntropyLoss(), (x, layer, labels)),
+        (lx.CTCLoss(), (x, np.array([2, 1]), np.array(5), np.array(2))),
+        (lx.BPRLoss(), sampled.draw(rng)),
+    ]:
+        first, *others = map(torch.tensor, arrays)
+        as_module(loss)(first.requires_grad_(), *others).backward()
+        assert_close(first.grad, loss.grad(*arrays))
+
+
+def test_what_is_no_loss_or_no_tensor_is_refused():
+    class Doubled(lx.MSELoss):
+        def grad(self, *arrays):
+            return 2 * super().grad(*arrays)
+
+    for use in (as_module, lx.boosting_objective, lambda loss: 2 * loss):
+        with pytest.raises(TypeError, match=r"overrides grad.*CustomLoss"):
+            use(Doubled())
+    with pytest.raises(TypeError, match="needs a lossext loss"):
+        as_module(torch.nn.MSELoss())
+    with pytest.raises(TypeError, match="takes tensors"):
+        as_module(CAUCHY)(torch.ones(2), [1, 2])
+
+
+SAMPLED = {
+    "NegativeSampling": nn.NegativeSamplingLoss,
+    "BPR": nn.BPRLoss,
+    "SampledSoftmax": nn.SampledSoftmaxLoss,
+    "corrected": lambda **options: nn.SampledSoftmaxLoss(
+        temperature=0.7, log_q=torch.tensor(sampled.LOG_Q), **options
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLED)
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("how", ["dense", "sparse", "compiled", "exported"])
+def test_sampled_modules_match_the_definitions(name, shared, how, rng):
+    tensors = [torch.tensor(array) for array in sampled.draw(rng, shared=shared)]
+    leaves = [each.requires_grad_() for each in tensors if each.is_floating_point()]
+    weight = torch.tensor(rng.uniform(0, 2, len(tensors[0])))
+    module = SAMPLED[name](sparse=how == "sparse")
+    if how == "compiled":
+        torch.compiler.reset()
+        module = torch.compile(module, backend="aot_eager", fullgraph=True)
+    elif how == "exported":
+        module = exported(module, *tensors, sample_weight=weight)
+    value = 3 * module(*tensors, sample_weight=weight)
+    expected = 3 * (sampled.plain_items(name, *tensors) * weight).sum() / weight.sum()
+    torch.testing.assert_close(value, expected)
+    found = torch.autograd.grad(value, leaves)
+    assert found[1].is_sparse == (how == "sparse")
+    torch.testing.assert_close([g.to_dense() for g in found], torch.autograd.grad(expected, leaves))
