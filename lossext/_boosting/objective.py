@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from ._core.arrays import FLOAT32, Array, as_array, float_type
-from ._core.request import Order, Request
-from ._kernels.pointwise import driver, newton
-from ._kernels.pointwise.formula import PointwiseFormula
-from ._losses.base import Loss
-from ._losses.binary import HingeEmbeddingLoss, SigmoidFocalLoss
-from ._losses.classification import SoftmaxFocalLoss, SoftmaxLoss
-from ._losses.kernel import Batch
-from ._losses.pointwise import PointwiseLoss
-from ._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
-from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
+from .._core.arrays import FLOAT32, Array, as_array, float_type
+from .._core.request import Order, Request
+from .._kernels.pointwise import driver, newton
+from .._kernels.pointwise.formula import PointwiseFormula
+from .._losses.base import Loss
+from .._losses.binary import HingeEmbeddingLoss, SigmoidFocalLoss
+from .._losses.classification import SoftmaxFocalLoss, SoftmaxLoss
+from .._losses.kernel import Batch
+from .._losses.pointwise import PointwiseLoss
+from .._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
+from .._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
 
 _SAMPLE = 2048  # residuals from which the typical one is judged
 
