@@ -1,5 +1,7 @@
 """Fast, exact training losses and embedding gradients on the CPU."""
 
+from importlib import import_module as _import_module
+
 from . import optim
 from ._boosting import boosting_objective
 from ._core.arrays import aligned_zeros
@@ -91,3 +93,10 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+
+def __getattr__(name: str) -> object:
+    """`lossext.boosting` needs scikit-learn, so it is imported at its first use."""
+    if name == "boosting":
+        return _import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

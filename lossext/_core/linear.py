@@ -42,6 +42,10 @@ def combine(factors: Sequence[float], arrays: Sequence[Array], out: Array) -> Ar
     return out
 
 
+def scaled(factor: float, x: Array) -> Array:
+    return combine([factor], [x], np.empty_like(x))
+
+
 def as_float64(x: Array) -> Array:
     """A C-ordered copy, also of the bfloat16 that only the kernels can read."""
     out = np.empty(x.shape)

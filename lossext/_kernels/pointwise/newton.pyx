@@ -53,3 +53,56 @@ def secant(*, double slope, double nearest, double farthest):
     """Arrays: scores and labels."""
     cdef Secant options = Secant(slope=slope, nearest=nearest, farthest=farthest)
     return make_formula(sweep_secant, &options, sizeof(options))
+
+
+cdef struct Density:
+    double bandwidth
+    Secant least
+
+
+cdef inline void density_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """0.8 w / (w^2 + (x - t)^2) for the bandwidth w, and at least a secant.
+
+    The expected curvature of the pinball loss is the density of residuals at 0, and a leaf's mean
+    of this bell estimates a multiple of it. The secant bounds the step of a leaf far from its rows.
+    """
+    cdef const Density* density = <Density*>options
+    cdef real w = <real>density.bandwidth, distance = (x - t) / w
+    secant_terms(x, t, z, &density.least, f)
+    f[LOSS] = at_least(<real>0.8 / (w + w * distance * distance), f[LOSS])
+
+
+cdef void sweep_density(Block* block) noexcept nogil:
+    sweep(block, density_terms[float], density_terms[double])
+
+
+def density(*, double bandwidth, double slope, double nearest, double farthest):
+    """Arrays: scores and labels."""
+    cdef Density options
+    options.bandwidth = bandwidth
+    options.least = Secant(slope=slope, nearest=nearest, farthest=farthest)
+    return make_formula(sweep_density, &options, sizeof(options))
+
+
+cdef struct Averaged:
+    double reach
+
+
+cdef inline void averaged_terms(real change, real gradient, real residual, const void* options,
+                                real* f) noexcept nogil:
+    """The mean curvature within `reach` of a score, change / (2 reach), and at least
+    |gradient| / max(|residual|, reach), which stops a step from passing the label."""
+    cdef real reach = <real>(<Averaged*>options).reach
+    f[LOSS] = at_least(change / (reach + reach),
+                       magnitude(gradient) / at_least(magnitude(residual), reach))
+
+
+cdef void sweep_averaged(Block* block) noexcept nogil:
+    sweep(block, averaged_terms[float], averaged_terms[double])
+
+
+def averaged(*, double reach):
+    """Arrays: the gradient's change from score - reach to score + reach, the gradient, and the
+    residual."""
+    cdef Averaged options = Averaged(reach=reach)
+    return make_formula(sweep_averaged, &options, sizeof(options))
