@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,15 +31,26 @@ def runtime_info() -> dict[str, Any]:
     }
 
 
-def _cpu_quota(cgroup: Path = Path("/sys/fs/cgroup")) -> int | None:
-    """A container's share of processor time, in cores. OpenMP looks at the affinity alone."""
-    for names in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = " ".join((cgroup / name).read_text() for name in names).split()
-        except OSError:
-            continue
-        return None if quota in ("max", "-1") else math.ceil(int(quota) / int(period))
-    return None
+def _read(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""
+
+
+def _cpu_quota(
+    root: Path = Path("/sys/fs/cgroup"), membership: Path = Path("/proc/self/cgroup")
+) -> int | None:
+    """The process's share of processor time, in cores: the least of its cgroup's and of those
+    above it. OpenMP looks at the affinity alone."""
+    own = re.findall(r"^\d+:(?:|[^:]*\bcpu\b[^:]*):/(.*)$", _read(membership), re.MULTILINE)
+    quotas = []
+    for group in {Path(), *(each for path in map(Path, own) for each in (path, *path.parents))}:
+        version_1 = [root / "cpu" / group / f"cpu.cfs_{name}_us" for name in ("quota", "period")]
+        for files in ([root / group / "cpu.max"], version_1):
+            if found := re.fullmatch(r"(\d+)\s+([1-9]\d*)\s*", " ".join(map(_read, files))):
+                quotas.append(math.ceil(int(found[1]) / int(found[2])))
+    return min(quotas, default=None)
 
 
 if "OMP_NUM_THREADS" not in os.environ and (_quota := _cpu_quota()):

@@ -91,9 +91,14 @@ class Optimizer:
         if name not in _CHECKS:
             super().__setattr__(name, value)
         elif name in self._option_names:
-            options = self._options() | check_options({name: value})
+            before = self._options()
+            options = before | check_options({name: value})
             self._check_together(options)
-            self._use(options)
+            try:
+                self._use(options)
+            except MemoryError:  # for a buffer that the new option needs
+                self._use(before)
+                raise
         else:
             raise AttributeError(f"{type(self).__name__} has no option {name}")
 

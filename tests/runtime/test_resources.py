@@ -1,10 +1,11 @@
 """Leaks, a cap on memory, and sizes that are huge or absurd."""
 
-import contextlib
 import gc
 import os
+import platform
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -26,31 +27,35 @@ def test_100_000_calls_leak_nothing(rng):
     x, t, table = rng.random((3, 6, 4))
     good, bad, optimizer = np.array([0, 3, 1, 1, 2, 0]), np.arange(3, 9), lx.optim.SparseAdam(table)
     softmax, binary, ctc = lx.CrossEntropyLoss(), lx.BCELoss(), lx.CTCLoss()
-    calls = [
-        *(
-            call
-            for labels in (good, bad)
-            for call in (
-                lambda k=labels: softmax.value_and_grad(x, k),
-                lambda k=labels: lx.NLLLoss().grad(x, k),
-                lambda k=labels: ctc.grad(x, k[1:3], 6, 2),
-                lambda k=labels: binary.hvp(t, k[:, None] / 3, vector=x),
-                lambda k=labels: lx.embedding(k, table),
-                lambda k=labels: lx.embedding_bag_backward(x[:1], k[None], table, mode="max"),
-                lambda k=labels: lx.embedding_renorm(table, k, 9.0),
-                lambda k=labels: optimizer.step(lx.embedding_backward(x, k, 6)),
-            )
-        ),
+    on_labels = [
+        lambda k: softmax.value_and_grad(x, k),
+        lambda k: lx.NLLLoss().grad(x, k),
+        lambda k: ctc.grad(x, k[1:3], 6, 2),
+        lambda k: binary.hvp(t, k[:, None] / 3, vector=x),
+        lambda k: lx.embedding(k, table),
+        lambda k: lx.embedding_bag_backward(x[:1], k[None], table, mode="max"),
+        lambda k: lx.embedding_renorm(table, k, 9.0),
+        lambda k: optimizer.step(lx.embedding_backward(x, k, 6)),
+    ]
+    working = [
+        *(partial(call, good) for call in on_labels),
         lambda: softmax.hessian_operator(x, t) @ x,
         lambda: binary.grad(x, t[0], wrt="target"),
+    ]
+    failing = [
+        *(partial(call, bad) for call in on_labels),
         lambda: binary(x, t, sample_weight=-t),
         lambda: binary.grad(x, t, out=x),
     ]
+    calls = working + failing
 
     def held_after(rounds):
-        for call in calls * rounds:
-            with contextlib.suppress(IndexError, ValueError):
+        for _ in range(rounds):
+            for call in working:
                 call()
+            for call in failing:
+                with pytest.raises((IndexError, ValueError)):
+                    call()
         gc.collect()
         sys._clear_type_cache()  # which keeps some thousands of attribute names
         return tracemalloc.get_traced_memory()[0], [*map(sys.getrefcount, (x, t, table, good, bad))]
@@ -76,7 +81,6 @@ resource.setrlimit(resource.RLIMIT_AS, (used + 2**22, -1))
 @needs_a_cap
 def test_a_call_that_cannot_allocate_changes_nothing():
     code = """
-optimizer.momentum = 0.9
 for call in [
     lambda: lx.MSELoss().grad(x, x),
     lambda: lx.CrossEntropyLoss().hessian_operator(x, rows[:1].repeat(len(x))),
@@ -84,7 +88,7 @@ for call in [
     lambda: lx.embedding(rows, x),
     lambda: lx.embedding_backward(x, rows, len(x)),
     lambda: lx.embedding_renorm(x, rows, 0.1),
-    lambda: optimizer.step(gradient),
+    lambda: (setattr(optimizer, "momentum", 0.9), optimizer.step(gradient)),
     lambda: adam.load_state_dict(state),
 ]:
     try:
@@ -101,6 +105,63 @@ print(x.min(), x.max(), optimizer.state_dict()["step"], adam.state_dict()["step"
 def test_a_call_that_cannot_start_its_threads_runs_on_one():
     code = "lx.set_num_threads(64); print(lx.MSELoss()(x, 3))"
     assert printed(CAPPED + code, OMP_NUM_THREADS="1") == ["4.0"]
+
+
+@needs_a_cap
+@pytest.mark.parametrize("stack", ["16M", "512M"])
+def test_a_pool_that_shrank_cannot_end_the_process_when_it_grows(stack):
+    shrink = """
+import time, numpy as np, lossext as lx
+for count in (8, 2):
+    lx.set_num_threads(count)
+    lx.MSELoss()(np.ones(2**20), 0)
+time.sleep(0.2)  # for the spare workers to end
+"""
+    grow = "lx.set_num_threads(8); print(lx.MSELoss()(x, 3))"
+    capped = CAPPED.replace("2**22", "2**22" if stack == "16M" else "2**27")
+    assert printed(shrink + capped + grow, OMP_STACKSIZE=stack) == ["4.0"]
+
+
+SMALL_STACKS = """
+import threading, numpy as np, lossext as lx
+from concurrent.futures import ThreadPoolExecutor
+x, ids = np.random.default_rng(0).random((4000, 50)), np.arange(4000) % 50
+def calls():
+    tables = lx.Tables({"a": (50, 50)}, optimizer=lx.optim.SparseAdam)
+    tables.step(x, {"a": ids})
+    optimizer, ids_2d = lx.optim.SGD(x.copy()), lx.Sampler(ids).draw((4000, 3))
+    return [
+        lx.MSELoss().grad(x, x[0], wrt="target"),
+        lx.DiceLoss().hvp(x, ids, vector=x),
+        lx.DistillationLoss().hvp(x, x**2, vector=x),
+        lx.TripletMarginLoss().grad(x, x**2, x**3),
+        lx.NLLLoss().grad(x, ids),
+        lx.CTCLoss().grad(x.reshape(40, 100, 50), [[1, 2]] * 100, [40] * 100, [2] * 100),
+        lx.embedding_bag(ids_2d, x, mode="max"),
+        lx.embedding_bag_backward(x, ids_2d, x).values,
+        tables.lookup({"a": ids}),
+        lx.sampled_step(lx.BPRLoss(), optimizer, ids, optimizer, ids, ids_2d),
+    ]
+threading.stack_size(65536)
+print(all(map(np.array_equal, ThreadPoolExecutor(1).submit(calls).result(), calls())))
+"""
+
+
+@pytest.mark.skipif(
+    platform.libc_ver()[0] != "glibc" or "ASAN_OPTIONS" in os.environ, reason="needs swapcontext"
+)
+def test_small_stacks():
+    assert printed(SMALL_STACKS, OMP_STACKSIZE="64K", OMP_NUM_THREADS="3") == ["True"]
+
+
+def test_past_a_limit_the_refusal_needs_no_pass_over_the_data():
+    table, many = np.ones((2, 1), np.float32), np.broadcast_to(0, (1, 2**31 + 5))
+    with pytest.raises(ValueError, match="max bag"):
+        lx.embedding_bag(many, table, mode="max")
+    wide, ids = np.broadcast_to(np.float32(1), (2, 2**30)), np.broadcast_to(0, 2**30)
+    for call in (lambda: lx.embedding(ids, wide), lambda: lx.embedding_bag(ids[:, None], wide)):
+        with pytest.raises(ValueError, match="too big"):
+            call()
 
 
 @each(CASES)

@@ -1,6 +1,7 @@
 """Instruction sets, threads and processes."""
 
 import multiprocessing
+import os
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -89,10 +90,36 @@ print(lossext.get_num_threads())
     assert printed(code) == ["1"]
 
 
+@needs_openmp
+@needs_linux
+@pytest.mark.parametrize("ours_first", [False, True])
+@pytest.mark.parametrize("variable", ["OMP_PROC_BIND", "GOMP_CPU_AFFINITY"])
+def test_two_runtimes_that_bind_threads_each_keep_every_core(ours_first, variable):
+    """scikit-learn's wheels bundle a runtime of their own."""
+    cores = sorted(os.sched_getaffinity(0))
+    imports = ["import lossext", "import sklearn.utils._openmp_helpers"][:: 1 if ours_first else -1]
+    code = f"""{"; ".join(imports)}; import threadpoolctl
+print(*[each["num_threads"] for each in threadpoolctl.threadpool_info() if "omp" in each["prefix"]])
+"""
+    value = "true" if variable == "OMP_PROC_BIND" else ",".join(map(str, cores))
+    assert printed(code, **{variable: value}) == [str(len(cores))] * 2
+
+
 @pytest.mark.parametrize(
     ("files", "cores"),
     [
         ({}, None),
+        ({"cpu.max": ""}, None),
+        ({"own": "0::/pod/job\n", "pod/cpu.max": "300000 100000", "pod/job/cpu.max": "max 1"}, 3),
+        ({"own": "0::/job\n", "cpu.max": "4 1", "job/cpu.max": "2 1", "other/cpu.max": "1 1"}, 2),
+        (
+            {
+                "own": "4:cpu,cpuacct:/a/b",
+                "cpu/a/cpu.cfs_quota_us": "5",
+                "cpu/a/cpu.cfs_period_us": "2",
+            },
+            3,
+        ),
         ({"cpu.max": "max 100000\n"}, None),
         ({"cpu.max": "150000 100000\n"}, 2),
         ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, None),
@@ -100,10 +127,10 @@ print(lossext.get_num_threads())
     ],
 )
 def test_a_containers_quota_is_read(files, cores, tmp_path):
-    (tmp_path / "cpu").mkdir()
     for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    assert _cpu_quota(tmp_path) == cores
+    assert _cpu_quota(tmp_path, tmp_path / "own") == cores
 
 
 @needs_openmp

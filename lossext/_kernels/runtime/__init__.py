@@ -3,6 +3,7 @@
 import os
 
 from . import cpu
+from .loading import load_openmp
 
 _BUILT = os.path.join(os.path.dirname(__path__[0]), "arrays")
 AVAILABLE_ISAS = [name for name in cpu.supported() if os.path.isdir(os.path.join(_BUILT, name))]
@@ -17,19 +18,4 @@ def use_instruction_set(package_path: list[str]) -> None:
     package_path.append(os.path.join(package_path[0], ISA))
 
 
-def _load_openmp() -> None:
-    """Load the OpenMP runtime with a short spin, leaving the environment as it was.
-
-    With libgomp's long default, its idle workers and a BLAS's fight for the same cores.
-    """
-    ours = not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys()
-    if ours:
-        os.environ["GOMP_SPINCOUNT"] = "3000"
-    try:
-        from . import threads  # noqa: F401
-    finally:
-        if ours:
-            del os.environ["GOMP_SPINCOUNT"]
-
-
-_load_openmp()
+load_openmp()

@@ -6,7 +6,7 @@ thread runs a task never shows in the result.
 
 from . import openmp
 
-from .interface cimport Runtime
+from .interface cimport Member, Runtime, call_with_room
 
 
 cdef extern from "runtime/pool.h" nogil:
@@ -52,14 +52,24 @@ cdef int available() noexcept nogil:
 
 cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil:
     cdef Py_ssize_t useful = min(tasks, work // WORK_PER_THREAD)
-    return 1 if useful <= 1 else <int>min(useful, <Py_ssize_t>available())
+    if useful <= 1:
+        return 1
+    cdef int pool = available()
+    # Asked now, so that no scratch memory is taken for threads that cannot start.
+    return <int>min(useful, <Py_ssize_t>pool) if pool > 1 and runtime.can_start(pool) else 1
+
+
+cdef void run_alone(void* context) noexcept nogil:
+    cdef const Member* own = <Member*>context
+    cdef Py_ssize_t index
+    for index in range(own.tasks):
+        own.task(own.job, index, 0)
 
 
 cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
-    cdef Py_ssize_t index
+    cdef Member alone = Member(task, job, tasks, 1, 0, NULL)
     if team == 1 or not runtime.share(task, job, tasks, team, available()):
-        for index in range(tasks):
-            task(job, index, 0)
+        call_with_room(run_alone, &alone)
 
 
 cdef struct Queue:
