@@ -59,21 +59,43 @@ def as_indices(name: str, value: object) -> Array:
 
 
 def _from_other(name: str, value: object) -> Array:
-    if isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray):
+    if _holds_masked_array(value):
         raise TypeError(
-            f"{name} is a masked array, whose mask would be lost; "
+            f"{name} is or holds a masked array, whose mask would be lost; "
             "pass its data, and give a loss ~mask as sample_weight"
+        )
+    if hasattr(type(value), "toarray"):
+        raise TypeError(
+            f"{name} must be dense, not a sparse {type(value).__name__}; use .toarray()"
         )
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not an array: {error}") from None
-    # pandas turns nullable or mixed columns of numbers into objects.
-    if array.dtype == object and hasattr(value, "to_numpy") and hasattr(value, "dtypes"):
-        columns = value.dtypes if array.ndim == 2 else [value.dtypes]
-        if all(getattr(column, "kind", "O") in "fiub" for column in columns):
-            array = value.to_numpy(dtype=FLOAT64, na_value=np.nan)
-    return array
+    if array.dtype != object:
+        return array
+    if hasattr(value, "to_numpy") and hasattr(value, "dtypes"):
+        return _from_pandas(value, array)
+    return np.from_dlpack(value) if hasattr(value, "__dlpack__") and not array.ndim else array  # type: ignore[arg-type]
+
+
+def _holds_masked_array(value: object, depth: int = 64) -> bool:
+    if not isinstance(value, list | tuple):
+        return isinstance(value, np.ndarray) and isinstance(value, np.ma.MaskedArray)
+    nested = any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, value)))
+    return nested and depth > 0 and any(_holds_masked_array(each, depth - 1) for each in value)
+
+
+def _from_pandas(frame: Any, objects: Array) -> Array:
+    """pandas turns nullable or mixed columns of numbers into objects."""
+    columns = frame.dtypes if objects.ndim == 2 else [frame.dtypes]
+    kinds = {getattr(column, "kind", "O") for column in columns}
+    if not kinds <= set("fiub"):
+        return objects
+    if "f" in kinds or frame.isna().to_numpy().any():
+        return np.asarray(frame.to_numpy(dtype=FLOAT64, na_value=np.nan))
+    # float64 would merge ids above 2**53.
+    return objects.astype(np.uint64 if objects.max(initial=0) >= 2**63 else np.int64)
 
 
 def float_type(array: Array) -> DType:
@@ -141,9 +163,13 @@ def largest(names: tuple[str, ...], arrays: Sequence[_S]) -> _S:
     raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
 
 
+class TooBig(ValueError, MemoryError):
+    """NumPy raises one or the other for such a result, by its size."""
+
+
 def check_result_size(shape: Shape) -> Shape:
     if math.prod(shape) > _MOST_ELEMENTS:
-        raise MemoryError(f"the result has shape {shape}, past the limit of 2**40 elements")
+        raise TooBig(f"a result of shape {shape} is too big, past the limit of 2**40 elements")
     return shape
 
 

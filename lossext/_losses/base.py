@@ -14,7 +14,7 @@ from .._core.checks import check_real, check_wrt
 from .._core.immutable import Immutable
 from .._core.request import Order
 from . import options
-from .hessian import HessianOperator
+from .hessian import HessianOperator, make_operator
 from .kernel import Kernel
 from .plan import Plan, Reduction, in_slots
 
@@ -138,7 +138,7 @@ class Loss(Immutable):
         plan = self._plan(Order.SAVE)
         batch = plan.check(self._bind(arrays, named), sample_weight)
         first = batch.arrays[0]
-        return HessianOperator(first.shape, float_type(first), plan.save_hessian(batch))
+        return make_operator(first.shape, float_type(first), plan.save_hessian(batch))
 
     def total_weight(
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike

@@ -1,5 +1,6 @@
 """The kernels of the losses whose input has a class axis."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -15,6 +16,7 @@ from .._core.arrays import (
     float_type,
     index_error,
     precision_of,
+    same_elements,
 )
 from .._core.linear import ZERO, as_float64
 from .._core.request import Labels, Order, Request
@@ -159,6 +161,11 @@ class RowKernel(ClassKernel):
             raise self.domain_error(formula, batch, bad) from None
 
 
+def _overwrites(batch: Batch, request: Request) -> bool:
+    out = request.gradients[0] if request.gradients else None
+    return out is not None and same_elements(out, batch.arrays[0])
+
+
 class SoftmaxKernel(RowKernel):
     """A loss on the softmax of its input, with one item per row of classes."""
 
@@ -170,9 +177,14 @@ class SoftmaxKernel(RowKernel):
         return self.with_either_target(arrays, weight)
 
     def compute(self, batch: Batch, request: Request) -> float:
+        formula = self.formula
         if self.for_labels and batch.labels and request.order <= Order.GRADIENT:
-            return self.run(self.for_labels, batch, request)
-        return self.run(self.formula, batch, request)
+            formula = self.for_labels
+        value = self.run(formula, batch, request)
+        if math.isinf(value) and not request.in_float64 and not _overwrites(batch, request):
+            # A difference of logits can overflow float32 although the loss does not.
+            return self.run(formula, batch, request._replace(in_float64=True))
+        return value
 
     def save_hessian(self, batch: Batch, request: Request) -> Product:
         scores, axis = batch.arrays[0], batch.axis

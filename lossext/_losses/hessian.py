@@ -1,6 +1,9 @@
 """A Hessian as an object for many products."""
 
 import math
+import sys
+from functools import cache
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -13,7 +16,7 @@ class HessianOperator:
 
     `H @ vector` takes the shape of the loss's first array, or that array flattened in C order,
     and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's
-    `aslinearoperator` expects.
+    solvers expect, and once SciPy's solvers are imported it is a `LinearOperator`.
 
     >>> print(lossext.MSELoss(reduction="sum").hessian_operator([1, 2], 0) @ [1, 10])
     [ 2. 20.]
@@ -36,3 +39,22 @@ class HessianOperator:
         return self._product(array.reshape(self._array_shape)).reshape(array.shape)
 
     __matmul__ = rmatvec = matvec
+
+
+def make_operator(array_shape: Shape, dtype: DType, product: Product) -> HessianOperator:
+    """`scipy.optimize.minimize` takes only a true LinearOperator, but SciPy is optional."""
+    linalg = sys.modules.get("scipy.sparse.linalg")
+    kind = HessianOperator if linalg is None else _also(linalg.LinearOperator)
+    return kind(array_shape, dtype, product)
+
+
+@cache
+def _also(linear_operator: Any) -> type[HessianOperator]:
+    class HessianLinearOperator(HessianOperator, linear_operator):  # type: ignore[misc]
+        def __init__(self, array_shape: Shape, dtype: DType, product: Product) -> None:
+            HessianOperator.__init__(self, array_shape, dtype, product)
+            linear_operator.__init__(self, dtype, self.shape)
+
+        _matvec = _rmatvec = HessianOperator.matvec
+
+    return HessianLinearOperator
