@@ -5,7 +5,7 @@ optim` with `from lossext.torch import functional as F, nn, optim`.
 """
 
 from . import functional, nn, optim
-from ._accelerate import accelerate
+from ._adoption import accelerate, patch, restore, unpatch
 from ._as_module import as_module
 from ._optim.clipping import clip_grad_norm_, clip_grad_value_
 
@@ -17,4 +17,7 @@ __all__ = [
     "functional",
     "nn",
     "optim",
+    "patch",
+    "restore",
+    "unpatch",
 ]

@@ -37,6 +37,7 @@ FUNCTIONS = {
     "Embedding": "embedding",
     "EmbeddingBag": "embedding_bag",
 }
+FUNCTIONS = {name: function for name, function in FUNCTIONS.items() if function in CALLS}
 
 
 def build(kind, seed):
@@ -47,7 +48,7 @@ def build(kind, seed):
         sizes, arguments = arguments[1].shape, arguments[:1]
         if "mode" in options:
             arguments += options.get("offsets"), options.get("per_sample_weights")
-    elif issubclass(kind, torch.nn.LinearCrossEntropyLoss):
+    elif kind.__name__ == "LinearCrossEntropyLoss":
         sizes, arguments = arguments[1].shape[::-1], arguments[::2]
         options["bias"] = "linear_bias" in options
     torch.manual_seed(seed)
@@ -116,7 +117,8 @@ def test_accelerate_keeps_parameters_and_subclasses():
     model = torch.nn.Sequential(torch.nn.Sequential(torch.nn.Embedding(3, 2)), Own(3, 2))
     table = model[0][0].weight
     assert lossext.torch.accelerate(model) is model
-    assert (type(model[0][0]), type(model[1])) == (nn.Embedding, Own)
+    assert type(model[0][0]) is nn.Embedding
+    assert type(model[1]) is Own
     assert model[0][0].weight is table
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import ParamSpec
 
 import torch
@@ -12,8 +12,27 @@ from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted
 from .._bridge.tensors import kernels_take
 
 _P = ParamSpec("_P")
-# torch's functions as they were at import, which `patch` leaves alone.
-TORCH = SimpleNamespace(**vars(torch.nn.functional))
+ORIGINALS = dict(vars(torch.nn.functional))  # as they were at import
+
+
+def _out_of_reach_of_patch(function: FunctionType) -> FunctionType:
+    """torch's functions find themselves and each other by name, as when they tell a tensor subclass
+    which one was called. The copy looks among the originals."""
+    copy = FunctionType(
+        function.__code__, ORIGINALS, None, function.__defaults__, function.__closure__
+    )
+    copy.__kwdefaults__ = function.__kwdefaults__
+    return copy
+
+
+TORCH = SimpleNamespace(
+    **{
+        name: _out_of_reach_of_patch(each)
+        if getattr(each, "__globals__", None) is vars(torch.nn.functional)
+        else each
+        for name, each in ORIGINALS.items()
+    }
+)
 _is_tracing, _is_exporting = torch.jit.is_tracing, torch.compiler.is_exporting
 
 
@@ -50,7 +69,7 @@ def drop_in_for(
                 pass
             return theirs(*arguments, **keywords)
 
-        if original := getattr(TORCH, function.__name__, None):
+        if original := ORIGINALS.get(function.__name__):
             choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
             vars(choose)["__prepare_scriptable__"] = lambda: original  # for torch.jit.script
         return _published(choose, function)

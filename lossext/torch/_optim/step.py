@@ -12,6 +12,7 @@ from ..._embeddings.sparse import SparseRows
 from ..._kernels.embedding.updates import Updater
 from .._bridge.gradients import is_sparse_here, to_rows
 from .._bridge.tensors import follow_threads, kernels_take, to_array
+from .._modules.identity import StandIn
 
 Group = dict[str, Any]
 HALVES = torch.float16, torch.bfloat16
@@ -24,7 +25,7 @@ class Advance(NamedTuple):
     state: dict[str, Tensor | int]  # entries to replace once the rule has run
 
 
-class RowOptimizer(torch.optim.Optimizer):
+class RowOptimizer(torch.optim.Optimizer, metaclass=StandIn):
     _takes_dense = False  # gradients, which torch's own rule otherwise gets
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

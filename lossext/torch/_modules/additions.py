@@ -1,0 +1,164 @@
+"""Modules for the losses that torch lacks."""
+
+from typing import Any
+
+from torch import Tensor
+
+from .. import functional
+from .._bridge.internals import LossModule
+from .stand_ins import Counted
+
+
+class LogCoshLoss(LossModule):
+    """`lossext.LogCoshLoss`."""
+
+    def __init__(self, reduction: str = "mean") -> None:
+        super().__init__(reduction=reduction)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.log_cosh_loss(input, target, self.reduction)
+
+
+class PinballLoss(LossModule):
+    """`lossext.PinballLoss`."""
+
+    def __init__(self, reduction: str = "mean", *, quantile: float = 0.5) -> None:
+        super().__init__(reduction=reduction)
+        self.quantile = quantile
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.pinball_loss(input, target, self.reduction, quantile=self.quantile)
+
+
+class TweedieLoss(LossModule):
+    """`lossext.TweedieLoss`."""
+
+    def __init__(self, reduction: str = "mean", *, power: float = 1.5) -> None:
+        super().__init__(reduction=reduction)
+        self.power = power
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        return functional.tweedie_loss(input, target, self.reduction, power=self.power)
+
+
+class SigmoidFocalLoss(LossModule):
+    """`lossext.SigmoidFocalLoss`."""
+
+    def __init__(
+        self, reduction: str = "mean", *, alpha: float | None = 0.25, gamma: float = 2.0
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.alpha, self.gamma = alpha, gamma
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        given = input, target, self.reduction
+        return functional.sigmoid_focal_loss(*given, alpha=self.alpha, gamma=self.gamma)
+
+
+class SoftmaxFocalLoss(Counted):
+    """`lossext.SoftmaxFocalLoss`."""
+
+    def __init__(
+        self,
+        weight: Tensor | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        *,
+        gamma: float = 2.0,
+        axis: int = 1,
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.ignore_index, self.gamma, self.axis = ignore_index, gamma, axis
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        given = input, target, self.weight, self.ignore_index, self.reduction
+        return functional.softmax_focal_loss(*given, gamma=self.gamma, axis=self.axis)
+
+
+class DiceLoss(LossModule):
+    """`lossext.DiceLoss`."""
+
+    def __init__(
+        self,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        *,
+        smooth: float = 1e-5,
+        axis: int = 1,
+    ) -> None:
+        super().__init__(reduction=reduction)
+        self.ignore_index, self.smooth, self.axis = ignore_index, smooth, axis
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        given = input, target, self.ignore_index, self.reduction
+        return functional.dice_loss(*given, smooth=self.smooth, axis=self.axis)
+
+
+class DistillationLoss(LossModule):
+    """`lossext.DistillationLoss`."""
+
+    def __init__(self, reduction: str = "mean", *, temperature: float = 1.0, axis: int = 1) -> None:
+        super().__init__(reduction=reduction)
+        self.temperature, self.axis = temperature, axis
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        given = input, target, self.reduction
+        return functional.distillation_loss(*given, temperature=self.temperature, axis=self.axis)
+
+
+class _Sampled(LossModule):
+    def __init__(self, reduction: str = "mean", *, sparse: bool = False) -> None:
+        super().__init__(reduction=reduction)
+        self.sparse = sparse
+
+    def forward(
+        self,
+        query: Tensor,
+        weight: Tensor,
+        target: Tensor,
+        negatives: Tensor,
+        bias: Tensor | None = None,
+        *,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        given = query, weight, target, negatives, bias, self.reduction
+        return self._function(*given, sample_weight=sample_weight, sparse=self.sparse)
+
+    def _function(self, *given: Any, **keywords: Any) -> Tensor:
+        raise NotImplementedError
+
+
+class NegativeSamplingLoss(_Sampled):
+    """`lossext.NegativeSamplingLoss`."""
+
+    def _function(self, *given: Any, **keywords: Any) -> Tensor:
+        return functional.negative_sampling_loss(*given, **keywords)
+
+
+class BPRLoss(_Sampled):
+    """`lossext.BPRLoss`."""
+
+    def _function(self, *given: Any, **keywords: Any) -> Tensor:
+        return functional.bpr_loss(*given, **keywords)
+
+
+class SampledSoftmaxLoss(_Sampled):
+    """`lossext.SampledSoftmaxLoss`."""
+
+    log_q: Tensor | None
+
+    def __init__(
+        self,
+        reduction: str = "mean",
+        *,
+        temperature: float = 1.0,
+        log_q: Tensor | None = None,
+        sparse: bool = False,
+    ) -> None:
+        super().__init__(reduction, sparse=sparse)
+        self.temperature = temperature
+        self.register_buffer("log_q", log_q)
+
+    def _function(self, *given: Any, **keywords: Any) -> Tensor:
+        options = {"temperature": self.temperature, "log_q": self.log_q}
+        return functional.sampled_softmax_loss(*given, **keywords | options)
