@@ -7,6 +7,7 @@ import inspect
 import json
 import pickle
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -78,6 +79,24 @@ def test_every_released_call_still_works(file):
             assert all("=" in each or each.startswith("VAR_") for each in added), name
 
 
+FEATURES = {"user": [0, 3], "item": ([1, 2, 2], [0, 1]), "history": [[0, 1], [2, 2]]}
+
+
+def trained_tables():
+    tables = lx.Tables(
+        {"user": (4, 3), "item": (3, 2)},
+        optimizer={"user": lx.optim.SparseAdam, "item": partial(lx.optim.Adagrad, lr=0.1)},
+        shared={"history": "item"},
+        dtype={"user": np.float32, "item": np.float16},
+    )
+    return stepped(tables)
+
+
+def stepped(tables):
+    tables.step(np.arange(14.0).reshape(2, 7), FEATURES)
+    return tables
+
+
 def objects():
     """Callable things that users store, each with its arguments."""
     rng, nn = np.random.default_rng(0), lx.torch.nn
@@ -88,6 +107,16 @@ def objects():
     yield lx.LinearCrossEntropyLoss(weight=[1, 2, 3], z_loss=0.1), (x, x[:3], labels)
     yield lx.boosting_objective(lx.HuberLoss(delta=0.5)), (x[:, 0], x[:, 1])
     yield rows.to_dense, ()
+    for loss in (
+        lx.BPRLoss(),
+        lx.NegativeSamplingLoss(),
+        lx.SampledSoftmaxLoss(log_q=-(x[:, 0] ** 2)),
+    ):
+        yield loss, (x, x, labels, [0, 4])
+    yield lx.DiceLoss() + 0.5 * lx.CrossEntropyLoss(), (x, labels)
+    yield lx.torch.as_module(lx.SoftmaxFocalLoss(gamma=1)), tensors
+    yield lx.Sampler([1, 2, 3, 4], seed=5).draw, (20,)
+    yield trained_tables().lookup, (FEATURES,)
     for name in lx.optim.__all__:
         optimizer = getattr(lx.optim, name)(np.ones((4, 3)), lr=0.3)
         optimizer.step(rows)
@@ -111,6 +140,13 @@ def test_every_stored_object_opens_and_gives_its_result(file):
             assert_close(found, before)
 
 
+@pytest.mark.parametrize("file", sorted(STORED.glob("tables-*.lossext")), ids=lambda f: f.stem)
+@pytest.mark.parametrize("mmap", [False, True])
+def test_stored_tables_open_and_resume(file, mmap):
+    found = stepped(lx.Tables.load(file, mmap=mmap)).lookup(FEATURES)
+    assert_close(found, np.load(file.with_suffix(".npy")))
+
+
 def test_every_loss_is_among_the_objects_that_a_release_stores():
     kinds = {type(thing).__name__ for thing, _ in objects()}
     assert {name for name in lx.__all__ if name.endswith("Loss")} - kinds == {"Loss"}
@@ -122,3 +158,5 @@ if __name__ == "__main__":
         file.write("{\n" + ",\n".join(lines) + "\n}\n")
     with open(STORED / f"objects-{sys.argv[1]}.pickle", "xb") as file:
         pickle.dump([(pickle.dumps(pair), use(*pair)) for pair in objects()], file)
+    trained_tables().save(STORED / f"tables-{sys.argv[1]}.lossext")
+    np.save(STORED / f"tables-{sys.argv[1]}.npy", stepped(trained_tables()).lookup(FEATURES))

@@ -124,8 +124,7 @@ def test_a_first_order_loss_raises_on_the_second(name):
     if name == "ctc_loss":
         value = ours.ctc_loss(x, labels[:2], [3], [2])
     else:
-        options = torch.nn.LinearCrossEntropyOptions()
-        value = ours.linear_cross_entropy(x, torch.rand(5, 4), labels, options=options)
+        value = ours.linear_cross_entropy(x, torch.rand(5, 4), labels, options=True)
     with pytest.raises(NotImplementedError, match="second derivatives"):
         grad(grad(value, x, create_graph=True)[0].sum(), x)
 

@@ -255,6 +255,8 @@ CALLS = {
     "embedding": _embedding,
     "embedding_bag": _bag,
 }
+if not hasattr(torch.nn.functional, "linear_cross_entropy"):  # before 2.13
+    del CALLS["linear_cross_entropy"]
 
 
 def _scores_and_labels(d):
