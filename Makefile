@@ -15,18 +15,32 @@ BRANCH ?= HEAD
 ISA ?= baseline
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test lint sanitize docs wheels bench bench-quick machine dashboard regressions
-.PRECIOUS: $(VENV)/group-%
+.PHONY: build demo test test-torch lint sanitize docs wheels bench bench-quick machine dashboard regressions
+.PRECIOUS: $(VENV)/group-% build/torch-%/ready
 
 build: $(VENV)/group-build
-	@echo "Building the kernels. The first time takes a few minutes."
 	LOSSEXT_FOR_TESTS=1 $(BIN)/python setup.py -q build_ext --inplace --build-lib build/inplace
 
+# The demo needs only the kernels that this processor runs.
+demo: export LOSSEXT_BUILD_ISAS ?= native
 demo: build $(VENV)/group-demo
 	$(BIN)/python docs/examples/demo.py build/demo.png
 
 test: build $(VENV)/group-test
 	$(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# The drop-in's tests on the oldest and the newest torch, from conda-forge. It needs micromamba.
+test-torch: test-torch-2.8 test-torch-2.14
+
+test-torch-%: build/torch-%/ready
+	LOSSEXT_BUILD_ISAS=native build/torch-$*/bin/pip install -q --no-deps --no-build-isolation .
+	PYTHONSAFEPATH=1 build/torch-$*/bin/pytest -q -n auto tests/drop_in $(ARGS)
+
+build/torch-%/ready:
+	micromamba create -q -y -p $(@D) -c conda-forge python=3.13 pip "pytorch-cpu=$*.*"
+	$(@D)/bin/python -m pip install -q --upgrade pip
+	$(@D)/bin/python -m pip install -q --group build --group drop-in
+	touch $@
 
 lint: $(VENV)/group-lint
 	$(BIN)/ruff check .

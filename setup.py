@@ -1,5 +1,6 @@
 """Translate each kernel to C once, then compile it once per instruction set."""
 
+import itertools
 import os
 import platform
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated")
@@ -44,7 +46,15 @@ if platform.machine() == "x86_64" and sys.platform == "linux":
     avx512 = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"]
     # Every processor with AVX-512 can prefetch for writing.
     INSTRUCTION_SETS |= {"avx2": avx2, "avx512": [*avx2, *avx512, "-mprfchw"]}
-if chosen := os.environ.get("LOSSEXT_BUILD_ISAS"):
+if (chosen := os.environ.get("LOSSEXT_BUILD_ISAS")) == "native":
+    features = Path("/proc/cpuinfo").read_text().split() if len(INSTRUCTION_SETS) > 1 else []
+    usable = [
+        isa
+        for isa, flags in INSTRUCTION_SETS.items()
+        if all(flag[2:] in features for flag in flags if not flag.startswith("-mpr"))
+    ]
+    chosen = usable[-1]
+if chosen:
     INSTRUCTION_SETS = {isa: INSTRUCTION_SETS[isa] for isa in chosen.split(",")}
 
 # Apple's compiler has no OpenMP.
@@ -91,9 +101,21 @@ def sources() -> list[Extension]:
     return [Extension(name, [path.as_posix()]) for name, path in named.items()]
 
 
+class BuildWithProgress(build_ext):  # type: ignore[misc]
+    finished = itertools.count(1)
+
+    def build_extension(self, extension: Extension) -> None:
+        super().build_extension(extension)
+        done = next(self.finished)
+        if done % 10 == 0 or done == len(self.extensions):
+            print(f"Compiled {done} of {len(self.extensions)} modules.", file=sys.stderr)
+
+
 if __name__ == "__main__":
+    print("Translating the kernels to C.", file=sys.stderr)
     translated = cythonize(  # type: ignore[unused-ignore]
         sources(),
+        quiet=True,
         build_dir=str(GENERATED),
         nthreads=os.cpu_count(),
         compiler_directives={
@@ -110,5 +132,6 @@ if __name__ == "__main__":
         ext_modules=[
             variant for each in translated for variant in variants(each.name, Path(each.sources[0]))
         ],
+        cmdclass={"build_ext": BuildWithProgress},
         options={"build_ext": {"parallel": os.cpu_count()}},
     )

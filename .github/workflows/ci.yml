@@ -17,6 +17,12 @@ jobs:
         with:
           python-version: "3.11"
       - run: bash .ci/run
+  other-torch-versions:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make test-torch
   speed:
     if: github.event_name == 'pull_request'
     runs-on: ubuntu-latest

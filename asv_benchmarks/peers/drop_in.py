@@ -61,17 +61,37 @@ def _convolutions(nn: Any, optim: Any, compiled: bool) -> Call:
     return _step(model, nn.CrossEntropyLoss(), optim.SGD(model.parameters()), x, t, compiled)
 
 
+def _one_bag(nn: Any, optim: Any, compiled: bool) -> Call:
+    torch.manual_seed(0)
+    bag, words = nn.EmbeddingBag(1000, 64).requires_grad_(False), torch.randint(1000, (1, 20))
+    return lambda: [bag(words)]
+
+
+def _output_layer(width: int, items: int, nn: Any, optim: Any, compiled: bool) -> Call:
+    """Ours in chunks, beside torch's plain route."""
+    torch.manual_seed(0)
+    x, layer = torch.randn(items, width), torch.randn(50257, width) / width
+    leaves, labels = (x.requires_grad_(), layer.requires_grad_()), torch.randint(50257, (items,))
+    loss = partial(nn.functional.linear_cross_entropy, options=None if nn is torch.nn else True)
+    torch.compiler.reset()
+    loss = torch.compile(loss) if compiled else loss
+    return lambda: [value := loss(*leaves, labels), *torch.autograd.grad(value, leaves)]
+
+
 _TARGETS = {
     "MSE 2^24": 2.5,
     "BCEWithLogits 2^24": 3,
     "CrossEntropy 8x21x256x256": 3,
     "CrossEntropy 8x21x256x256 channels-last": 3,
     "CrossEntropy 512x50257": 2.5,
-    "MSE 64 elements": 0.33,
-    "CrossEntropy 64 elements": 0.33,
+    "MSE 64 elements": 0.75,
+    "CrossEntropy 64 elements": 0.75,
 }
 PROGRAMS = {
     **{f"drop-in {name}": Program(partial(_loss, name), aim) for name, aim in _TARGETS.items()},
+    "drop-in lookup of one bag": Program(_one_bag, 0.4),
+    "drop-in chunked output layer, 2048x64x50257": Program(partial(_output_layer, 64, 2048), 1),
+    "drop-in chunked output layer, 512x768x50257": Program(partial(_output_layer, 768, 512), 1),
     "step of fastText, 500000x64, Adagrad": Program(_fasttext, 3),
     "step of a 50257-word model, width 64": Program(_vocabulary, None),
     "step of a 5-layer segmentation network": Program(_convolutions, None),
