@@ -8,6 +8,8 @@ from .arrays import Array
 class MatrixProducts:
     """On NumPy's BLAS. `lossext.torch` has its own, so that a step has one pool of threads."""
 
+    adds_in_place = False  # whether `add` needs no temporary
+
     def set(self, out: Array, a: Array, b: Array) -> None:
         np.matmul(a, b, out=out)
 

@@ -11,6 +11,7 @@ from .._core.arrays import (
     FLOAT32,
     FLOAT64,
     Array,
+    Scalar,
     Shape,
     Shaped,
     float_type,
@@ -185,6 +186,17 @@ class SoftmaxKernel(RowKernel):
             # A difference of logits can overflow float32 although the loss does not.
             return self.run(formula, batch, request._replace(in_float64=True))
         return value
+
+    def compute_plain(
+        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
+    ) -> tuple[Scalar, Array | None] | None:
+        formula, ignored = self.for_labels, self.ignore_index
+        if formula is None or ignored is None or self.class_weight is not None:
+            return None
+        if self.axis not in (1, -1):
+            return None
+        found = driver.evaluate_plain(formula, arrays, ignored, mean, with_gradient, grad_output)
+        return None if found and math.isinf(found[0]) else found
 
     def save_hessian(self, batch: Batch, request: Request) -> Product:
         scores, axis = batch.arrays[0], batch.axis

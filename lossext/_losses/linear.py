@@ -63,7 +63,7 @@ class LinearCrossEntropyKernel(Kernel):
                 out.fill(0)
         dtype, kept = batch.precision, self._kept_items(batch)
         layer = _Layer(self.products, table, bias, dtype, by_table, by_bias)
-        rows = max(_SMALL // len(table), min(-(-batch.like.size // _CHUNKS), _MOST_ROWS), 1)
+        rows = _chunk_rows(batch.like.size, table, by_table is not None)
         buffer, value = np.empty((min(rows, len(kept)), len(table)), dtype), 0.0
         for start in range(0, len(kept), rows):
             # A leading axis of 1 lets a single item be indexed like any others.
@@ -124,6 +124,15 @@ class LinearCrossEntropyKernel(Kernel):
         return value
 
 
+def _chunk_rows(items: int, table: Array, with_table_gradient: bool) -> int:
+    """Each chunk reads the table, and reads and writes its gradient, so a wide table needs tall
+    chunks. Their logits may then take as much memory as that gradient does."""
+    classes, features = table.shape
+    rows = max(-(-items // _CHUNKS), features if with_table_gradient else 0)
+    rows = max(_SMALL // classes, min(rows, _MOST_ROWS), 1)
+    return -(-items // -(-items // rows)) if items else 1  # in equal parts
+
+
 class LinearCrossEntropyLoss(OfOutputLayer):
     """CrossEntropyLoss of input @ linear_weight.T + linear_bias, without holding all the logits.
 
@@ -167,15 +176,14 @@ class _Layer:
         self.products, self.table, self.dtype = products, table, dtype
         self.outs = table_out, bias_out
         self.bias = None if bias is None else bias.astype(dtype)
-        size = max(_BLOCK // max(table.shape[1], 1), 1)
+        whole = products.adds_in_place and table.dtype == dtype and table.flags.forc
+        size = len(table) if whole else max(_BLOCK // max(table.shape[1], 1), 1)
         self.blocks = [slice(start, start + size) for start in range(0, len(table), size)]
         self.sums = [
             out if out is None or out.dtype == dtype else np.empty(out.shape, dtype)
             for out in self.outs
         ]
-        for total in self.sums:
-            if total is not None:
-                total.fill(0)
+        self.started = False  # whether the sums hold anything
 
     def _block(self, block: slice) -> Array:
         return self.table[block].astype(self.dtype, copy=not self.table.flags.forc)
@@ -194,15 +202,20 @@ class _Layer:
 
     def accumulate(self, x: Array, gradient: Array) -> None:
         by_table, by_bias = self.sums
+        multiply = self.products.add if self.started else self.products.set
         if by_table is not None:
             for block in self.blocks:
-                self.products.add(by_table[block], gradient[:, block].T, x)
+                multiply(by_table[block], gradient[:, block].T, x)
         if by_bias is not None:
-            column_sums = np.empty_like(by_bias)
+            column_sums = np.empty_like(by_bias) if self.started else by_bias
             scale_into(1.0, gradient, column_sums)
-            by_bias += column_sums
+            if self.started:
+                by_bias += column_sums
+        self.started = True
 
     def finish(self) -> None:
         for out, total in zip(self.outs, self.sums, strict=True):
-            if out is not None and total is not out:
+            if out is not None and not self.started:
+                out[...] = np.zeros((), out.dtype)
+            elif out is not None and total is not out:
                 out[...] = total

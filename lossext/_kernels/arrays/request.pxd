@@ -1,7 +1,12 @@
 # A lossext._core.request.Request, as the drivers of losses hold it.
 
+cimport numpy as cnp
+
 from ..simd.vmath cimport real, times
 from .operands cimport Frame, Operand, bind, read
+
+cdef extern from *:
+    object to_scalar "PyArray_ToScalar"(void* data, cnp.ndarray array)
 
 cdef enum Order:
     VALUE, GRADIENT, PRODUCT, DIAGONAL, SAVE
@@ -22,6 +27,21 @@ cdef inline int unpack_request(Request* to, object request, const Frame* items) 
     bind(&to.upstream, request.upstream, items)
     bind(&to.values, request.values, items)
     return 0
+
+
+cdef inline void plain_request(Request* to, cnp.ndarray first, bint with_gradient,
+                               double scale) noexcept:
+    """For a sum or a mean without weights, in the type of a float32 or float64 array."""
+    to.order, to.scale = GRADIENT if with_gradient else VALUE, scale
+    to.in_float64 = cnp.PyArray_TYPE(first) == cnp.NPY_DOUBLE
+    bind(&to.weight, None, NULL)
+    bind(&to.upstream, None, NULL)
+    bind(&to.values, None, NULL)
+
+
+cdef inline object scalar_like(double value, cnp.ndarray array):
+    cdef float single = <float>value
+    return to_scalar(<void*>&value if cnp.PyArray_ITEMSIZE(array) == 8 else <void*>&single, array)
 
 
 cdef inline object slot(tuple arrays, int place):

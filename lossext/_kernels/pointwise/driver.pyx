@@ -16,7 +16,8 @@ from ..arrays.formulas cimport ARRAYS
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, c_frame, ceil_div, frame_like,
                                 move_axis, store)
 from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport DIAGONAL, GRADIENT, VALUE, is_second_order, slot, unpack_request
+from ..arrays.request cimport (DIAGONAL, is_second_order, plain_request, scalar_like, slot,
+                               unpack_request)
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from .blocks cimport Diversion, Job, do_block, scratch_bytes
@@ -24,9 +25,6 @@ from .formula cimport (ALL_CURVATURES, ALL_SLOPES, CURVATURE, LOSS_ONLY, SLOPE, 
                        Wanted)
 
 cnp.import_array()
-
-cdef extern from *:
-    object scalar_like "PyArray_ToScalar"(void* data, cnp.ndarray array)
 
 # The second pass, with the items visited as (outer, repeats, inner).
 cdef struct RepeatSum:
@@ -232,15 +230,9 @@ def evaluate_plain(PointwiseFormula formula not None, tuple arrays, bint mean, b
     c_frame(&frame, first)
     cdef double divisor = frame.size if mean else 1
     bind_arrays(&job, &frame, arrays, ())
-    bind(&job.request.weight, None, &frame)
-    bind(&job.request.upstream, None, &frame)
-    bind(&job.request.values, None, &frame)
-    job.request.in_float64 = cnp.PyArray_TYPE(first) == cnp.NPY_DOUBLE
-    job.request.order, job.request.scale, job.wanted = VALUE, grad_output / divisor, LOSS_ONLY
+    plain_request(&job.request, first, with_gradient, grad_output / divisor)
+    job.wanted = SLOPE if with_gradient else LOSS_ONLY
     if with_gradient:
         gradient = cnp.PyArray_EMPTY(first.ndim, first.shape, cnp.PyArray_TYPE(first), 0)
         bind(&job.out[0], gradient, &frame)
-        job.request.order, job.wanted = GRADIENT, SLOPE
-    cdef double value = over_items(&job, formula, &frame, divisor)
-    cdef float single = <float>value
-    return scalar_like(<void*>&value if job.request.in_float64 else <void*>&single, first), gradient
+    return scalar_like(over_items(&job, formula, &frame, divisor), first), gradient

@@ -1,4 +1,4 @@
-from ..._core.arrays import Array
+from ..._core.arrays import Array, Scalar
 from ..._core.request import Labels, Request
 from .tiles import RowFormula
 
@@ -15,3 +15,11 @@ def evaluate(
     saved_factors: tuple[Array, ...] = (),
     class_sums: Array | None = None,
 ) -> float: ...
+def evaluate_plain(
+    formula: RowFormula,
+    arrays: tuple[object, ...],
+    ignored: int,
+    mean: bool,
+    with_gradient: bool,
+    grad_output: float,
+) -> tuple[Scalar, Array | None] | None: ...

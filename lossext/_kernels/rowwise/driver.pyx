@@ -14,7 +14,8 @@ from ..arrays.formulas cimport any_outside, is_outside
 from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, data_of, drop_axis,
                                 frame_like, load, move_axis, store)
 from ..arrays.outcomes cimport conclude, fail, fresh_outcome
-from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors, slot, unpack_request
+from ..arrays.request cimport (PRODUCT, SAVE, VALUE, item_factors, plain_request, scalar_like, slot,
+                               unpack_request)
 from ..arrays.weights cimport read_labels, unpack_labels
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum
@@ -238,9 +239,8 @@ cdef void place(Job* job, Tiled* tiled, object array, const Frame* frame) noexce
         tiled.offset = reserve_tile(job)
 
 
-cdef int place_all(Job* job, const Frame* frame, tuple arrays, object request,
-                   tuple saved) except -1:
-    cdef tuple vectors = request.vectors, gradients = request.gradients, products = request.products
+cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
+                   tuple products, tuple saved) except -1:
     cdef Tiled* gradient
     cdef int a
     job.member_bytes = 0
@@ -262,6 +262,35 @@ cdef int place_all(Job* job, const Frame* frame, tuple arrays, object request,
     return 0
 
 
+cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
+                    Frame* items) noexcept:
+    """With no class weights, sums or extra arrays."""
+    cdef int a
+    frame_like(frame, first)
+    items[0] = frame[0]
+    drop_axis(items, axis)
+    job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
+    job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
+    job.layout.items, job.layout.classes = items.size, frame.shape[axis]
+    for a in range(EXTRAS):
+        job.item_input[a].data = job.saved_factor[a].data = NULL
+
+
+cdef double run_job(Job* job, const Frame* frame, double divisor, double* class_sums) except? -1:
+    cdef Py_ssize_t index, j, tasks = ceil_div(job.layout.items, job.task_items)
+    cdef int team = team_size(tasks, 4 * frame.size)
+    _owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
+                      <void**>&job.scratch)
+    job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
+    job.class_sums = <double*>(job.outcomes + tasks)
+    with nogil:
+        run(task, job, tasks, team)
+        for index in range(tasks):
+            for j in range(job.sums):
+                class_sums[j] += job.class_sums[index * job.sums + j]
+    return conclude(job.outcomes, tasks, divisor, frame)
+
+
 def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
              class_weight=None, tuple item_inputs=(), tuple saved=(), tuple saved_factors=(),
              cnp.ndarray class_sums=None):
@@ -273,12 +302,8 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
     cdef Job job
     cdef Frame frame, items
     cdef int a
-    frame_like(&frame, arrays[0])
-    items = frame
-    drop_axis(&items, axis)
-    job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
-    job.work_tiles, job.class_weight = formula.work_tiles, data_of(class_weight)
-    job.layout.items, job.layout.classes = items.size, frame.shape[axis]
+    start_job(&job, formula, arrays[0], axis, &frame, &items)
+    job.class_weight = data_of(class_weight)
     job.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
@@ -286,18 +311,46 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
         bind(&job.item_input[a], slot(item_inputs, a), &items)
         bind(&job.saved_factor[a], slot(saved_factors, a), &items)
     choose_tiles(&job, &frame, axis, formula.needs_by_item)
-    place_all(&job, &frame, arrays, request, saved)
+    place_all(&job, &frame, arrays, request.vectors, request.gradients, request.products, saved)
+    return run_job(&job, &frame, request.divisor, <double*>data_of(class_sums))
 
-    cdef Py_ssize_t index, j, tasks = ceil_div(items.size, job.task_items)
-    cdef int team = team_size(tasks, 4 * frame.size)
-    cdef double* total = <double*>data_of(class_sums)
-    _owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
-                      <void**>&job.scratch)
-    job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
-    job.class_sums = <double*>(job.outcomes + tasks)
-    with nogil:
-        run(task, &job, tasks, team)
-        for index in range(tasks):
-            for j in range(job.sums):
-                total[j] += job.class_sums[index * job.sums + j]
-    return conclude(job.outcomes, tasks, request.divisor, &frame)
+
+cdef Py_ssize_t count_plain_labels(object scores, object labels, int64_t ignored):
+    """How many are kept. 0 unless the scores are a small C-ordered matrix of float32 or float64,
+    with a valid int64 label for each row."""
+    if not (cnp.PyArray_CheckExact(scores) and cnp.PyArray_CheckExact(labels)):
+        return 0
+    cdef cnp.ndarray x = <cnp.ndarray>scores, t = <cnp.ndarray>labels
+    if not (cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_TYPE(x) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+            and cnp.PyArray_ISCARRAY_RO(t) and cnp.PyArray_TYPE(t) == cnp.NPY_INT64
+            and x.ndim == 2 and t.ndim == 1 and x.shape[0] == t.shape[0] <= ITEMS):
+        return 0
+    cdef const int64_t* label = <int64_t*>t.data
+    cdef Py_ssize_t k, kept = 0, valid = 0
+    for k in range(t.shape[0]):
+        kept += label[k] != ignored
+        valid += (label[k] != ignored) & (0 <= label[k] < x.shape[1])
+    return kept if kept == valid else 0
+
+
+def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, bint mean,
+                   bint with_gradient, double grad_output):
+    """The commonest small call with its checks compiled: the sum or the mean over rows of scores
+    and their labels, and its gradient. Returns both, or None unless the arrays are plain."""
+    cdef Py_ssize_t kept = count_plain_labels(arrays[0], arrays[1], ignored)
+    if not kept:
+        return None
+    cdef cnp.ndarray scores = <cnp.ndarray>arrays[0], gradient = None
+    cdef Job job
+    cdef Frame frame, items
+    cdef double divisor = kept if mean else 1
+    start_job(&job, formula, scores, 1, &frame, &items)
+    plain_request(&job.request, scores, with_gradient, grad_output / divisor)
+    bind(&job.labels.operand, arrays[1], &items)
+    job.labels.classes, job.labels.class_weight = job.layout.classes, NULL
+    job.labels.ignored = job.labels.excused = ignored
+    if with_gradient:
+        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
+    choose_tiles(&job, &frame, 1, formula.needs_by_item)
+    place_all(&job, &frame, (scores,), (), (gradient,), (), ())
+    return scalar_like(run_job(&job, &frame, divisor, NULL), scores), gradient

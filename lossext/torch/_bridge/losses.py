@@ -3,13 +3,13 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..._core.arrays import Array, Scalar, Shape, empty_in_order
+from ..._core.arrays import FLOAT32, FLOAT64, Array, Scalar, Shape, empty_in_order
 from ..._core.request import Order
 from ..._losses.kernel import Arrays, Kernel
 from ..._losses.plan import Plan, Reduction
@@ -25,12 +25,13 @@ from .autograd import (
 )
 from .gradients import empty_sparse, to_derivative
 from .operators import Operator, run_kernel, runs_directly
+from .small import SMALL, run_small
 from .tensors import DTYPES, maybe_array, to_array, to_tensor
 
 # The slots are a loss's arrays, its `weight` or `pos_weight` option, and the items' weights.
 _ARRAYS = 5
 _OPTION_WEIGHT, _ITEM_WEIGHT, _SLOTS = _ARRAYS, _ARRAYS + 1, _ARRAYS + 2
-_SMALL = 4096  # elements, below which a call's fixed cost is most of its time
+_PLAIN = "mean", "sum", "itemmean"
 
 
 def run_loss(
@@ -46,6 +47,10 @@ def run_loss(
 ) -> Tensor:
     """`shape` is the items', and `dtype` the result's. `reduction` is a `Reduction`'s value."""
     plan = _plan(kernel, reduction, dtype is torch.float64, empty_mean)
+    if weight is None and item_weight is None and len(tensors) == 2 and reduction in _PLAIN:
+        small = run_small(kernel, reduction != "sum", dtype, partial(_Loss, plan, ()), *tensors)
+        if small is not None:
+            return small
     operation = _Loss(plan, shape if reduction == "none" else ())
     if weight is not None or item_weight is not None:
         tensors = *_padded(tensors, _ARRAYS), weight, item_weight
@@ -80,7 +85,7 @@ class _Loss(Operation):
         """One pass gives both, which saves a small loss a call and an output layer a product."""
         first = tensors[0]
         assert first is not None
-        worth_it = self.plan.kernel.costly_value or first.numel() <= _SMALL
+        worth_it = self.plan.kernel.costly_value or first.numel() <= SMALL
         if self.plan.reduction is Reduction.NONE or not (worth_it and runs_directly(tensors)):
             return self.value(tensors)
         _check_constant_weights(wanted)
@@ -151,7 +156,7 @@ def _value_type(plan: Plan) -> torch.dtype:
 
 
 def _scalar(value: Scalar | Array, plan: Plan) -> Tensor:
-    return torch.from_numpy(np.array(value, DTYPES[_value_type(plan)]))
+    return torch.from_numpy(np.array(value, FLOAT64 if plan.in_float64 else FLOAT32))
 
 
 def _value(plan: Plan, shape: Shape, tensors: Slots, vectors: Slots) -> Tensor:

@@ -67,6 +67,8 @@ def follow_threads() -> None:
 class TorchProducts(MatrixProducts):
     """In a torch step, NumPy's BLAS would be a second pool of spinning threads."""
 
+    adds_in_place = True
+
     def set(self, out: Array, a: Array, b: Array) -> None:
         torch.mm(to_tensor(a), to_tensor(b), out=to_tensor(out))
 

@@ -40,7 +40,8 @@ def _check_class_weight(weight: Tensor | None, classes: int) -> None:
 
 def _items(shape: Shape) -> tuple[Shape, int]:
     """The items' shape and the number of classes."""
-    return ((), shape[0]) if len(shape) == 1 else ((shape[0], *shape[2:]), shape[1])
+    first, *others = shape
+    return ((first, *others[1:]), others[0]) if others else ((), first)
 
 
 def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
@@ -54,8 +55,9 @@ def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
             f"not {tuple(target.shape)}"
         )
     check_whole("target", target)
-    _check_class_weight(weight, classes)
-    check_constant("weight", weight)
+    if weight is not None or not classes:
+        _check_class_weight(weight, classes)
+        check_constant("weight", weight)
     return shape
 
 
@@ -83,6 +85,8 @@ def nll_loss(
 
 
 def check_softmax_options(label_smoothing: float, z_loss: float) -> tuple[float, float]:
+    if type(label_smoothing) is type(z_loss) is float and not (label_smoothing or z_loss):
+        return 0.0, 0.0
     if not label_smoothing <= 1:
         raise RuntimeError(f"label_smoothing must be at most 1, not {label_smoothing}")
     if not 0 <= z_loss < math.inf:
@@ -130,12 +134,12 @@ def cross_entropy(
     z_loss: float = 0.0,
 ) -> Tensor:
     """torch's function. `z_loss` adds that multiple of each item's logsumexp(input)**2."""
-    reduction = reduction_of(reduction, size_average, reduce)
+    reduction, scores = reduction_of(reduction, size_average, reduce), input.shape
     label_smoothing, z_loss = check_softmax_options(label_smoothing, z_loss)
-    if not input.ndim:
+    if not scores:
         raise ForTorch
-    if target.shape != input.shape:
-        shape, dtype = check_labels(input.shape, target, weight), result_type(input)
+    if target.shape != scores:
+        shape, dtype = check_labels(scores, target, weight), result_type(input)
     else:
         if not target.is_floating_point() or ignore_index >= 0:
             raise RuntimeError(
