@@ -10,8 +10,9 @@ from .._core.request import Order, Request
 from .._core.weights import sum_weights
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .classwise import ClassKernel, SoftmaxKernel
-from .kernel import Arrays, Batch, Product
+from .classwise import ClassKernel, SoftmaxKernel, warn_of_one_class
+from .kernel import Arrays, Batch, Kernel, Product
+from .resized import maybe_resized
 from .signatures import OfInputAndTarget
 
 
@@ -72,6 +73,16 @@ def cross_entropy_kernel(
 
 
 class FocalKernel(SoftmaxKernel):
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        batch = self.with_either_target(arrays, weight)
+        warn_of_one_class(self.name, batch, "SigmoidFocalLoss")
+        return batch
+
+    def compute_plain(
+        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
+    ) -> None:
+        """It would skip the warning."""
+
     def with_weight(self, weight: Array) -> Self:
         """torch has no such loss, so lossext's rule for class weights holds there too."""
         if weight.ndim != 1:
@@ -129,15 +140,18 @@ class CrossEntropyLoss(SoftmaxLoss):
     ignore_index: int = options.integer(-100)
     label_smoothing: float = options.number(0.0, 0, 1)
     z_loss: float = options.number(0.0, 0)
+    resize: bool = options.flag(False)
+    align_corners: bool = options.flag(False)
 
-    def _make_kernel(self) -> CrossEntropyKernel:
-        return cross_entropy_kernel(
+    def _make_kernel(self) -> Kernel:
+        kernel = cross_entropy_kernel(
             axis=self.axis,
             ignore_index=self.ignore_index,
             label_smoothing=self.label_smoothing,
             z_loss=self.z_loss,
             class_weight=options.checked(self.weight),
         )
+        return maybe_resized(kernel, self.resize, self.align_corners)
 
 
 class SoftmaxFocalLoss(SoftmaxLoss):
@@ -153,9 +167,11 @@ class SoftmaxFocalLoss(SoftmaxLoss):
     weight: ArrayLike | None = options.weights(ndim=1)
     ignore_index: int = options.integer(-100)
     gamma: float = options.number(2.0, 0)
+    resize: bool = options.flag(False)
+    align_corners: bool = options.flag(False)
 
-    def _make_kernel(self) -> FocalKernel:
-        return FocalKernel(
+    def _make_kernel(self) -> Kernel:
+        kernel = FocalKernel(
             name=type(self).__name__,
             axis=self.axis,
             class_weight=options.checked(self.weight),
@@ -165,6 +181,7 @@ class SoftmaxFocalLoss(SoftmaxLoss):
             saved_tiles=2,
             for_labels=cross_entropy.labelled(gamma=self.gamma),
         )
+        return maybe_resized(kernel, self.resize, self.align_corners)
 
 
 class DistillationLoss(SoftmaxLoss):

@@ -1,6 +1,7 @@
 """The kernels of the losses whose input has a class axis."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
@@ -19,14 +20,14 @@ from .._core.arrays import (
     precision_of,
     same_elements,
 )
-from .._core.linear import ZERO, as_float64
+from .._core.linear import ZERO, as_float64, scale_into
 from .._core.request import Labels, Order, Request
 from .._core.weights import check_total, total_sample_weight
 from .._kernels import BadElement
 from .._kernels.arrays import weights
-from .._kernels.rowwise import driver
+from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
-from .kernel import Arrays, Batch, Kernel, Product
+from .kernel import Arrays, Batch, Kernel, Product, Resizing
 
 
 def class_axis(axis: int, shape: Shape) -> int:
@@ -57,6 +58,15 @@ def count_labels(labels: Labels, weight: Array | None) -> float:
         raise index_error("Target", "target", labels.array, bad.index, limit) from None
 
 
+def warn_of_one_class(name: str, batch: Batch, instead: str) -> None:
+    if batch.arrays[0].shape[batch.axis] == 1:
+        warnings.warn(
+            f"{name} takes a softmax over one class, which is always 1, so its gradient is 0; "
+            f"for a binary mask use {instead}",
+            stacklevel=6,
+        )
+
+
 class ClassKernel(Kernel):
     """What is shared by every loss over classes, whichever driver runs it."""
 
@@ -85,6 +95,8 @@ class ClassKernel(Kernel):
             total_sample_weight(weight, like.shape)
         if scores.ndim == 1 and target.shape == (1,):
             target = target.reshape(())
+        elif target.shape == (*like.shape[:axis], 1, *like.shape[axis:]) != scores.shape:
+            target = target.squeeze(axis)
         if target.shape != like.shape:
             shapes = " or ".join(map(str, (like.shape, *other_shapes)))
             raise ValueError(
@@ -124,6 +136,7 @@ class Extras(NamedTuple):
     saved: Arrays = ()
     saved_factors: Arrays = ()
     class_sums: Array | None = None
+    groups: int = 1
 
 
 _NO_EXTRAS = Extras()
@@ -145,10 +158,15 @@ class RowKernel(ClassKernel):
         class_weight = self.class_weight
         if class_weight is not None and not request.in_float64:
             class_weight = class_weight.astype(FLOAT32)
+        arrays = batch.arrays if batch.labels is None else batch.arrays[:1]
         try:
+            if batch.resizing:
+                return _run_resized(
+                    formula, arrays, batch, batch.resizing, request, class_weight, extras
+                )
             return driver.evaluate(
                 formula,
-                batch.arrays if batch.labels is None else batch.arrays[:1],
+                arrays,
                 batch.axis,
                 request,
                 labels=batch.labels,
@@ -157,9 +175,45 @@ class RowKernel(ClassKernel):
                 saved=extras.saved,
                 saved_factors=extras.saved_factors,
                 class_sums=extras.class_sums,
+                groups=extras.groups,
             )
         except BadElement as bad:
             raise self.domain_error(formula, batch, bad) from None
+
+
+def _run_resized(
+    formula: RowFormula,
+    arrays: Arrays,
+    batch: Batch,
+    resizing: Resizing,
+    request: Request,
+    class_weight: Array | None,
+    extras: Extras,
+) -> float:
+    """The driver adds to the input's gradient, and so needs it in the type computed in."""
+    out = sums = request.gradients[0] if request.gradients else None
+    if out is not None:
+        precision = FLOAT64 if request.in_float64 else FLOAT32
+        sums = out if out.dtype == precision else np.empty_like(out, precision)
+        sums.fill(0)
+        request = request._replace(gradients=(sums, *request.gradients[1:]))
+    value = 0.0
+    if resizing.large.size:
+        value = resized.evaluate(
+            formula,
+            arrays,
+            batch.axis,
+            request,
+            large=resizing.large,
+            align_corners=resizing.align_corners,
+            labels=batch.labels,
+            class_weight=class_weight,
+            class_sums=extras.class_sums,
+            groups=extras.groups,
+        )
+    if out is not None and sums is not None and sums is not out:
+        scale_into(1.0, sums, out)
+    return value
 
 
 def _overwrites(batch: Batch, request: Request) -> bool:

@@ -1,4 +1,4 @@
-"""The Dice loss, whose items are the classes."""
+"""The Dice loss and its family, whose items are the classes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,66 +6,135 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped
+from .._core.linear import as_float64
 from .._core.request import Order, Request
 from .._core.weights import total_sample_weight
-from .._kernels.rowwise import dice
+from .._kernels.rowwise import dice, sigmoid_dice
 from . import options
-from .classwise import Extras, RowKernel, class_axis
-from .kernel import Arrays, Batch
+from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
+from .kernel import Arrays, Batch, Kernel
+from .resized import maybe_resized
 from .signatures import OfInputAndTarget
 
 
 class DiceKernel(RowKernel):
     """`formula` sums each class's error and overlap. Those few numbers give the loss, and the
-    coefficients of a second pass that finds the derivatives; dice.pyx has the maths."""
+    coefficients of a second pass that finds the derivatives; overlap.pxd has the maths."""
 
     smooth: float
+    sigmoid: bool
+    per_sample: bool
+    alpha: float
+    beta: float
+
+    costly_value = True
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        pixels = self.with_either_target(arrays, None)
-        classes = np.empty(arrays[0].shape[pixels.axis])
-        total = total_sample_weight(weight, classes.shape) * bool(pixels.total_weight)
-        return replace(pixels, like=classes, weight=weight, total_weight=total)
+        items = np.empty(self.item_shape(arrays))
+        if self.sigmoid:
+            pixels = self._with_mask(*arrays)
+        else:
+            pixels = self.with_either_target(arrays, None)
+            warn_of_one_class(self.name, pixels, "DiceLoss(sigmoid=True)")
+        total = total_sample_weight(weight, items.shape) * bool(pixels.total_weight)
+        return replace(pixels, like=items, weight=weight, total_weight=total)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
-        return (arrays[0].shape[class_axis(self.axis, arrays[0].shape)],)
+        shape = arrays[0].shape
+        axis = class_axis(self.axis, shape)
+        if self.per_sample and not axis:
+            raise ValueError(f"per_sample needs samples along axis 0 of {shape}, not the classes")
+        return (shape[0], shape[axis]) if self.per_sample else (shape[axis],)
 
     @np.errstate(all="ignore")
     def compute(self, batch: Batch, request: Request) -> float:
-        sums = np.zeros((4, *batch.shape))
+        groups, classes = (1, *batch.shape)[-2:]
+        sums = np.zeros((groups, 4, classes))
         first_pass = Request(Order.VALUE, request.in_float64, vectors=request.vectors)
-        self.run(self.formula, batch, first_pass, Extras(class_sums=sums))
+        self.run(self.formula, batch, first_pass, Extras(class_sums=sums, groups=groups))
 
         # A step is how a quantity moves along the vectors.
-        error, overlap, error_step, overlap_step = sums
+        error, overlap, error_step, overlap_step = sums.swapaxes(0, 1)
         denominator = error + 2 * overlap + self.smooth
         inverse = np.where(denominator == 0, 0, 1 / denominator)
         loss, score = error * inverse, (2 * overlap + self.smooth) * inverse
         loss_step = (error_step * score - 2 * overlap_step * loss) * inverse
-        relative_step = (error_step + 2 * overlap_step) * inverse  # of the denominator
 
-        weight = 1.0 if request.weight is None else request.weight.astype(FLOAT64)
+        weight = 1.0 if request.weight is None else as_float64(request.weight)
         values = _times(weight, loss_step if request.order == Order.PRODUCT else loss)
         if request.values is not None:
-            request.values[...] = values
+            request.values[...] = values.reshape(batch.shape)
         if request.order != Order.VALUE:
             upstream = request.upstream
-            factor = _times(weight, request.scale if upstream is None else upstream.astype(FLOAT64))
-            slopes = score, -2, -relative_step * score - loss_step, 2 * relative_step
-            rows = [*(_times(factor, inverse * slope) for slope in slopes), inverse]
-            coefficients = np.array(rows, FLOAT64 if request.in_float64 else FLOAT32)
-            second_pass = request._replace(weight=None, scale=1.0, upstream=None, values=None)
-            self.run(dice.derivatives(coefficients=coefficients), batch, second_pass)
+            factor = _times(weight, request.scale if upstream is None else as_float64(upstream))
+            relative_step = (error_step + 2 * overlap_step) * inverse  # of the denominator
+            excess = 2 * (self.alpha + self.beta - 1)  # a + b - 2, which is 0 for Dice itself
+            base, match = score, -2 - excess * score
+            steps = -loss_step - relative_step * base, excess * loss_step - relative_step * match
+            rows = [*(_times(factor, inverse * row) for row in (base, match, *steps)), inverse]
+            coefficients = np.stack(rows, 1, dtype=FLOAT64 if request.in_float64 else FLOAT32)
+            self._find_derivatives(batch, request, coefficients)
         return float(values.sum() / request.divisor)
+
+    def _find_derivatives(self, batch: Batch, request: Request, coefficients: Array) -> None:
+        make = sigmoid_dice.derivatives if self.sigmoid else dice.derivatives
+        formula = make(
+            alpha=self.alpha, beta=self.beta, coefficients=np.ascontiguousarray(coefficients)
+        )
+        unweighted = request._replace(weight=None, scale=1.0, upstream=None, values=None)
+        self.run(formula, batch, unweighted, Extras(groups=len(coefficients)))
+
+    def _with_mask(self, logits: Array, mask: Array) -> Batch:
+        axis = class_axis(self.axis, logits.shape)
+        if mask.shape != logits.shape:
+            raise ValueError(
+                f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "
+                f"with classes along axis {axis}, not of shape {mask.shape}"
+            )
+        return self.with_either_target((logits, mask), None)
 
 
 class DiceLoss(OfInputAndTarget):
-    """1 - (2 sum(p t) + smooth) / (sum(p) + sum(t) + smooth), where p = softmax(input).
+    r"""One minus the overlap of predicted and true masks: Dice's loss, Tversky's or Jaccard's.
 
-    Arrays: input (logits), target (labels, or probabilities in the input's shape). The sums run
-    over the whole batch, less the pixels labelled `ignore_index`. An item is a class, so
-    `sample_weight` weighs the classes and reduction="none" gives a value for each.
+    .. math:: \ell = 1 - \frac{2\,TP + \text{smooth}}
+        {2\,TP + 2\alpha\,FP + 2\beta\,FN + \text{smooth}}
 
+    With p the predicted probabilities and t the target, a class's true positives are
+    :math:`TP = \sum p t`, its false positives :math:`FP = \sum p (1 - t)`, and its false negatives
+    :math:`FN = \sum (1 - p) t`. The sums run over all the pixels of the batch.
+
+    **Arrays.** `input` holds logits, such as (samples, classes, height, width). `target` holds
+    labels, in that shape less its class axis or with that axis of length 1, or probabilities in the
+    input's shape. An item is a class, so `sample_weight` weighs the classes, and
+    ``reduction="none"`` gives a value for each.
+
+    Parameters
+    ----------
+    ignore_index : int
+        Pixels with this label are left out.
+    axis : int
+        The input's class axis.
+    smooth : float
+        At least 0. It keeps the loss of an absent class defined.
+    sigmoid : bool
+        Take each channel's own sigmoid, against a mask of the input's shape, and not the softmax
+        over the classes. A binary mask with one channel needs this.
+    per_sample : bool
+        Sum over each sample's pixels alone. The items then have shape (samples, classes).
+    alpha, beta : float
+        The weights of false positives and of false negatives. 0.5 and 0.5 give Dice's loss, and 1
+        and 1 give Jaccard's.
+    resize, align_corners : bool
+        As in `CrossEntropyLoss`.
+
+    References
+    ----------
+    Milletari et al., "V-Net", 2016. Salehi et al., "Tversky loss function for image segmentation
+    using 3D fully convolutional deep networks", 2017.
+
+    Examples
+    --------
     >>> print(lossext.DiceLoss(reduction="none")([[0, 0], [0, 99]], [0, 1]).round(4))
     [0.3333 0.2   ]
     """
@@ -73,15 +142,27 @@ class DiceLoss(OfInputAndTarget):
     ignore_index: int = options.integer(-100)
     axis: int = options.integer(1)
     smooth: float = options.number(1e-5, 0)
+    sigmoid: bool = options.flag(False)
+    per_sample: bool = options.flag(False)
+    alpha: float = options.number(0.5, 0)
+    beta: float = options.number(0.5, 0)
+    resize: bool = options.flag(False)
+    align_corners: bool = options.flag(False)
 
-    def _make_kernel(self) -> DiceKernel:
-        return DiceKernel(
+    def _make_kernel(self) -> Kernel:
+        sums = sigmoid_dice.sums if self.sigmoid else dice.sums
+        kernel = DiceKernel(
             name=type(self).__name__,
             axis=self.axis,
             ignore_index=self.ignore_index,
-            formula=dice.sums(),
+            formula=sums(alpha=self.alpha, beta=self.beta),
             smooth=self.smooth,
+            sigmoid=self.sigmoid,
+            per_sample=self.per_sample,
+            alpha=self.alpha,
+            beta=self.beta,
         )
+        return maybe_resized(kernel, self.resize, self.align_corners)
 
 
 def _times(weight: Array | float, x: Array | float) -> Array:

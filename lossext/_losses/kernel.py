@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Final, Self, dataclass_transform
+from typing import ClassVar, Final, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
@@ -14,6 +14,11 @@ from .._kernels.arrays.formulas import Formula
 Arrays = tuple[Array, ...]
 # Multiplies a Hessian by a vector that has the shape of the loss's first array.
 Product = Callable[[Array], Array]
+
+
+class Resizing(NamedTuple):
+    large: Array  # has the shape of the interpolated logits, and takes no memory
+    align_corners: bool
 
 
 @dataclasses.dataclass(slots=True)
@@ -28,6 +33,7 @@ class Batch:
     axis: Final[int] = 0  # of the classes
     labels: Final[Labels | None] = None
     discrete: Final[tuple[int, ...]] = ()  # the places of the arrays that have no gradient
+    resizing: Final[Resizing | None] = None
 
     @property
     def shape(self) -> Shape:

@@ -67,7 +67,7 @@ def restore(model: _Model) -> _Model:
     for name, module in ours.items():
         if not module._can_restore():
             raise ValueError(
-                f"{name or 'the model'} uses {' or '.join(module._extra_options)}, which torch's "
+                f"{name or 'the model'} uses {' and '.join(module._extras())}, which torch's "
                 f"{type(module).__name__} lacks"
             )
     for module in ours.values():

@@ -4,7 +4,6 @@ import torch as _torch
 
 from ._functional.classwise import (
     cosine_embedding_loss,
-    cross_entropy,
     ctc_loss,
     multi_margin_loss,
     multilabel_margin_loss,
@@ -12,6 +11,7 @@ from ._functional.classwise import (
     nll_loss,
     triplet_margin_loss,
 )
+from ._functional.cross_entropy import cross_entropy
 from ._functional.embeddings import embedding, embedding_bag
 from ._functional.extra import (
     dice_loss,

@@ -114,3 +114,34 @@ def test_sampled_modules_match_the_definitions(name, shared, how, rng):
     found = torch.autograd.grad(value, leaves)
     assert found[1].is_sparse == (how == "sparse")
     torch.testing.assert_close([g.to_dense() for g in found], torch.autograd.grad(expected, leaves))
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("CrossEntropyLoss", {"label_smoothing": 0.1}),
+        ("SoftmaxFocalLoss", {}),
+        ("DiceLoss", {"per_sample": True, "beta": 0.8}),
+    ],
+)
+@pytest.mark.parametrize("how", ["eager", "compiled", "exported"])
+def test_segmentation_modules_take_the_numpy_options(name, options, how, rng):
+    x, labels, weight = rng.normal(size=(2, 3, 4, 5)), rng.integers(0, 4, (2, 1, 9, 7)), [1.0, 2, 0]
+    options = options | {"resize": True, "align_corners": True, "ignore_index": 3}
+    if name == "DiceLoss":
+        mask = np.array([[True], [False]])
+        expected = lx.DiceLoss(**options).value_and_grad(x, labels, sample_weight=mask * weight)
+    else:
+        mask, loss = rng.random((2, 9, 7)) < 0.7, getattr(lx, name)(weight=weight, **options)
+        expected = loss.value_and_grad(x, labels, sample_weight=mask)
+    module = getattr(nn, name)(weight=torch.tensor(weight), **options)
+    tensors = torch.tensor(x, requires_grad=True), torch.tensor(labels)
+    named = {"sample_weight": torch.tensor(mask)}
+    if how == "compiled":
+        torch.compiler.reset()
+        module = torch.compile(module, backend="aot_eager", fullgraph=True)
+    elif how == "exported":
+        module = exported(module, *tensors, **named)
+    value = module(*tensors, **named)
+    assert_close(value.detach(), expected[0])
+    assert_close(torch.autograd.grad(2 * value, tensors[0])[0], 2 * expected[1])

@@ -100,7 +100,7 @@ class Case:
 
     def item_shape(self, shape):
         if self.kind is lx.DiceLoss:
-            return shape[1:2]
+            return shape[:2] if self.options.get("per_sample") else shape[1:2]
         return shape if self.axis is None else tuple(np.delete(shape, self.axis).tolist())
 
     @property
@@ -371,6 +371,16 @@ ROWWISE = [
 DICE = [
     Case(lx.DiceLoss, (normal, labels), f.dice, axis=1),
     Case(lx.DiceLoss, (normal, probabilities), f.dice, options={"smooth": 0.5}, axis=1),
+    *_cases(
+        lx.DiceLoss,
+        (normal, unit),
+        f.dice,
+        None,
+        {"sigmoid": True},
+        {"sigmoid": True, "per_sample": True, "alpha": 0.25, "beta": 1},
+        {"alpha": 1, "beta": 0.75},
+        axis=1,
+    ),
 ]
 SEPARABLE = POINTWISE + CLASSWISE + ROWWISE  # each item has its own elements
 CASES = SEPARABLE + DICE

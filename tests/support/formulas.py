@@ -91,10 +91,11 @@ def softmax_focal(m, x, t, w=1, gamma=2):
     return -(constant(m, w) * t * (1 - m.exp(log_p)) ** gamma * log_p).sum(-1)
 
 
-def dice(m, x, t, smooth=1e-5, kept=1):
-    p = m.exp(x - log_sum_exp(m, x)) * kept
-    overlap, size = ((part).reshape(-1, x.shape[-1]).sum(0) for part in (p * t, p + t))
-    return 1 - (2 * overlap + smooth) / (size + smooth)
+def dice(m, x, t, smooth=1e-5, kept=1, sigmoid=False, per_sample=False, alpha=0.5, beta=0.5):
+    p = (1 / (1 + m.exp(-x)) if sigmoid else m.exp(x - log_sum_exp(m, x))) * kept
+    shape = (*x.shape[:per_sample], -1, x.shape[-1])
+    tp, fp, fn = (part.reshape(shape).sum(-2) for part in (p * t, p * (1 - t), (1 - p) * t))
+    return 1 - (2 * tp + smooth) / (2 * tp + 2 * alpha * fp + 2 * beta * fn + smooth)
 
 
 def multi_margin(m, x, t, p=1, margin=1, w=1):

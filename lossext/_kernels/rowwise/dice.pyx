@@ -1,29 +1,15 @@
-"""The two passes of the Dice loss: sums by class, then derivatives from those sums.
-
-With p = softmax(x), a class's loss is L = error / (error + 2 overlap + smooth), where error sums
-p (1 - t) + t (1 - p) over the batch and overlap sums p t. In this form it keeps its digits when the
-fit is good. Its slope by p is BASE + MATCH t, and by t it is BASE + MATCH p, with coefficients per
-class that lossext._losses.dice finds between the passes. The softmax's Jacobian carries it to x.
-"""
+"""The Dice loss on p = softmax(x). overlap.pxd has its derivatives by p, and the softmax's Jacobian
+carries them to x."""
 
 from ..arrays.domains import UNIT_INTERVAL
 
-cimport numpy as cnp
-
+from ..arrays.operands cimport data_of
 from ..arrays.request cimport DIAGONAL, PRODUCT
 from ..simd.vmath cimport real
+from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
+                       find_product_by_target, find_slope_step)
 from .softmax cimport SUMMARY, TOP_COMPLEMENT, centre, softmax
-from .tiles cimport (ITEMS, RowFormula, Tile, add_by_class, class_of, dispatch, fill, find_dot,
-                     item_of, make_formula, place_of)
-
-cnp.import_array()
-
-cdef struct Derivatives:
-    const void* coefficients
-
-# Their rows. A STEP is how a coefficient moves along the vectors.
-cdef enum:
-    BASE, MATCH, BASE_STEP, MATCH_STEP, INVERSE_DENOMINATOR
+from .tiles cimport ITEMS, RowFormula, Tile, dispatch, fill, find_dot, item_of, make_formula, place_of
 
 
 cdef inline const real* target_of(const Tile* tile, bint by_item, real* one_hot) noexcept nogil:
@@ -52,89 +38,53 @@ cdef inline void sums_tile(const Tile* tile, bint by_item, real* value) noexcept
     cdef real* error = <real*>tile.work[0]
     cdef real* overlap = <real*>tile.work[1]
     cdef const real* t = target_of(tile, by_item, <real*>tile.work[2])
-    cdef const real* target_step = <const real*>tile.vector[1]
-    cdef real one = 1, two = 2
+    cdef real one = 1, a = <real>dice_of(tile).a, b = <real>dice_of(tile).b
     cdef real summary[SUMMARY]
     cdef Py_ssize_t top[ITEMS]
-    cdef Py_ssize_t i, k, count = tile.rows * tile.width
+    cdef Py_ssize_t i, k
     softmax(tile, by_item, <const real*>tile.array[0], one, p, top, &summary[0])
-    for i in range(count):
-        error[i] = p[i] * (one - t[i]) + t[i] * (one - p[i])
+    for i in range(tile.rows * tile.width):
+        error[i] = error_of(a, b, p[i], one - p[i], t[i])
         overlap[i] = p[i] * t[i]
     for k in range(tile.items):
         i, value[k] = top[k], 0
-        error[i] = p[i] * (one - t[i]) + t[i] * summary[TOP_COMPLEMENT + k]
-    add_by_class(tile, error, tile.class_sums)
-    add_by_class(tile, overlap, tile.class_sums + tile.classes)
-    if not tile.vector[0]:
-        return
-    times_jacobian(tile, by_item, p, top, <const real*>tile.vector[0], overlap)
-    for i in range(count):
-        error[i] = (one - two * t[i]) * overlap[i]
-        overlap[i] *= t[i]
-    if target_step:
-        for i in range(count):
-            error[i] += (one - two * p[i]) * target_step[i]
-            overlap[i] += p[i] * target_step[i]
-    add_by_class(tile, error, tile.class_sums + 2 * tile.classes)
-    add_by_class(tile, overlap, tile.class_sums + 3 * tile.classes)
+        error[i] = error_of(a, b, p[i], summary[TOP_COMPLEMENT + k], t[i])
+    add_sums(tile, 0, error, overlap)
+    if tile.vector[0]:
+        times_jacobian(tile, by_item, p, top, <const real*>tile.vector[0], overlap)
+        add_steps(tile, p, t, overlap, error)
 
 
 cdef void on_sums(const Tile* tile) noexcept nogil:
     dispatch(tile, sums_tile[float], sums_tile[double])
 
 
-def sums():
-    return make_formula(on_sums, 3, NULL, 0, (None, UNIT_INTERVAL))
-
-
-cdef inline const void* coefficients_of(const Tile* tile) noexcept nogil:
-    return (<Derivatives*>tile.options).coefficients
-
-
-cdef inline void affine(const Tile* tile, bint by_item, int row, const real* x,
-                        real* to) noexcept nogil:
-    """A row of the coefficients, plus the next row times x."""
-    cdef const real* base = <const real*>coefficients_of(tile) + row * tile.classes
-    cdef const real* match = base + tile.classes
-    cdef Py_ssize_t r, j, c, width = tile.width
-    for r in range(tile.rows):
-        for j in range(width):
-            c = class_of(by_item, r, j)
-            to[r * width + j] = base[c] + match[c] * x[r * width + j]
-
-
-cdef inline void add_matched(const Tile* tile, bint by_item, const real* x,
-                             real* to) noexcept nogil:
-    cdef const real* match = <const real*>coefficients_of(tile) + MATCH * tile.classes
-    cdef Py_ssize_t r, j, width = tile.width
-    for r in range(tile.rows):
-        for j in range(width):
-            to[r * width + j] += match[class_of(by_item, r, j)] * x[r * width + j]
+def sums(*, double alpha, double beta):
+    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=NULL)
+    return make_formula(on_sums, 3, &options, sizeof(options), (None, UNIT_INTERVAL))
 
 
 cdef inline void diagonal(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
-                          const real* summary, real* slope) noexcept nogil:
-    """With g the gradient and h = -2 slope / denominator, the second derivative by p:
-    (1 - 2p)(g + p^2 h) + p^2 sum(p^2 h). `slope` is used up, and holds p h."""
-    cdef const real* inverse = <real*>coefficients_of(tile) + INVERSE_DENOMINATOR * tile.classes
+                          const real* summary, const real* t, const real* slope) noexcept nogil:
+    """With g the gradient and h the second derivative by p: (1 - 2p)(g + p^2 h) + p^2 sum(p^2 h)."""
+    cdef real* p_h = <real*>tile.work[3]
     cdef const real* gradient = <real*>tile.gradient[0]
     cdef real* to = <real*>tile.product[0]
     cdef real one = 1, two = 2, complement
     cdef real at_top[ITEMS]
     cdef real rest[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    for r in range(tile.rows):
-        for j in range(width):
-            slope[r * width + j] *= -two * inverse[class_of(by_item, r, j)] * p[r * width + j]
+    find_curvature(tile, by_item, t, slope, p_h)
+    for i in range(tile.rows * width):
+        p_h[i] *= p[i]
     for k in range(tile.items):
-        at_top[k] = slope[top[k]] * p[top[k]]
-        slope[top[k]] = 0
-    find_dot(tile, p, slope, &rest[0])
+        at_top[k] = p_h[top[k]] * p[top[k]]
+        p_h[top[k]] = 0
+    find_dot(tile, p, p_h, &rest[0])
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            to[i] = ((one - two * p[i]) * (gradient[i] + p[i] * slope[i])
+            to[i] = ((one - two * p[i]) * (gradient[i] + p[i] * p_h[i])
                      + p[i] * p[i] * (rest[k] + at_top[k]))
     for k in range(tile.items):
         i, complement = top[k], summary[TOP_COMPLEMENT + k]
@@ -153,18 +103,15 @@ cdef inline void find_products(const Tile* tile, bint by_item, const real* p, co
     cdef Py_ssize_t i, count = tile.rows * tile.width
     centre(tile, by_item, p, top, <const real*>tile.vector[0], centred, &mean[0])
     if tile.product[0]:
-        affine(tile, by_item, BASE_STEP, t, slope_step)
-        if tile.vector[1]:
-            add_matched(tile, by_item, <const real*>tile.vector[1], slope_step)
+        find_slope_step(tile, by_item, t, slope_step)
         centre(tile, by_item, p, top, slope, slope, &mean[0])
         for i in range(count):
             slope_step[i] += centred[i] * slope[i]
         times_jacobian(tile, by_item, p, top, slope_step, <real*>tile.product[0])
     if tile.product[1]:
-        affine(tile, by_item, BASE_STEP, p, <real*>tile.product[1])
         for i in range(count):
             p_step[i] = centred[i] * p[i]
-        add_matched(tile, by_item, p_step, <real*>tile.product[1])
+        find_product_by_target(tile, by_item, p, p_step)
 
 
 cdef inline void derivatives_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
@@ -175,12 +122,12 @@ cdef inline void derivatives_tile(const Tile* tile, bint by_item, real* value) n
     cdef Py_ssize_t top[ITEMS]
     softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
     fill(value, tile.items, <real>0)
-    affine(tile, by_item, BASE, t, slope)
+    affine(tile, by_item, dice_of(tile).a, BASE, t, slope)
     times_jacobian(tile, by_item, p, top, slope, <real*>tile.gradient[0])
     if tile.gradient[1]:
-        affine(tile, by_item, BASE, p, <real*>tile.gradient[1])
+        affine(tile, by_item, dice_of(tile).b, BASE, p, <real*>tile.gradient[1])
     if tile.order == DIAGONAL:
-        diagonal(tile, by_item, p, top, &summary[0], slope)
+        diagonal(tile, by_item, p, top, &summary[0], t, slope)
     elif tile.order == PRODUCT:
         find_products(tile, by_item, p, top, t, slope)
 
@@ -189,9 +136,9 @@ cdef void on_derivatives(const Tile* tile) noexcept nogil:
     dispatch(tile, derivatives_tile[float], derivatives_tile[double])
 
 
-def derivatives(*, cnp.ndarray coefficients):
+def derivatives(*, double alpha, double beta, coefficients):
     """They are C-ordered, in the type computed in."""
-    cdef Derivatives options = Derivatives(coefficients=coefficients.data)
+    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients))
     cdef RowFormula formula = make_formula(on_derivatives, 5, &options, sizeof(options))
     formula.owner = coefficients
     return formula

@@ -1,9 +1,12 @@
+cimport numpy as cnp
+
 from ..arrays.formulas cimport ARRAYS, Domain, Options
-from ..arrays.operands cimport Operand
+from ..arrays.operands cimport Frame, Operand
 from ..arrays.outcomes cimport Outcome
 from ..arrays.request cimport Request
 from ..arrays.weights cimport Labels
-from .tiles cimport EXTRAS, WORK, OnTile
+from ..simd.vmath cimport real
+from .tiles cimport EXTRAS, WORK, OnTile, RowFormula
 from .transfer cimport Layout, Tiled
 
 cdef struct Job:
@@ -24,8 +27,22 @@ cdef struct Job:
     Py_ssize_t work[WORK]  # offsets into a thread's scratch
     int work_tiles
     Py_ssize_t tile_items, task_items
+    Py_ssize_t group_items, group_tasks  # a group has sums of its own; no task spans two
     char* scratch
     Py_ssize_t tile_bytes, member_bytes
     double* class_sums  # `sums` of them for each task
     Py_ssize_t sums
     Outcome* outcomes
+
+cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
+                    Frame* items) noexcept
+cdef int unpack(Job* job, const Frame* items, request, labels, class_weight,
+                cnp.ndarray class_sums, Py_ssize_t groups) except -1
+cdef void size_tiles(Job* job) noexcept
+cdef Py_ssize_t reserve_tile(Job* job) noexcept
+cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
+                   tuple products, tuple saved) except -1
+cdef object give_memory(Job* job, Py_ssize_t tasks, int team)
+cdef void add_class_sums(const Job* job, Py_ssize_t tasks, double* to) noexcept nogil
+cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
+                  double* class_sums, Outcome* outcome) noexcept nogil

@@ -14,6 +14,7 @@ def evaluate(
     saved: tuple[Array, ...] = (),
     saved_factors: tuple[Array, ...] = (),
     class_sums: Array | None = None,
+    groups: int = 1,
 ) -> float: ...
 def evaluate_plain(
     formula: RowFormula,

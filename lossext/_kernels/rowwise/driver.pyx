@@ -157,44 +157,46 @@ cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
             write_tile(&job.layout, &job.saved[a].operand, start, n, <real*>tile.saved[a], &ones[0])
 
 
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
+cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
                   double* class_sums, Outcome* outcome) noexcept nogil:
+    """`factor` receives what multiplies each item's derivatives."""
     cdef Tile tile
     cdef int64_t label[ITEMS]
     cdef real per_item[ITEM_ROWS * ITEMS]
-    cdef real factor[ITEMS]
     cdef Py_ssize_t k
     open_tile(job, &tile, scratch, &per_item[0], &label[0], start, n)
-    tile.class_sums = class_sums
+    tile.class_sums, tile.group = class_sums, start // job.group_items
     if not in_domain(job, &tile, <real*>tile.weight, start, outcome):
         return
     job.on_tile(&tile)
     write_values(job, &tile, <real*>tile.value, start, outcome)
     if tile.order == VALUE:
         return
-    item_factors(&job.request, <real*>tile.weight, start, n, &factor[0])
+    item_factors(&job.request, <real*>tile.weight, start, n, factor)
     for k in range(n):
         factor[k] = times(factor[k], (<real*>tile.factor)[k])
     if tile.order == SAVE:
-        write_saved(job, &tile, &factor[0], start)
+        write_saved(job, &tile, factor, start)
     else:
-        write_derivatives(job, &tile, &factor[0], start)
+        write_derivatives(job, &tile, factor, start)
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Outcome outcome = fresh_outcome()
     cdef char* scratch = job.scratch + member * job.member_bytes
-    cdef Py_ssize_t n, start = index * job.task_items
-    cdef Py_ssize_t end = min(start + job.task_items, job.layout.items)
+    cdef double factor[ITEMS]
+    cdef Py_ssize_t n, group_start = index // job.group_tasks * job.group_items
+    cdef Py_ssize_t start = group_start + index % job.group_tasks * job.task_items
+    cdef Py_ssize_t end = min(start + job.task_items, group_start + job.group_items)
     cdef double* class_sums = job.class_sums + index * job.sums
     memset(class_sums, 0, job.sums * sizeof(double))
     while start < end and not outcome.failed:
         n = min(end - start, job.tile_items)
         if job.request.in_float64:
-            do_tile(job, <double*>scratch, start, n, class_sums, &outcome)
+            do_tile(job, <double*>scratch, start, n, &factor[0], class_sums, &outcome)
         else:
-            do_tile(job, <float*>scratch, start, n, class_sums, &outcome)
+            do_tile(job, <float*>scratch, start, n, <float*>factor, class_sums, &outcome)
         start += n
     job.outcomes[index] = outcome
 
@@ -204,7 +206,7 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
 cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noexcept:
     """Choose the layout and size of the tiles, and order the frame to match."""
     cdef Py_ssize_t items = job.layout.items, classes = job.layout.classes
-    cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4, side_by_side = 1
+    cdef Py_ssize_t side_by_side = 1
     cdef int k = frame.ndim - 1
     while frame.order[k] != axis:
         side_by_side *= frame.shape[frame.order[k]]
@@ -212,6 +214,12 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noe
     job.layout.by_item = (classes >= LONG_ROW and side_by_side < NARROWEST
                           or items < NARROWEST // 2 or classes > INT_MAX or needs_by_item)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
+    size_tiles(job)
+
+
+cdef void size_tiles(Job* job) noexcept:
+    cdef Py_ssize_t items = job.group_items, classes = job.layout.classes
+    cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4
     cdef Py_ssize_t fit = min(TILE_BYTES // (classes * itemsize), <Py_ssize_t>ITEMS)
     if not job.layout.by_item:
         fit = max(fit // NARROWEST, 1) * NARROWEST
@@ -219,6 +227,7 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noe
     job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * classes)
     if job.sums:
         job.task_items *= ceil_div(SUMMED_ITEMS, job.task_items)
+    job.group_tasks = ceil_div(items, job.task_items)
     job.tile_bytes = ceil_div(job.tile_items * classes * itemsize, CACHE_LINE) * CACHE_LINE
 
 
@@ -272,41 +281,64 @@ cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, F
     job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
     job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
     job.layout.items, job.layout.classes = items.size, frame.shape[axis]
+    job.group_items = max(items.size, 1)
     for a in range(EXTRAS):
         job.item_input[a].data = job.saved_factor[a].data = NULL
 
 
-cdef double run_job(Job* job, const Frame* frame, double divisor, double* class_sums) except? -1:
-    cdef Py_ssize_t index, j, tasks = ceil_div(job.layout.items, job.task_items)
-    cdef int team = team_size(tasks, 4 * frame.size)
-    _owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
-                      <void**>&job.scratch)
+cdef int unpack(Job* job, const Frame* items, request, labels, class_weight,
+                cnp.ndarray class_sums, Py_ssize_t groups) except -1:
+    job.class_weight = data_of(class_weight)
+    if items.size:
+        job.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums) // groups
+        job.group_items = items.size // groups
+    unpack_request(&job.request, request, items)
+    return unpack_labels(&job.labels, labels, items)
+
+
+cdef object give_memory(Job* job, Py_ssize_t tasks, int team):
+    """Returns its owner."""
+    owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
+                     <void**>&job.scratch)
     job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
     job.class_sums = <double*>(job.outcomes + tasks)
+    return owner
+
+
+cdef void add_class_sums(const Job* job, Py_ssize_t tasks, double* to) noexcept nogil:
+    cdef Py_ssize_t index, j
+    for index in range(tasks):
+        for j in range(job.sums):
+            to[index // job.group_tasks * job.sums + j] += job.class_sums[index * job.sums + j]
+
+
+cdef double run_job(Job* job, const Frame* frame, double divisor, double* class_sums) except? -1:
+    cdef Py_ssize_t tasks = job.layout.items // job.group_items * job.group_tasks
+    cdef int team = team_size(tasks, 4 * frame.size)
+    _owner = give_memory(job, tasks, team)
     with nogil:
         run(task, job, tasks, team)
-        for index in range(tasks):
-            for j in range(job.sums):
-                class_sums[j] += job.class_sums[index * job.sums + j]
+        add_class_sums(job, tasks, class_sums)
     return conclude(job.outcomes, tasks, divisor, frame)
 
 
 def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
              class_weight=None, tuple item_inputs=(), tuple saved=(), tuple saved_factors=(),
-             cnp.ndarray class_sums=None):
+             cnp.ndarray class_sums=None, Py_ssize_t groups=1):
     """Fill the request's outputs and return its reduced value.
 
     The keywords are the tile's fields of those names. `class_weight` has the type computed in, and
-    `class_sums` is contiguous float64.
+    `class_sums` is contiguous float64 of shape (groups, sums, classes). `groups` is 1, or the
+    length of the first axis.
     """
     cdef Job job
     cdef Frame frame, items
     cdef int a
     start_job(&job, formula, arrays[0], axis, &frame, &items)
-    job.class_weight = data_of(class_weight)
-    job.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums)
-    unpack_request(&job.request, request, &items)
-    unpack_labels(&job.labels, labels, &items)
+    if groups > 1:
+        move_axis(&frame, 0, 0)
+        move_axis(&items, 0, 0)
+    unpack(&job, &items, request, labels, class_weight, class_sums, groups)
     for a in range(EXTRAS):
         bind(&job.item_input[a], slot(item_inputs, a), &items)
         bind(&job.saved_factor[a], slot(saved_factors, a), &items)

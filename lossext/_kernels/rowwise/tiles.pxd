@@ -33,6 +33,7 @@ cdef struct Tile:
     bint by_item  # a run is an item
     bint in_float64
     Order order
+    Py_ssize_t group  # which sample the items belong to, where sums by class are kept for each
     const Options* options
     Stream upcoming[2]  # the next tile's input, and this one's output
 

@@ -34,7 +34,7 @@ cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
     cdef const Operand* operand = &tiled.operand
     cdef real* to = tile_of(layout, tiled, start, scratch)
     cdef Py_ssize_t c, classes = layout.classes
-    if tiled.offset == ABSENT or tiled.offset == IN_PLACE:
+    if tiled.offset == IN_PLACE or not operand.data:  # absent, or filled by the caller
         return to
     if layout.by_item:
         load(operand, start * classes, n * classes, to)

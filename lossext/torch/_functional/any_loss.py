@@ -14,9 +14,15 @@ from ..._losses.sums import SumOfLosses
 from ..._sampled.kernel import SampledKernel
 from .._bridge.losses import run_loss
 from .._bridge.tensors import TORCH_PRODUCTS
-from .arguments import check_constant, result_type
+from .arguments import check_constant, reduction_of, result_type
 from .portable import loss_in_torch
 from .routing import needs_torch_operators
+
+
+@lru_cache(256)
+def made(kind: type[lx.Loss], reduction: str, **options: object) -> lx.Loss:
+    """A kept loss keeps its kernel, and so its plans."""
+    return kind(reduction=reduction_of(reduction, strict=True), **options)  # type: ignore[arg-type]
 
 
 def run_any_loss(

@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import lossext as lx
-
 from ..._core.arrays import Shape
 from ..._core.linear import ONE
 from ..._losses.classwise import ClassKernel
@@ -27,18 +25,17 @@ from .arguments import (
     reduction_of,
     result_type,
 )
-from .portable import loss_in_torch
-from .routing import TORCH, ForTorch, drop_in, drop_in_for
+from .routing import ForTorch, drop_in
 
 
-def _check_class_weight(weight: Tensor | None, classes: int) -> None:
+def check_class_weight(weight: Tensor | None, classes: int) -> None:
     if not classes:
         raise ForTorch
     if weight is not None and weight.shape != (classes,):
         raise RuntimeError(f"weight must have shape ({classes},), not {tuple(weight.shape)}")
 
 
-def _items(shape: Shape) -> tuple[Shape, int]:
+def items_and_classes(shape: Shape) -> tuple[Shape, int]:
     """The items' shape and the number of classes."""
     first, *others = shape
     return ((first, *others[1:]), others[0]) if others else ((), first)
@@ -46,7 +43,7 @@ def _items(shape: Shape) -> tuple[Shape, int]:
 
 def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
     """Returns the items' shape."""
-    shape, classes = _items(scores)
+    shape, classes = items_and_classes(scores)
     if target.shape != shape and (shape or target.shape != (1,)):
         # A different batch size is torch's one ValueError here.
         batch = target.shape[:1] != shape[:1] if shape else target.ndim == 1
@@ -56,7 +53,7 @@ def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:
         )
     check_whole("target", target)
     if weight is not None or not classes:
-        _check_class_weight(weight, classes)
+        check_class_weight(weight, classes)
         check_constant("weight", weight)
     return shape
 
@@ -81,81 +78,6 @@ def nll_loss(
         dtype=result_type(input),
         reduction=reduction,
         weight=weight,
-    )
-
-
-def check_softmax_options(label_smoothing: float, z_loss: float) -> tuple[float, float]:
-    if type(label_smoothing) is type(z_loss) is float and not (label_smoothing or z_loss):
-        return 0.0, 0.0
-    if not label_smoothing <= 1:
-        raise RuntimeError(f"label_smoothing must be at most 1, not {label_smoothing}")
-    if not 0 <= z_loss < math.inf:
-        raise ValueError(f"z_loss must be finite and at least 0, not {z_loss}")
-    return max(number("label_smoothing", label_smoothing), 0.0), number("z_loss", z_loss)
-
-
-def _cross_entropy_in_torch(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: Legacy = None,
-    ignore_index: int = -100,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    *,
-    z_loss: float = 0.0,
-) -> Tensor:
-    if not z_loss:
-        value: Tensor = TORCH.cross_entropy(
-            input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
-        )
-        return value
-    loss = lx.CrossEntropyLoss(
-        reduction=reduction_of(reduction, size_average, reduce),
-        ignore_index=ignore_index,
-        label_smoothing=label_smoothing,
-        z_loss=z_loss,
-    )
-    return loss_in_torch(loss, (input, target), class_weight=weight)
-
-
-@drop_in_for(_cross_entropy_in_torch)
-def cross_entropy(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: Legacy = None,
-    ignore_index: int = -100,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    *,
-    z_loss: float = 0.0,
-) -> Tensor:
-    """torch's function. `z_loss` adds that multiple of each item's logsumexp(input)**2."""
-    reduction, scores = reduction_of(reduction, size_average, reduce), input.shape
-    label_smoothing, z_loss = check_softmax_options(label_smoothing, z_loss)
-    if not scores:
-        raise ForTorch
-    if target.shape != scores:
-        shape, dtype = check_labels(scores, target, weight), result_type(input)
-    else:
-        if not target.is_floating_point() or ignore_index >= 0:
-            raise RuntimeError(
-                "a target of the input's shape holds probabilities, so it must be floating and "
-                f"have no ignore_index; its type is {target.dtype}, and ignore_index {ignore_index}"
-            )
-        shape, classes = _items(input.shape)
-        _check_class_weight(weight, classes)
-        dtype = result_type(input, target, *[] if weight is None else [weight])
-        if weight is not None and is_differentiated(weight):
-            smoothed = target.to(dtype) * (1 - label_smoothing) + label_smoothing / classes
-            target = weight.view(classes, *[1] * (input.ndim - 2)) * smoothed
-            weight, label_smoothing = None, 0.0
-    kernel = kernels.cross_entropy(index(ignore_index), label_smoothing, z_loss)
-    return run_loss(
-        kernel, (input, target), shape=shape, dtype=dtype, reduction=reduction, weight=weight
     )
 
 
@@ -189,7 +111,7 @@ def multi_margin_loss(
             f"target of shape {tuple(target.shape)} does not fit input of shape {tuple(rows.shape)}"
         )
     check_whole("target", target)
-    _check_class_weight(weight, rows.shape[-1])
+    check_class_weight(weight, rows.shape[-1])
     check_constant("weight", weight)
     # The result has the target's shape, where that differs from the items'.
     return run_loss(

@@ -1,25 +1,18 @@
 """The losses that torch lacks. They keep lossext's checks of shapes, options and values."""
 
-from functools import lru_cache
 from operator import index
 
 from torch import Tensor
 
 import lossext as lx
 
-from .any_loss import run_any_loss
-from .arguments import check_whole, number, reduction_of
+from .any_loss import made, run_any_loss
+from .arguments import check_whole, number
 from .routing import addition
 
 
-@lru_cache(256)
-def made(kind: type[lx.Loss], reduction: str, **options: object) -> lx.Loss:
-    """A kept loss keeps its kernel, and so its plans."""
-    return kind(reduction=reduction_of(reduction, strict=True), **options)  # type: ignore[arg-type]
-
-
 def _check_target(input: Tensor, target: Tensor) -> None:
-    if target.shape != input.shape:
+    if target.ndim != input.ndim:
         check_whole("target", target)
 
 
@@ -72,6 +65,9 @@ def softmax_focal_loss(
     *,
     gamma: float = 2.0,
     axis: int = 1,
+    resize: bool = False,
+    align_corners: bool = False,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.SoftmaxFocalLoss`."""
     _check_target(input, target)
@@ -81,8 +77,10 @@ def softmax_focal_loss(
         ignore_index=index(ignore_index),
         gamma=number("gamma", gamma),
         axis=index(axis),
+        resize=resize,
+        align_corners=align_corners,
     )
-    return run_any_loss(loss, (input, target), option=weight)
+    return run_any_loss(loss, (input, target), sample_weight, weight)
 
 
 @addition
@@ -94,6 +92,14 @@ def dice_loss(
     *,
     smooth: float = 1e-5,
     axis: int = 1,
+    sigmoid: bool = False,
+    per_sample: bool = False,
+    alpha: float = 0.5,
+    beta: float = 0.5,
+    resize: bool = False,
+    align_corners: bool = False,
+    weight: Tensor | None = None,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.DiceLoss`."""
     _check_target(input, target)
@@ -103,8 +109,16 @@ def dice_loss(
         ignore_index=index(ignore_index),
         smooth=number("smooth", smooth),
         axis=index(axis),
+        sigmoid=sigmoid,
+        per_sample=per_sample,
+        alpha=number("alpha", alpha),
+        beta=number("beta", beta),
+        resize=resize,
+        align_corners=align_corners,
     )
-    return run_any_loss(loss, (input, target))
+    if weight is not None:  # the classes are the items' last axis
+        sample_weight = weight if sample_weight is None else weight * sample_weight
+    return run_any_loss(loss, (input, target), sample_weight)
 
 
 @addition

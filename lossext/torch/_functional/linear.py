@@ -9,7 +9,8 @@ from .._bridge.losses import run_loss
 from .._bridge.tensors import kernels_take
 from . import kernels
 from .arguments import is_differentiated, reduction_of, result_type, warn
-from .classwise import check_labels, check_softmax_options, cross_entropy
+from .classwise import check_labels
+from .cross_entropy import check_softmax_options, cross_entropy
 from .routing import TORCH, drop_in_for
 
 

@@ -14,6 +14,7 @@ import lossext as lx
 
 from ..._losses.classwise import class_axis
 from ..._losses.pointwise import PointwiseLoss
+from ..._losses.resized import resized_shape
 from ..._losses.signatures import OfSamples
 from .expressions import expression_in_torch
 from .routing import TORCH
@@ -156,7 +157,12 @@ def _by_rows(
             logits = torch.nn.functional.linear(x, t, *tensors[3:])
             return _over_classes(loss, logits, tensors[2], -1, weight)
         case lx.NLLLoss() | lx.CrossEntropyLoss() | lx.SoftmaxFocalLoss() | lx.DiceLoss():
-            return _over_classes(loss, x, t, class_axis(loss.axis, x.shape), weight)
+            axis = class_axis(loss.axis, x.shape)
+            if not isinstance(loss, lx.NLLLoss) and loss.resize:
+                x = _resized(x, t, axis, loss.align_corners)
+            if t.ndim == x.ndim and t.shape[axis] == 1 != x.shape[axis]:
+                t = t.squeeze(axis)
+            return _over_classes(loss, x, t, axis, weight)
         case lx.DistillationLoss(temperature=temperature):
             axis = class_axis(loss.axis, x.shape)
             log_p, log_q = (x / temperature).log_softmax(axis), (t / temperature).log_softmax(axis)
@@ -187,6 +193,23 @@ def _by_rows(
     raise _unknown(loss)
 
 
+def _resized(x: Tensor, target: Tensor, axis: int, align_corners: bool) -> Tensor:
+    shape = resized_shape(axis, x.shape, target.shape)
+    size, mode = (
+        (*shape[1:axis], *shape[axis + 1 :]),
+        ("linear", "bilinear", "trilinear")[x.ndim - 3],
+    )
+    large: Tensor = TORCH.interpolate(x.movedim(axis, 1), size, None, mode, align_corners)
+    return large.movedim(1, axis)
+
+
+def _dice(loss: lx.DiceLoss, p: Tensor, t: Tensor) -> Tensor:
+    shape = (*p.shape[: loss.per_sample], -1, p.shape[-1])
+    overlap = (p * t).reshape(shape).sum(-2)
+    error = (loss.alpha * p * (1 - t) + loss.beta * t * (1 - p)).reshape(shape).sum(-2)
+    return 2 * error / (2 * error + 2 * overlap + loss.smooth)
+
+
 def _over_classes(
     loss: lx.NLLLoss
     | lx.CrossEntropyLoss
@@ -214,10 +237,8 @@ def _over_classes(
     x = torch.where(kept, x, 0)
     log_p = x if isinstance(loss, lx.NLLLoss) else x.log_softmax(-1)
     match loss:
-        case lx.DiceLoss(smooth=smooth):
-            p = log_p.exp() * kept
-            overlap, size = ((part.reshape(-1, classes)).sum(0) for part in (p * t, p + t))
-            return 1 - (2 * overlap + smooth) / (size + smooth), None
+        case lx.DiceLoss():
+            return _dice(loss, (x.sigmoid() if loss.sigmoid else log_p.exp()) * kept, t), None
         case lx.SoftmaxFocalLoss(gamma=gamma):
             return -_times(weight * t, _power(1 - log_p.exp(), gamma) * log_p).sum(-1), counts
         case lx.NLLLoss():

@@ -4,9 +4,8 @@ from torch import Tensor
 
 import lossext as lx
 
-from .any_loss import run_any_loss
+from .any_loss import made, run_any_loss
 from .arguments import check_constant, check_whole, number
-from .extra import made
 from .routing import addition
 
 

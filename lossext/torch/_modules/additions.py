@@ -58,6 +58,8 @@ class SigmoidFocalLoss(LossModule):
 class SoftmaxFocalLoss(Counted):
     """`lossext.SoftmaxFocalLoss`."""
 
+    resize = align_corners = False  # for pickles of 0.1.0
+
     def __init__(
         self,
         weight: Tensor | None = None,
@@ -66,17 +68,35 @@ class SoftmaxFocalLoss(Counted):
         *,
         gamma: float = 2.0,
         axis: int = 1,
+        resize: bool = False,
+        align_corners: bool = False,
     ) -> None:
         super().__init__(weight, reduction=reduction)
         self.ignore_index, self.gamma, self.axis = ignore_index, gamma, axis
+        self.resize, self.align_corners = resize, align_corners
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        given = input, target, self.weight, self.ignore_index, self.reduction
-        return functional.softmax_focal_loss(*given, gamma=self.gamma, axis=self.axis)
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return functional.softmax_focal_loss(
+            input,
+            target,
+            self.weight,
+            self.ignore_index,
+            self.reduction,
+            gamma=self.gamma,
+            axis=self.axis,
+            resize=self.resize,
+            align_corners=self.align_corners,
+            sample_weight=sample_weight,
+        )
 
 
 class DiceLoss(LossModule):
     """`lossext.DiceLoss`."""
+
+    sigmoid = per_sample = resize = align_corners = False  # for pickles of 0.1.0
+    alpha = beta = 0.5
 
     def __init__(
         self,
@@ -85,13 +105,39 @@ class DiceLoss(LossModule):
         *,
         smooth: float = 1e-5,
         axis: int = 1,
+        sigmoid: bool = False,
+        per_sample: bool = False,
+        alpha: float = 0.5,
+        beta: float = 0.5,
+        resize: bool = False,
+        align_corners: bool = False,
+        weight: Tensor | None = None,
     ) -> None:
         super().__init__(reduction=reduction)
         self.ignore_index, self.smooth, self.axis = ignore_index, smooth, axis
+        self.sigmoid, self.per_sample, self.alpha, self.beta = sigmoid, per_sample, alpha, beta
+        self.resize, self.align_corners = resize, align_corners
+        self.register_buffer("weight", weight)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        given = input, target, self.ignore_index, self.reduction
-        return functional.dice_loss(*given, smooth=self.smooth, axis=self.axis)
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return functional.dice_loss(
+            input,
+            target,
+            self.ignore_index,
+            self.reduction,
+            smooth=self.smooth,
+            axis=self.axis,
+            sigmoid=self.sigmoid,
+            per_sample=self.per_sample,
+            alpha=self.alpha,
+            beta=self.beta,
+            resize=self.resize,
+            align_corners=self.align_corners,
+            weight=getattr(self, "weight", None),
+            sample_weight=sample_weight,
+        )
 
 
 class DistillationLoss(LossModule):

@@ -58,5 +58,9 @@ class StandInModule(torch.nn.Module, metaclass=StandIn):
         twin.__class__ = torch_class(type(self))
         return twin
 
+    def _extras(self) -> dict[str, Any]:
+        """Those of the extra options that are on."""
+        return {name: value for name in self._extra_options if (value := vars(self).get(name))}
+
     def _can_restore(self) -> bool:
-        return bool(torch_class(type(self))) and not any(map(vars(self).get, self._extra_options))
+        return bool(torch_class(type(self))) and not self._extras()

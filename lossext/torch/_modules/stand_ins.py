@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from ..._losses.resized import resized_shape
 from .. import functional
 from .._bridge.internals import LossModule, WeightedLossModule
 from .._functional.classwise import total_weight
@@ -14,17 +15,14 @@ from .identity import StandInModule
 _TorchLinearCrossEntropyLoss: Any = getattr(nn, "LinearCrossEntropyLoss", LossModule)
 
 
-def _extras(module: nn.Module, name: str) -> dict[str, Any]:
-    """An option that torch lacks is left out when it is off, so that a GPU's call still works."""
-    return {name: value} if (value := getattr(module, name)) else {}
-
-
 class Counted(WeightedLossModule):
     ignore_index: int
 
     def total_weight(self, input: Tensor, target: Tensor) -> Tensor:
         """What the mean divides by, in float64, for averaging ranks or micro-batches exactly."""
         axis = getattr(self, "axis", 1)
+        if getattr(self, "resize", False):
+            input = input.new_empty(()).expand(resized_shape(axis, input.shape, target.shape))
         labelled = isinstance(self, NLLLoss)
         return total_weight(input, target, self.weight, self.ignore_index, axis, labelled)
 
@@ -78,8 +76,7 @@ class BCEWithLogitsLoss(nn.BCEWithLogitsLoss, StandInModule):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         given = input, target, self.weight, None, None, self.reduction, self.pos_weight
-        extras = _extras(self, "label_smoothing")
-        return functional.binary_cross_entropy_with_logits(*given, **extras)
+        return functional.binary_cross_entropy_with_logits(*given, **self._extras())
 
 
 class PoissonNLLLoss(nn.PoissonNLLLoss, StandInModule):
@@ -122,8 +119,8 @@ with warnings.catch_warnings(action="ignore"):  # torch's deprecation is for tho
 
 
 class CrossEntropyLoss(nn.CrossEntropyLoss, Counted, StandInModule):
-    z_loss = 0.0
-    _extra_options = ("z_loss",)
+    z_loss, resize, align_corners = 0.0, False, False
+    _extra_options = "z_loss", "resize", "align_corners"
 
     def __init__(
         self,
@@ -135,13 +132,20 @@ class CrossEntropyLoss(nn.CrossEntropyLoss, Counted, StandInModule):
         label_smoothing: float = 0.0,
         *,
         z_loss: float = 0.0,
+        resize: bool = False,
+        align_corners: bool = False,
     ) -> None:
         super().__init__(weight, size_average, ignore_index, reduce, reduction, label_smoothing)
-        self.z_loss = z_loss
+        self.z_loss, self.resize, self.align_corners = z_loss, resize, align_corners
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        extras = self._extras()
+        if sample_weight is not None:
+            extras["sample_weight"] = sample_weight
         given = input, target, self.weight, None, self.ignore_index, None, self.reduction
-        return functional.cross_entropy(*given, self.label_smoothing, **_extras(self, "z_loss"))
+        return functional.cross_entropy(*given, self.label_smoothing, **extras)
 
 
 class LinearCrossEntropyLoss(_TorchLinearCrossEntropyLoss, StandInModule):

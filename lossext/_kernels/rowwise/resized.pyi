@@ -1,0 +1,17 @@
+from ..._core.arrays import Array
+from ..._core.request import Labels, Request
+from .tiles import RowFormula
+
+def evaluate(
+    formula: RowFormula,
+    arrays: tuple[Array, ...],
+    axis: int,
+    request: Request,
+    *,
+    large: Array,
+    align_corners: bool,
+    labels: Labels | None = None,
+    class_weight: Array | None = None,
+    class_sums: Array | None = None,
+    groups: int = 1,
+) -> float: ...

@@ -1,0 +1,165 @@
+"""Resized losses against torch's `interpolate`, and Dice's family against MONAI."""
+
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from support.helpers import LAYOUTS, assert_close, assert_same_bits, scratch_bytes
+
+import lossext as lx
+
+with warnings.catch_warnings(action="ignore"):
+    from monai import losses as monai
+
+LOSSES = {
+    "plain": (lx.CrossEntropyLoss, {}),
+    "smoothed": (
+        lx.CrossEntropyLoss,
+        {"label_smoothing": 0.1, "z_loss": 0.01, "weight": [1, 0, 3]},
+    ),
+    "focal": (lx.SoftmaxFocalLoss, {"weight": [1, 2, 3]}),
+    "dice": (lx.DiceLoss, {}),
+    "tversky": (lx.DiceLoss, {"per_sample": True, "alpha": 0.2}),
+}
+SIZES = [
+    ((16, 16), (64, 64)),
+    ((7, 90), (101, 613)),  # several boxes and strips, at no whole ratio
+    ((150, 700), (40, 33)),  # smaller than the logits
+    ((1, 5), (9, 1)),
+    ((6, 6), (6, 6)),
+    ((3000,), (20_000,)),
+    ((5, 4, 6), (11, 70, 5)),
+    ((9, 2, 2), (2, 3, 3)),
+]
+
+
+def interpolated(x, size, align_corners):
+    mode = ("linear", "bilinear", "trilinear")[len(size) - 1]
+    return torch.nn.functional.interpolate(x, size, mode=mode, align_corners=align_corners)
+
+
+def in_two_steps(plain, x, target, size, align_corners=False, **keywords):
+    """torch resizes, and carries back the gradient of the plain loss, which has its own tests."""
+    small = torch.tensor(x.astype(float), requires_grad=True)
+    large = interpolated(small, size, align_corners)
+    value, gradient = plain.value_and_grad(large.detach().numpy(), target, **keywords)
+    return value, torch.autograd.grad(large, small, torch.tensor(gradient))[0]
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize(("small", "large"), SIZES, ids=str)
+@pytest.mark.parametrize("align_corners", [False, True])
+def test_resizing_is_torchs_interpolate(name, small, large, align_corners, rng):
+    kind, options = LOSSES[name]
+    x, labels = rng.standard_normal((2, 3, *small), np.float32), rng.integers(0, 4, (2, *large))
+    for reduction in ("mean", "none"):
+        plain = kind(ignore_index=3, reduction=reduction, **options)
+        items = kind(ignore_index=3, reduction="none", **options)._kernel.item_shape(
+            [np.broadcast_to(0, (2, 3, *large))]
+        )
+        keywords = {"sample_weight": rng.integers(0, 3, items) + (kind is lx.DiceLoss)}
+        keywords["grad_output"] = rng.random(items if reduction == "none" else ())
+        expected = in_two_steps(plain, x, labels, large, align_corners, **keywords)
+        loss = kind(**plain._options() | {"resize": True, "align_corners": align_corners})
+        for dtype, tolerance in ((np.float32, None), (np.float64, 1e-11)):
+            found = loss.value_and_grad(x.astype(dtype), labels, **keywords)
+            assert_close(found[0], expected[0], tolerance)
+            assert_close(found[1], expected[1], tolerance)
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_every_layout_type_and_thread_count(name, rng, on_threads):
+    kind, options = LOSSES[name]
+    loss = kind(resize=True, **options)
+    x, labels = rng.standard_normal((1, 3, 50, 90), np.float32), rng.integers(0, 3, (1, 200, 600))
+    results = on_threads(lambda: loss.value_and_grad(x, labels))
+    assert_same_bits(*results)
+    for hold in LAYOUTS.values():
+        assert_same_bits(
+            loss.value_and_grad(hold(x), hold(labels[:, None].astype("u1"))), results[0]
+        )
+    last = kind(resize=True, axis=-1, **options).grad(np.moveaxis(x, 1, -1).copy(), labels)
+    assert_same_bits(np.moveaxis(last, -1, 1), results[0][1])
+    out = np.full(x.shape, np.nan, np.float16)
+    loss.grad(x.astype(np.float16), labels, grad_output=1e4, out=out)
+    assert_close(out, loss.grad(x.astype(np.float16).astype(float), labels, grad_output=1e4))
+
+
+@pytest.mark.parametrize("kind", [lx.CrossEntropyLoss, lambda **k: lx.DiceLoss(sigmoid=True, **k)])
+def test_resizing_to_probabilities_which_have_a_gradient(kind, rng):
+    x, t = rng.normal(size=(2, 3, 5, 4)), rng.random((2, 3, 17, 9))
+    value, gradients = kind(resize=True).value_and_grad(x, t, wrt=("input", "target"))
+    expected = in_two_steps(kind(), x, t, (17, 9))
+    assert_close(value, expected[0])
+    assert_close(gradients[0], expected[1])
+    large = interpolated(torch.tensor(x), (17, 9), False).numpy()
+    assert_close(gradients[1], kind().grad(large, t, wrt="target"))
+
+
+def test_the_large_logits_are_never_held(rng):
+    x, labels = rng.random((1, 150, 64, 64), np.float32), np.zeros((1, 512, 512), np.uint8)
+    row = 150 * 512 * 4
+    for loss in (lx.CrossEntropyLoss(resize=True), lx.DiceLoss(resize=True)):
+        used = scratch_bytes(lambda loss=loss: loss.grad(x, labels))
+        assert used < 2 * row * lx.get_num_threads()
+
+
+def test_a_resized_loss_over_nothing():
+    value, gradient = lx.CrossEntropyLoss(resize=True).value_and_grad(
+        np.ones((2, 3, 4)), np.zeros((2, 0), int)
+    )
+    assert np.isnan(value) and not gradient.any()
+
+
+def test_what_resizing_cannot_do_is_refused():
+    loss, x = lx.CrossEntropyLoss(resize=True), np.ones((2, 3, 4, 4))
+    for shape in [(3, 8, 8), (2, 8), (2, 2, 8, 8), (2, 1, 1, 8, 8)]:
+        with pytest.raises(ValueError, match=rf"{shape}.* does not fit .*\(2, 3, 4, 4\)"):
+            loss(x, np.zeros(shape, int))
+    with pytest.raises(ValueError, match="1 to 3 spatial axes"):
+        loss(x[:, :, 0, 0], [0, 1])
+    with pytest.raises(IndexError, match=r"Target 3 .* target\[1, 7, 0\]"):
+        loss(x, np.pad([[[3]]], [(1, 0), (7, 0), (0, 7)]))
+    with pytest.raises(ValueError, match="overlaps input"):
+        loss.grad(x, np.zeros((2, 8, 8)), out=x)
+    with pytest.raises(NotImplementedError, match="resize=True has no second"):
+        loss.hvp(x, np.zeros((2, 8, 8)), vector=x)
+    with pytest.raises(ValueError, match="only with resize"):
+        lx.DiceLoss(align_corners=True)(x, x)
+
+
+@pytest.mark.parametrize("per_sample", [False, True])
+@pytest.mark.parametrize("sigmoid", [False, True])
+def test_dices_family_is_monais(per_sample, sigmoid, rng):
+    x = torch.tensor(rng.normal(size=(3, 4, 6, 5)), requires_grad=True)
+    t = torch.tensor(rng.random(x.shape) < 0.4 if sigmoid else rng.integers(0, 4, (3, 1, 6, 5)))
+    how = {"sigmoid": sigmoid, "softmax": not sigmoid, "to_onehot_y": not sigmoid}
+    how |= {"batch": not per_sample}
+    halved = {"smooth_nr": 0.5e-5, "smooth_dr": 0.5e-5}  # MONAI's Tversky has no factors of 2
+    for theirs, options, weight in [
+        (monai.DiceLoss(**how), {}, None),
+        (monai.DiceLoss(include_background=False, **how), {}, [0, 1, 1, 1]),
+        (monai.DiceLoss(jaccard=True, **how), {"alpha": 1, "beta": 1}, None),
+        (
+            monai.TverskyLoss(alpha=0.3, beta=0.7, **halved, **how),
+            {"alpha": 0.3, "beta": 0.7},
+            None,
+        ),
+    ]:
+        loss = lx.DiceLoss(sigmoid=sigmoid, per_sample=per_sample, **options)
+        value, gradient = loss.value_and_grad(x.detach(), t, sample_weight=weight)
+        expected = theirs(x, t.double())
+        assert_close(value, expected.detach(), 1e-10)
+        assert_close(gradient, torch.autograd.grad(expected, x)[0], 1e-10)
+
+
+def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
+    x, t = [[[-4.0, 4.0]]], [[[1, 0]]]
+    for loss, words in ((lx.DiceLoss(), "sigmoid=True"), (lx.SoftmaxFocalLoss(), "SigmoidFocal")):
+        with pytest.warns(UserWarning, match=words) as caught:
+            loss.grad(x, t)
+        assert caught[0].filename == __file__
+    assert np.sign(lx.DiceLoss(sigmoid=True).grad(x, t)).tolist() == [[[-1, 1]]]
+    with pytest.raises(ValueError, match=r"mask of the input's shape \(1, 1, 2\)"):
+        lx.DiceLoss(sigmoid=True)(x, [[1, 0]])
