@@ -214,7 +214,7 @@ class Loss(Immutable):
         names = self._names
         if len(arrays) == len(names) and not named and not self._optional_arrays:
             return arrays
-        given = dict(zip(names, arrays, strict=False))
+        given = {name: arrays[place] for place, name in enumerate(names[: len(arrays)])}
         for name, array in named.items():
             if name not in names:
                 raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}")

@@ -15,7 +15,7 @@ from lossext.torch import functional as ours
 NAMES = [*CALLS, *EXTRA_CALLS]
 TWICE = [name for name in NAMES if name != "ctc_loss"]
 pytestmark = pytest.mark.filterwarnings(
-    "ignore:reduction. 'mean' divides", "ignore:.*torch.jit.script.*:DeprecationWarning"
+    "ignore:reduction. 'mean' divides", "ignore:.*torch.jit.script"
 )
 
 

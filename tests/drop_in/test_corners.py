@@ -114,6 +114,8 @@ def test_a_step_on_a_lazily_negated_parameter(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_functionalize(name):
+    if name == "embedding_bag" and torch.__version__ < "2.9":
+        pytest.skip("this torch cannot functionalize its own")
     call, leaves = plain_call(name, 1)
     assert_close(torch.func.functionalize(lambda *x: call(ours, *x))(*leaves), call(ours, *leaves))
 
@@ -153,6 +155,18 @@ def test_an_option_that_requires_a_gradient_is_an_error():
     x, temperature = torch.rand(2, 3), torch.tensor(2.0, requires_grad=True)
     with pytest.raises(RuntimeError, match="not differentiable with respect to temperature"):
         ours.distillation_loss(x, x, temperature=temperature)
+
+
+def test_a_hinges_corner_has_this_torchs_slope():
+    x, one = torch.ones(1, requires_grad=True), torch.ones(1)
+    a, b = torch.tensor([[1.0, 0]], requires_grad=True), torch.tensor([[0.0, 1]])
+    for leaf, call in [
+        (x, lambda f: f.margin_ranking_loss(x, one, one)),
+        (x, lambda f: f.hinge_embedding_loss(x, -one)),
+        (a, lambda f: f.cosine_embedding_loss(a, b, -one)),
+        (a, lambda f: f.triplet_margin_loss(a, 2 * a.detach(), -a.detach(), eps=0)),
+    ]:
+        assert_close(grad(call(ours), leaf), grad(call(theirs), leaf))
 
 
 def test_torchvisions_spelling_of_no_alpha():

@@ -10,7 +10,9 @@ from torch.testing import assert_close
 import lossext.torch
 from lossext.torch import nn, optim
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Sparse invariant checks", "ignore:Validating sparse"
+)
 RULES = [
     ("SGD", {}),
     ("SGD", {"momentum": 0.9, "dampening": 0.2}),

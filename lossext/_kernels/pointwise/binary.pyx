@@ -215,13 +215,18 @@ def focal(*, alpha, double gamma):
 
 cdef struct Hinge:
     double margin
+    long long flat_corner  # whether the slope at the corner is 0, and not the active side's
+
+
+cdef inline bint is_active(real gap, const void* options) noexcept nogil:
+    return (gap > 0) | ((gap == 0) & (not (<Hinge*>options).flat_corner))
 
 
 cdef inline void hinge_embedding_terms(real x, real t, real z, const void* options,
                                        real* f) noexcept nogil:
     """L = x unless t = -1, plus max(0, margin - x) unless t = 1. With both parts, x cancels."""
     cdef real one = 1, zero = 0, margin = <real>(<Hinge*>options).margin, gap = margin - x
-    cdef bint similar = t != -one, violates = (t != one) & (gap >= 0)
+    cdef bint similar = t != -one, violates = (t != one) & is_active(gap, options)
     f[LOSS] = select(violates, select(similar, margin, gap), select(similar, x, zero))
     f[DX] = select(similar, one, zero) - select(violates, one, zero)
 
@@ -230,17 +235,17 @@ cdef void sweep_hinge_embedding(Block* block) noexcept nogil:
     sweep(block, hinge_embedding_terms[float], hinge_embedding_terms[double])
 
 
-def hinge_embedding(*, double margin):
-    cdef Hinge options = Hinge(margin=margin)
+def hinge_embedding(*, double margin, bint flat_corner=False):
+    cdef Hinge options = Hinge(margin=margin, flat_corner=flat_corner)
     return make_formula(sweep_hinge_embedding, &options, sizeof(options))
 
 
 cdef inline void margin_ranking_terms(real first, real second, real sign, const void* options,
                                       real* f) noexcept nogil:
-    """L = max(0, margin - sign (first - second)). Where the hinge is active, corner included, the
+    """L = max(0, margin - sign (first - second)). Where the hinge is active, the
     slopes by the three arrays are -sign, sign and second - first."""
     cdef real d = first - second, gap = <real>(<Hinge*>options).margin - times(sign, d)
-    cdef real active = select(gap >= 0, <real>1, at_least(gap, <real>0))  # or NaN
+    cdef real active = select(is_active(gap, options), <real>1, at_least(gap, <real>0))  # or NaN
     f[LOSS] = at_least(gap, <real>0)
     f[DX] = -times(active, sign)
     f[DT] = times(active, sign)
@@ -253,6 +258,6 @@ cdef void sweep_margin_ranking(Block* block) noexcept nogil:
     sweep(block, margin_ranking_terms[float], margin_ranking_terms[double])
 
 
-def margin_ranking(*, double margin):
-    cdef Hinge options = Hinge(margin=margin)
+def margin_ranking(*, double margin, bint flat_corner=False):
+    cdef Hinge options = Hinge(margin=margin, flat_corner=flat_corner)
     return make_formula(sweep_margin_ranking, &options, sizeof(options))

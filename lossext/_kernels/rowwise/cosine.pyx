@@ -19,6 +19,7 @@ cdef double EPSILON = <float>1e-12  # rounded as torch rounds it
 
 cdef struct Cosine:
     double margin
+    long long flat_corner  # whether the slope at the hinge's corner is 0
 
 # The work tiles. Units and steps come in pairs.
 cdef enum:
@@ -121,13 +122,15 @@ cdef inline void find_values(const Tile* tile, const double* cos,
     cdef double* value = <double*>tile.value
     cdef double* factor = <double*>tile.factor
     cdef double gap, margin = (<Cosine*>tile.options).margin
+    cdef bint active, flat_corner = (<Cosine*>tile.options).flat_corner
     cdef Py_ssize_t k
     for k in range(tile.items):
         gap = cos[k] - margin
         value[k] = select(target[k] == 1, distance[k],
                           select(target[k] == -1, at_least(gap, 0.0), 0.0))
         value[k] = select(isunordered(distance[k], target[k]), distance[k] + target[k], value[k])
-        factor[k] = select(target[k] == 1, -1.0, select((target[k] == -1) & (gap >= 0), 1.0, 0.0))
+        active = (gap > 0) | ((gap == 0) & (not flat_corner))
+        factor[k] = select(target[k] == 1, -1.0, select((target[k] == -1) & active, 1.0, 0.0))
 
 
 cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
@@ -172,7 +175,7 @@ cdef void on_cosine(const Tile* tile) noexcept nogil:
         cosine_tile(tile, False)
 
 
-def cosine(*, double margin):
+def cosine(*, double margin, bint flat_corner=False):
     """It needs float64, and the targets as an item input."""
-    cdef Cosine options = Cosine(margin=margin)
+    cdef Cosine options = Cosine(margin=margin, flat_corner=flat_corner)
     return make_formula(on_cosine, WORK_TILES, &options, sizeof(options))

@@ -1,3 +1,5 @@
 from .tiles import RowFormula
 
-def triplet(*, margin: float, p: float, eps: float, swap: bool) -> RowFormula: ...
+def triplet(
+    *, margin: float, p: float, eps: float, swap: bool, flat_corner: bool = False
+) -> RowFormula: ...

@@ -18,6 +18,7 @@ from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, item_of, make_formula
 cdef struct Triplet:
     double margin, p, eps
     Py_ssize_t distances  # 3 with swap, and otherwise 2
+    long long flat_corner  # whether the slope at the hinge's corner is 0
 
 cdef enum:
     SPARE_TILE = 3
@@ -142,7 +143,7 @@ cdef inline void triplet_tile(const Tile* tile, bint by_item, real* value) noexc
                             <real>(third < negative))
         gap = (norm[0][k] - at_most(negative, third)) + margin
         value[k] = at_least(gap, <real>0)
-        (<real*>tile.factor)[k] = gap >= 0
+        (<real*>tile.factor)[k] = (gap > 0) | ((gap == 0) & (not triplet.flat_corner))
     if tile.order != VALUE:
         distribute(tile, by_item, &swapped[0], <void**>tile.gradient)
     if tile.order == PRODUCT:
@@ -156,6 +157,7 @@ cdef void on_triplet(const Tile* tile) noexcept nogil:
     dispatch(tile, triplet_tile[float], triplet_tile[double])
 
 
-def triplet(*, double margin, double p, double eps, bint swap):
-    cdef Triplet options = Triplet(margin=margin, p=p, eps=eps, distances=3 if swap else 2)
+def triplet(*, double margin, double p, double eps, bint swap, bint flat_corner=False):
+    cdef Triplet options = Triplet(margin=margin, p=p, eps=eps, distances=3 if swap else 2,
+                                   flat_corner=flat_corner)
     return make_formula(on_triplet, WORK_TILES, &options, sizeof(options))

@@ -20,9 +20,9 @@ threads.move_to(import_module("lossext._kernels.runtime.late.openmp").ADDRESS)
 _NAMES = "float16 float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
 DTYPES[torch.bfloat16] = BFLOAT16_BITS
-REAL_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+REAL_TENSORS = {Tensor, torch.nn.Parameter}
 _PLAIN_TENSORS = REAL_TENSORS | set(STAND_INS)
-_PLAIN_OPTIONS = frozenset({type(None), str, int, float, bool})
+_PLAIN_OPTIONS = {type(None), str, int, float, bool}
 
 
 def kernels_take(arguments: Iterable[object]) -> bool:

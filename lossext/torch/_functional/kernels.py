@@ -6,6 +6,8 @@ torch takes any weight or target that gives a number. Each kernel is kept, and s
 from collections.abc import Callable
 from functools import lru_cache
 
+import torch
+
 from ..._core.arrays import Array, Shape
 from ..._core.linear import ONE, dot
 from ..._kernels.pointwise import binary
@@ -22,6 +24,8 @@ from ..._losses.sequence import CTCKernel
 from .._bridge.tensors import TORCH_PRODUCTS
 
 _kept = lru_cache(256)
+# From 2.14, torch's hinges have slope 0 at their corner.
+FLAT_CORNER = torch.__version__ >= "2.14.0.dev"
 
 
 class _WithAnyWeights(PointwiseKernel):
@@ -86,12 +90,16 @@ MULTILABEL_SOFT_MARGIN = MultiLabelSoftMarginKernel(
 
 @_kept
 def cosine(margin: float) -> CosineKernel:
-    return CosineKernel(formula=cosine_formulas.cosine(margin=margin))
+    return CosineKernel(formula=cosine_formulas.cosine(margin=margin, flat_corner=FLAT_CORNER))
 
 
 @_kept
 def triplet(margin: float, p: float, eps: float, swap: bool) -> TripletKernel:
-    return TripletKernel(formula=triplet_formulas.triplet(margin=margin, p=p, eps=eps, swap=swap))
+    return TripletKernel(
+        formula=triplet_formulas.triplet(
+            margin=margin, p=p, eps=eps, swap=swap, flat_corner=FLAT_CORNER
+        )
+    )
 
 
 @_kept

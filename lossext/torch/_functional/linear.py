@@ -5,6 +5,7 @@ from operator import index
 import torch
 from torch import Tensor
 
+from ..._core.arrays import Shape
 from .._bridge.losses import run_loss
 from .._bridge.tensors import kernels_take
 from . import kernels
@@ -12,6 +13,8 @@ from .arguments import is_differentiated, reduction_of, result_type, warn
 from .classwise import check_labels
 from .cross_entropy import check_softmax_options, cross_entropy
 from .routing import TORCH, drop_in_for
+
+_CHUNKS_PROBABILITIES = torch.__version__ >= "2.14.0.dev"
 
 
 def _check_layer(input: Tensor, linear_weight: Tensor, linear_bias: Tensor | None) -> None:
@@ -66,10 +69,12 @@ def _in_chunks(
 ) -> Tensor:
     if weight is not None and is_differentiated(weight):
         weight = weight.detach()  # which gets no gradient from torch's chunks either
-    shape = check_labels((*input.shape[:-1], len(linear_weight)), target, weight)
+    shape: Shape = input.shape[:-1]
+    if target.shape != (*shape, len(linear_weight)):
+        target = target.reshape(check_labels((*shape, len(linear_weight)), target, weight))
     kernel = kernels.linear_cross_entropy(index(ignore_index), check_softmax_options(0, z_loss)[1])
     dtype, held = result_type(input), torch.promote_types(input.dtype, torch.float32)
-    tensors = input.to(held), linear_weight.to(held), target.reshape(shape)
+    tensors = input.to(held), linear_weight.to(held), target
     if linear_bias is not None:
         tensors += (linear_bias.to(held),)  # type: ignore[assignment]
     return run_loss(
@@ -77,9 +82,15 @@ def _in_chunks(
     )
 
 
-def _can_chunk(linear_weight: Tensor, target: Tensor, label_smoothing: float) -> bool:
+def _can_chunk(
+    input: Tensor, linear_weight: Tensor, target: Tensor, reduction: str, label_smoothing: float
+) -> bool:
     """As torch decides it, so that the same calls have second derivatives."""
-    if linear_weight.ndim == 2 and not label_smoothing and not target.is_floating_point():
+    fits = not target.is_floating_point()
+    if _CHUNKS_PROBABILITIES and target.shape == (*input.shape[:-1], len(linear_weight)):
+        fits = reduction in ("mean", "sum") and target.dtype is input.dtype
+        fits &= not is_differentiated(target)
+    if linear_weight.ndim == 2 and not label_smoothing and fits:
         return True
     warn("linear_cross_entropy: ``options`` ignored; chunks need plain labels and a 2-D weight", 3)
     return False
@@ -119,7 +130,9 @@ def linear_cross_entropy(
         ignore_index = -100
     elif target.shape == (*input.shape[:-1], *linear_weight.shape[:-1]):
         raise RuntimeError("ignore_index needs labels, but target holds probabilities")
-    chunked = options is not None and _can_chunk(linear_weight, target, label_smoothing)
+    chunked = options is not None and _can_chunk(
+        input, linear_weight, target, reduction, label_smoothing
+    )
     has_work = linear_weight.numel() and input.is_floating_point()
     return (_in_chunks if chunked and has_work else _through_logits)(
         input,

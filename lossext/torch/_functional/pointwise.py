@@ -313,7 +313,9 @@ def hinge_embedding_loss(
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
     margin = number("margin", margin)
-    kernel = kernels.pointwise("HingeEmbeddingLoss", binary.hinge_embedding, margin=margin)
+    kernel = kernels.pointwise(
+        "HingeEmbeddingLoss", binary.hinge_embedding, margin=margin, flat_corner=kernels.FLAT_CORNER
+    )
     return _run_broadcast(kernel, (input, target.detach()), result_type(input), reduction)
 
 
@@ -336,5 +338,6 @@ def margin_ranking_loss(
         binary.margin_ranking,
         OfTwoInputs._names,
         margin=number("margin", margin),
+        flat_corner=kernels.FLAT_CORNER,
     )
     return _run_broadcast(kernel, tensors, result_type(*tensors), reduction)

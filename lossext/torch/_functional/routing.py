@@ -33,17 +33,23 @@ TORCH = SimpleNamespace(
         for name, each in ORIGINALS.items()
     }
 )
-_is_tracing, _is_exporting = torch.jit.is_tracing, torch.compiler.is_exporting
 
 
 class ForTorch(Exception):
     """The call has nothing for a kernel: no floats, no classes, or an order that is no norm's."""
 
 
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def is_capturing() -> bool:
+    """Whether a program is being traced or exported. Left to itself, torch.compile in torch 2.8
+    would answer that it always is."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
 def needs_torch_operators(arguments: tuple[object, ...]) -> bool:
     """A traced or exported program must run without lossext, and some of torch's tools can only see
     its own functions. The modes that torch.compile enters are not among those."""
-    if _is_tracing() or _is_exporting() or is_functionalizing():
+    if is_capturing() or is_functionalizing():
         return True
     return is_intercepted() and not any(isinstance(each, STAND_INS) for each in arguments)
 

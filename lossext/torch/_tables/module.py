@@ -16,6 +16,7 @@ from ..._embeddings.optimizer import check_stored_values
 from .._bridge.operators import Context, run_kernel
 from .._bridge.tensors import DTYPES, kernels_take, to_array, to_tensor
 from .._functional.portable import pool_in_torch
+from .._functional.routing import is_capturing
 from .optimizer import Pooled, TablesOptimizer
 
 TensorFeatures = Mapping[str, Tensor | tuple[Tensor | None, ...]]
@@ -91,7 +92,7 @@ class Tables(torch.nn.Module):
             self._optimizer.zero_grad()
 
     def forward(self, features: TensorFeatures) -> Tensor:
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():
+        if is_capturing():
             return self._in_torch(features)
         pooled: Tensor = self._lookup(features)
         return pooled
