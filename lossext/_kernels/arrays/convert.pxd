@@ -110,7 +110,7 @@ cdef inline void decode(Kind kind, const char* source, Py_ssize_t n, computed* t
         _cast(<const uint64_t*>source, n, to)
     elif kind == Kind.BOOL:
         for i in range(n):
-            to[i] = source[i] != 0
+            to[i] = <computed><int>min((<const uint8_t*>source)[i], <uint8_t>1)
     elif kind == Kind.FLOAT16:
         widen_float16(<const uint16_t*>source, n, to)
     else:

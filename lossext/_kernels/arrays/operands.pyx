@@ -12,6 +12,7 @@ cnp.import_array()
 
 cdef enum:
     STAGE = 512  # elements converted at a time
+    SHORT_RUN = 8
 
 ctypedef fused word:
     uint8_t
@@ -185,12 +186,27 @@ cdef void locate(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
         n -= length
 
 
+cdef inline void load_short_runs(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
+                                 word* packed) noexcept nogil:
+    """For two axes. Going across the runs makes long loops where a cursor would make tiny ones."""
+    cdef Py_ssize_t i, k, length = operand.shape[1], stride = operand.strides[0]
+    cdef const char* element
+    for k in range(min(length, n)):
+        element = (operand.data + (start + k) // length * stride
+                   + (start + k) % length * operand.strides[1])
+        for i in range(ceil_div(n - k, length)):
+            memcpy(packed + k + i * length, element + i * stride, sizeof(word))
+
+
 cdef inline void copy_runs(const Operand* operand, Py_ssize_t start, Py_ssize_t n, word* packed,
                            bint storing) noexcept nogil:
     cdef Cursor cursor
     cdef char* run
     cdef word repeated
     cdef Py_ssize_t i, length, stride = operand.strides[operand.ndim - 1]
+    if operand.ndim == 2 and operand.shape[1] <= SHORT_RUN and not storing:
+        load_short_runs(operand, start, n, packed)
+        return
     seek(&cursor, operand, start)
     while n:
         run = operand.data + cursor.offset

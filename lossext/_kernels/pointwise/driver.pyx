@@ -19,7 +19,7 @@ from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fresh_outcome
 from ..arrays.request cimport (DIAGONAL, is_second_order, plain_request, scalar_like, slot,
                                unpack_request)
 from ..runtime.threads cimport run, team_size
-from ..simd.sums cimport block_sum
+from ..simd.sums cimport LANES, block_sum
 from .blocks cimport Diversion, Job, do_block, scratch_bytes
 from .formula cimport (ALL_CURVATURES, ALL_SLOPES, CURVATURE, LOSS_ONLY, SLOPE, PointwiseFormula,
                        Wanted)
@@ -84,6 +84,12 @@ cdef void repeat_task(void* context, Py_ssize_t task, int member) noexcept nogil
         start += rows * cut.inner
         left -= rows
         used = 0
+        if width == 1 and repeats < LANES and not summed:  # whole short sums, a step of each at once
+            length = rows // repeats
+            for used in range(repeats):
+                for i in range(length):
+                    into[i] += derivative[i * repeats + used]
+            used, into = length * repeats, into + length
         while used < rows:
             length = 1
             if width == 1:

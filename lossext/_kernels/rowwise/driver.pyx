@@ -21,12 +21,13 @@ from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport real, select, times
 from .tiles cimport ITEMS, RowFormula, Tile, class_of, fill, find_dot, item_of
-from .transfer cimport ABSENT, IN_PLACE, lies_as_tile, read_tile, stream_of, tile_of, write_tile
+from .transfer cimport (ABSENT, IN_PLACE, lies_as_tile, lies_transposed, read_tile, stream_of,
+                        tile_of, write_tile)
 
 cnp.import_array()
 
 cdef enum:
-    TILE_BYTES = 24576
+    STREAMED_TILE_BYTES = 163840
     TASK_ELEMENTS = 32768
     NARROWEST = 16  # items across a tile
     LONG_ROW = 96  # classes from which vectors go along an item
@@ -130,19 +131,19 @@ cdef void write_values(const Job* job, const Tile* tile, real* value, Py_ssize_t
 
 
 cdef void write_derivatives(const Job* job, const Tile* tile, const real* factor,
-                            Py_ssize_t start) noexcept nogil:
+                            Py_ssize_t start, char* scratch) noexcept nogil:
     cdef int a
     for a in range(ARRAYS):
         if job.gradient[a].operand.data:
             write_tile(&job.layout, &job.gradient[a].operand, start, tile.items,
-                       <real*>tile.gradient[a], factor)
+                       <real*>tile.gradient[a], factor, scratch)
         if job.product[a].operand.data:
             write_tile(&job.layout, &job.product[a].operand, start, tile.items,
-                       <real*>tile.product[a], factor)
+                       <real*>tile.product[a], factor, scratch)
 
 
-cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
-                      Py_ssize_t start) noexcept nogil:
+cdef void write_saved(const Job* job, const Tile* tile, const real* factor, Py_ssize_t start,
+                      char* scratch) noexcept nogil:
     cdef real ones[ITEMS]
     cdef real* saved
     cdef Py_ssize_t k, n = tile.items
@@ -154,7 +155,8 @@ cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
             saved[k] = times(factor[k], saved[k])
         store(&job.saved_factor[a], start, n, saved)
         if tile.saved[a]:
-            write_tile(&job.layout, &job.saved[a].operand, start, n, <real*>tile.saved[a], &ones[0])
+            write_tile(&job.layout, &job.saved[a].operand, start, n, <real*>tile.saved[a], &ones[0],
+                       scratch)
 
 
 cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
@@ -176,9 +178,9 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
     for k in range(n):
         factor[k] = times(factor[k], (<real*>tile.factor)[k])
     if tile.order == SAVE:
-        write_saved(job, &tile, factor, start)
+        write_saved(job, &tile, factor, start, <char*>scratch)
     else:
-        write_derivatives(job, &tile, factor, start)
+        write_derivatives(job, &tile, factor, start, <char*>scratch)
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
@@ -214,13 +216,15 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noe
     job.layout.by_item = (classes >= LONG_ROW and side_by_side < NARROWEST
                           or items < NARROWEST // 2 or classes > INT_MAX or needs_by_item)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
-    size_tiles(job)
+    # With many classes far apart, short runs would be more streams than memory can follow.
+    streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= LONG_ROW
+    size_tiles(job, STREAMED_TILE_BYTES if streams else TILE_BYTES)
 
 
-cdef void size_tiles(Job* job) noexcept:
+cdef void size_tiles(Job* job, Py_ssize_t tile_bytes) noexcept:
     cdef Py_ssize_t items = job.group_items, classes = job.layout.classes
     cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4
-    cdef Py_ssize_t fit = min(TILE_BYTES // (classes * itemsize), <Py_ssize_t>ITEMS)
+    cdef Py_ssize_t fit = min(tile_bytes // (classes * itemsize), <Py_ssize_t>ITEMS)
     if not job.layout.by_item:
         fit = max(fit // NARROWEST, 1) * NARROWEST
     job.tile_items = max(min(fit, items), 1)
@@ -246,13 +250,15 @@ cdef void place(Job* job, Tiled* tiled, object array, const Frame* frame) noexce
         tiled.offset = IN_PLACE
     else:
         tiled.offset = reserve_tile(job)
+        if job.layout.spare == ABSENT and lies_transposed(&job.layout, &tiled.operand):
+            job.layout.spare = reserve_tile(job)
 
 
 cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
                    tuple products, tuple saved) except -1:
     cdef Tiled* gradient
     cdef int a
-    job.member_bytes = 0
+    job.member_bytes, job.layout.spare = 0, ABSENT
     for a in range(ARRAYS):
         gradient = &job.gradient[a]
         place(job, &job.array[a], slot(arrays, a), frame)

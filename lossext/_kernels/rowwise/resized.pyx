@@ -15,13 +15,13 @@ up to eight rounds, one for each choice of even or odd along each axis, and ever
 cimport numpy as cnp
 from libc.string cimport memset
 
-from ..arrays.operands cimport (Frame, Operand, bind, c_frame, ceil_div, data_of, load, move_axis,
-                                store)
+from ..arrays.operands cimport (Frame, Operand, bind, c_frame, ceil_div, data_of, holds, load,
+                                locate, move_axis, store)
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport fma, real, times
-from .driver cimport (Job, add_class_sums, do_tile, give_memory, place_all, reserve_tile,
-                      size_tiles, start_job, unpack)
+from ..simd.vmath cimport fma, prefetch, real, times
+from .driver cimport (TILE_BYTES, Job, add_class_sums, do_tile, give_memory, place_all,
+                      reserve_tile, size_tiles, start_job, unpack)
 from .tiles cimport ITEMS, RowFormula, fill
 
 cnp.import_array()
@@ -36,6 +36,7 @@ cdef enum:
 cdef enum:
     BOX_HEIGHT = 32  # in pixels, roughly
     BOX_WIDTH = 256
+    AHEAD = 8  # classes
 
 # Tiles of a thread's scratch memory, beside the driver's. A pair has a tile for each parity of
 # source row. A tile of columns holds up to two for each pixel, as (columns, classes).
@@ -118,11 +119,38 @@ cdef inline real* tile_at(const Resized* resized, real* scratch, int number) noe
     return <real*>(<char*>scratch + resized.tiles + number * resized.job.tile_bytes)
 
 
+cdef inline bint lies_by_class(const Operand* operand, Py_ssize_t classes,
+                               real* like) noexcept nogil:
+    """Whether each class is a packed image of `real`, as with channels first."""
+    cdef int last = operand.ndim - 1
+    return (holds(operand, like) and last and operand.shape[last] == classes > 1
+            and operand.strides[last - 1] == sizeof(real))
+
+
+cdef inline void move_by_class(const Operand* operand, const Strip* strip, Py_ssize_t first_source,
+                               Py_ssize_t classes, real* columns, bint storing) noexcept nogil:
+    """The classes' cache lines evict each other, so each is visited only once."""
+    cdef Py_ssize_t c, j, offset, stride = operand.strides[operand.ndim - 1]
+    cdef real* row
+    locate(operand, first_source * classes, 1, &offset)
+    for c in range(classes):
+        row = <real*>(operand.data + offset + c * stride)
+        prefetch(<char*>(row + strip.column[0]) + AHEAD * stride)
+        for j in range(strip.count):
+            if storing:
+                row[strip.column[j]] = columns[j * classes + c]
+            else:
+                columns[j * classes + c] = row[strip.column[j]]
+
+
 cdef void move_columns(const Resized* resized, const Operand* operand, const Strip* strip,
                        Py_ssize_t z, Py_ssize_t y, real* columns, bint storing) noexcept nogil:
     """Load or store the strip's columns of a source row, a run of neighbours at a time."""
     cdef Py_ssize_t start, end, first = 0, classes = resized.job.layout.classes
     cdef Py_ssize_t row = (strip.sample * resized.axis[Z].sources + z) * resized.axis[Y].sources + y
+    if resized.axis[X].sources > 1 and lies_by_class(operand, classes, columns):
+        move_by_class(operand, strip, row * resized.axis[X].sources, classes, columns, storing)
+        return
     while first < strip.count:
         end = first + 1
         while end < strip.count and strip.column[end] == strip.column[end - 1] + 1:
@@ -341,7 +369,7 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, cn
     unpack(job, &items, request, labels, class_weight, class_sums, groups)
     job.layout.by_item = False
     move_axis(&frame, axis, 0)
-    size_tiles(job)
+    size_tiles(job, TILE_BYTES)
     place_all(job, &frame, (None, *arrays[1:]), (), (None, *gradients[1:]), (), ())
     job.array[0].offset = reserve_tile(job)
     resized.tiles = job.member_bytes

@@ -9,6 +9,7 @@ cdef enum:
 cdef struct Layout:
     Py_ssize_t items, classes
     bint by_item
+    Py_ssize_t spare  # the offset of a tile through which other types are transposed, or ABSENT
 
 # An array with a class axis, and where its current tile lies.
 cdef struct Tiled:
@@ -16,11 +17,12 @@ cdef struct Tiled:
     Py_ssize_t offset  # into a thread's scratch, or ABSENT or IN_PLACE
 
 cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like) noexcept nogil
+cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil
 cdef real* tile_of(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
                    real* scratch) noexcept nogil
 cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start, Py_ssize_t n,
                      real* scratch) noexcept nogil
 cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                     real* tile, const real* factor) noexcept nogil
+                     real* tile, const real* factor, char* scratch) noexcept nogil
 cdef Stream stream_of(const Layout* layout, const Operand* operand, Py_ssize_t start,
                       Py_ssize_t width) noexcept nogil

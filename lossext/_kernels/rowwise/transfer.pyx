@@ -1,5 +1,6 @@
 """Moving tiles between arrays and a thread's scratch memory."""
 
+from ..arrays.convert cimport decode, encode
 from ..arrays.operands cimport CACHE_LINE, holds, load, locate, store, window
 from ..simd.vmath cimport times
 
@@ -12,11 +13,16 @@ cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like)
     return layout.by_item and operand.dense and holds(operand, like)
 
 
-cdef inline bint lies_transposed(const Layout* layout, const Operand* operand,
-                                 real* like) noexcept nogil:
-    return (holds(operand, like) and operand.ndim == 2 and operand.shape[0] == layout.classes
-            and operand.strides[0] == sizeof(real)
-            and operand.strides[1] == layout.classes * <Py_ssize_t>sizeof(real))
+cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil:
+    """Whether memory holds item after item, where a tile holds class after class."""
+    return (not layout.by_item and operand.plain and operand.ndim == 2
+            and operand.shape[0] == layout.classes and operand.strides[0] == operand.itemsize
+            and operand.strides[1] == layout.classes * operand.itemsize)
+
+
+cdef inline char* item_address(const Operand* operand, Py_ssize_t item) noexcept nogil:
+    """In an array that lies transposed."""
+    return operand.data + item * operand.strides[1]
 
 
 cdef real* tile_of(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
@@ -33,13 +39,18 @@ cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
                      real* scratch) noexcept nogil:
     cdef const Operand* operand = &tiled.operand
     cdef real* to = tile_of(layout, tiled, start, scratch)
+    cdef real* packed
     cdef Py_ssize_t c, classes = layout.classes
     if tiled.offset == IN_PLACE or not operand.data:  # absent, or filled by the caller
         return to
     if layout.by_item:
         load(operand, start * classes, n * classes, to)
-    elif lies_transposed(layout, operand, to):
-        transpose(<real*>operand.data + start * classes, n, classes, to, sizeof(real))
+    elif lies_transposed(layout, operand):
+        packed = <real*>item_address(operand, start)
+        if not holds(operand, to):
+            packed = <real*>(<char*>scratch + layout.spare)
+            decode(operand.kind, item_address(operand, start), n * classes, packed)
+        transpose(packed, n, classes, to, sizeof(real))
     else:
         for c in range(classes):
             load(operand, c * layout.items + start, n, to + c * n)
@@ -58,7 +69,7 @@ cdef inline real* run_window(const Operand* operand, Py_ssize_t start, Py_ssize_
 
 
 cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                     real* tile, const real* factor) noexcept nogil:
+                     real* tile, const real* factor, char* scratch) noexcept nogil:
     """Store the tile times each item's factor. The tile is used up."""
     cdef Py_ssize_t k, c, classes = layout.classes
     cdef real* row
@@ -73,7 +84,7 @@ cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t st
         if not lies_as_tile(layout, operand, tile):
             store(operand, start * classes, n * classes, tile)
         return
-    cdef bint transposed = lies_transposed(layout, operand, tile)
+    cdef bint transposed = lies_transposed(layout, operand)
     for c in range(classes):
         row = tile + c * n
         to = row if transposed else run_window(operand, c * layout.items + start, n, row)
@@ -81,8 +92,12 @@ cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t st
             to[k] = times(factor[k], row[k])
         if to == row and not transposed:
             store(operand, c * layout.items + start, n, row)
-    if transposed:
-        transpose(tile, classes, n, <real*>operand.data + start * classes, sizeof(real))
+    if transposed and holds(operand, tile):
+        transpose(tile, classes, n, item_address(operand, start), sizeof(real))
+    elif transposed:
+        to = <real*>(scratch + layout.spare)
+        transpose(tile, classes, n, to, sizeof(real))
+        encode(operand.kind, to, n * classes, item_address(operand, start))
 
 
 cdef Stream stream_of(const Layout* layout, const Operand* operand, Py_ssize_t start,
