@@ -101,7 +101,7 @@ def sources() -> list[Extension]:
     return [Extension(name, [path.as_posix()]) for name, path in named.items()]
 
 
-class BuildWithProgress(build_ext):  # type: ignore[misc]
+class BuildWithProgress(build_ext):
     finished = itertools.count(1)
 
     def build_extension(self, extension: Extension) -> None:

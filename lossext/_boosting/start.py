@@ -64,4 +64,5 @@ def best_logits(
         logits -= step
         if not abs(step).max() > 1e-7:
             break
-    return logits - logits.max()
+    logits -= logits.max()
+    return logits

@@ -76,7 +76,7 @@ def _from_other(name: str, value: object) -> Array:
         return array
     if hasattr(value, "to_numpy") and hasattr(value, "dtypes"):
         return _from_pandas(value, array)
-    return np.from_dlpack(value) if hasattr(value, "__dlpack__") and not array.ndim else array  # type: ignore[arg-type]
+    return np.from_dlpack(value) if hasattr(value, "__dlpack__") and not array.ndim else array
 
 
 def _holds_masked_array(value: object, depth: int = 64) -> bool:
@@ -217,7 +217,7 @@ def check_writable(name: str, value: object) -> Array:
 def check_apart(name: str, written: Array, others: Iterable[tuple[str, Array | None]]) -> None:
     for other_name, other in others:
         try:
-            shared = other is not None and np.shares_memory(written, other, _MOST_WORK)
+            shared = other is not None and np.shares_memory(written, other, _MOST_WORK)  # type: ignore[arg-type]
         except np.exceptions.TooHardError:
             shared = True
         if shared:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
 
@@ -112,7 +112,8 @@ def parts_of(feature: _T | tuple[_T | None, ...]) -> tuple[_T, _T | None, _T | N
 
 
 def _as_bags(feature: Feature, table: Array, mode: str) -> Bags:
-    given, offsets, weights = parts_of(feature)
+    parts: tuple[Any, Any, Any] = parts_of(feature)
+    given, offsets, weights = parts
     ids = as_indices("indices", given)
     if offsets is not None or ids.ndim != 1:
         return check_bags(ids, table, offsets, mode=mode, per_sample_weights=weights)

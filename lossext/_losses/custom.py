@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from .._kernels.pointwise.formula import PointwiseFormula
 from .._symbolic.graph import Expression
@@ -46,6 +46,16 @@ class CustomLoss(PointwiseLoss, OfInputAndTarget):
     formula: Callable[[Any, Any], Any] | Expression = dataclasses.field(
         kw_only=False, metadata={"check": _check_formula}
     )
+
+    if TYPE_CHECKING:  # type checkers miss that this one field is positional
+
+        def __init__(
+            self,
+            formula: Callable[[Any, Any], Any] | Expression,
+            *,
+            reduction: str = ...,
+            empty_mean: float = ...,
+        ) -> None: ...
 
     @property
     def _expression(self) -> Expression:

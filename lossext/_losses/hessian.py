@@ -50,7 +50,7 @@ def make_operator(array_shape: Shape, dtype: DType, product: Product) -> Hessian
 
 @cache
 def _also(linear_operator: Any) -> type[HessianOperator]:
-    class HessianLinearOperator(HessianOperator, linear_operator):  # type: ignore[misc]
+    class HessianLinearOperator(HessianOperator, linear_operator):
         def __init__(self, array_shape: Shape, dtype: DType, product: Product) -> None:
             HessianOperator.__init__(self, array_shape, dtype, product)
             linear_operator.__init__(self, dtype, self.shape)

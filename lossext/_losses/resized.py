@@ -60,7 +60,7 @@ def resized_shape(axis: int, logits: Shape, target: Shape) -> Shape:
     axis = class_axis(axis, logits)
     if not (3 <= len(logits) <= 5 and axis and all(logits[1:])):
         raise ValueError(
-            "resize needs input with an axis of samples, then a class axis and 1 to 3 spatial axes, "
+            "resize needs input with an axis of samples, a class axis and 1 to 3 spatial axes, "
             f"none of them empty; not shape {logits} with classes along axis {axis}"
         )
     items, classes = target, 1

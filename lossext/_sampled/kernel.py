@@ -112,7 +112,8 @@ class SampledKernel(Kernel):
 
     def _scoring(self, arrays: Arrays) -> Scoring:
         bias = arrays[_BIAS] if len(arrays) > _BIAS else None
-        return self.scoring(len(arrays[_QUERY]), *arrays[_TABLE:_BIAS], bias)
+        query, table, target, negatives = arrays[:_BIAS]
+        return self.scoring(len(query), table, target, negatives, bias)
 
 
 def _score_own(

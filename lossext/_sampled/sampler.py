@@ -114,7 +114,7 @@ class Sampler:
             matrix.sum_duplicates()
         dtype = np.result_type(matrix.indptr, matrix.indices, np.int32)
         return in_int64(users), *(
-            np.require(each, dtype, "CA") for each in (matrix.indptr, matrix.indices)
+            np.require(each, dtype, ["C", "A"]) for each in (matrix.indptr, matrix.indices)
         )
 
     def __getstate__(self) -> dict[str, object]:

@@ -36,7 +36,7 @@ def compile_expression(expression: Expression) -> PointwiseFormula:
 
 
 def _program(graph: Graph, terms: dict[int, int]) -> list[Instruction]:
-    """Each value takes a row until its last use, so that few rows are live and all stay in cache."""
+    """Each value takes a row until its last use, so that the rows are few and stay in cache."""
     places = graph.needed_for(terms.values())
     last_use = {operand: place for place in places for operand in graph.steps[place].operands}
     kept = {X, T, *terms.values()}

@@ -29,8 +29,8 @@ def trace(function: Callable[..., object]) -> Expression:
 
 def _refuse(what: str) -> NoReturn:
     raise TypeError(
-        f"a formula cannot use {what}. It may use arithmetic, comparisons, and NumPy's where, clip, "
-        "abs, minimum, maximum, sqrt, square, exp, expm1, log, log1p, logaddexp and tanh"
+        f"a formula cannot use {what}. It may use arithmetic, comparisons, and NumPy's where, "
+        "clip, abs, minimum, maximum, sqrt, square, exp, expm1, log, log1p, logaddexp and tanh"
     )
 
 

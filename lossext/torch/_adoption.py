@@ -76,7 +76,7 @@ def restore(model: _Model) -> _Model:
 
 
 def patch() -> AbstractContextManager[object]:
-    """Send the losses and embeddings of `torch.nn.functional` to the kernels, for the whole process.
+    """Send the losses and embeddings of `torch.nn.functional` to the kernels, in this process.
 
     Code that you do not own then gains too, and so do torch's own modules. A function that was
     imported by name before the call, as in ``from torch.nn.functional import cross_entropy``, stays

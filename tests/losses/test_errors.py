@@ -159,7 +159,7 @@ def test_outs_may_interleave_but_not_overlap():
         (lx.NLLLoss(axis=2), [(4, 3), (4,)], ["(4, 3)", "axis 2"]),
         (lx.NLLLoss(weight=[1, 2]), [(4, 3), (4,)], ["weight has 2", "3 classes"]),
         (lx.CrossEntropyLoss(weight=[1, 2]), [(4, 3), (4, 3)], ["weight has 2", "3 classes"]),
-        (lx.CrossEntropyLoss(), [(4, 3), (4, 1)], ["(4,) or (4, 3)", "(4, 1)"]),
+        (lx.CrossEntropyLoss(), [(4, 3), (4, 2)], ["(4,) or (4, 3)", "(4, 2)"]),
         (lx.CrossEntropyLoss(ignore_index=0), [(4, 3), (4, 3)], ["ignore_index", "probabilities"]),
         (lx.DistillationLoss(), [(4, 3), (3,)], ["target", "(4, 3)", "(3,)"]),
     ],

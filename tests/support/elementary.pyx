@@ -2,7 +2,8 @@
 
 cimport numpy as cnp
 
-from lossext._kernels.simd.vmath cimport exp_nonpositive, exp, expm1_small, log, log1p, log1p_unit, real
+from lossext._kernels.simd.vmath cimport (exp, exp_nonpositive, expm1_small, log, log1p, log1p_unit,
+                                          real)
 
 cnp.import_array()
 

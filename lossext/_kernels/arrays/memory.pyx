@@ -35,8 +35,8 @@ def borrow(tensor, cnp.dtype dtype):
     cdef Py_ssize_t held = tensor.untyped_storage().nbytes()
     if not empty and held < (last + 1) * itemsize:
         raise RuntimeError(
-            f"a tensor of shape {tuple(shape)} needs {(last + 1) * itemsize} bytes, but its storage "
-            f"has been shrunk to {held}")
+            f"a tensor of shape {tuple(shape)} needs {(last + 1) * itemsize} bytes, but its "
+            f"storage has been shrunk to {held}")
     cdef size_t address = 0 if empty else tensor.data_ptr()
     if not address:  # empty, or one of autograd's tensors of zeros that have no memory
         return np.zeros(shape, dtype)

@@ -41,7 +41,8 @@ def sum_by_row(cnp.ndarray upstream, cnp.ndarray ids, int64_t table_rows, dtype,
 
 
 def find_spread(Bags bags not None, spread, bint in_float64):
-    """Fill a Spread's arrays. A max bag compares rows in the table's precision, and has no shares."""
+    """Fill a Spread's arrays. A max bag compares rows in the table's precision, and has no
+    shares."""
     cdef ByBag job
     if bags.mode == Mode.MAX:
         in_float64 = computes_in_float64(bags.table)

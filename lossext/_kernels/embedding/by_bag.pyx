@@ -1,4 +1,4 @@
-"""What bags need besides sums: maxima, how a gradient spreads over a bag, and the weights' gradient.
+"""What bags need besides sums: maxima, a gradient's spread over a bag, and the weights' gradient.
 
 A task owns the bags that start in its run of the indices.
 """

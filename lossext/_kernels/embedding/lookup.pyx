@@ -131,7 +131,8 @@ def check_rows(cnp.ndarray indices, Py_ssize_t rows):
     cdef Frame frame
     c_frame(&frame, indices)
     bind(&job.indices, indices, &frame)
-    job.size, job.table.rows, job.per_task = frame.size, rows, max(<Py_ssize_t>TASK, frame.size >> 10)
+    job.size, job.table.rows = frame.size, rows
+    job.per_task = max(<Py_ssize_t>TASK, frame.size >> 10)
     cdef Py_ssize_t tasks = ceil_div(job.size, job.per_task)
     _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
     with nogil:

@@ -106,7 +106,8 @@ cdef void add_rows(const Table* table, const int64_t* row, const real* weight, P
 
 cdef void add_many_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,
                         real* to, real* buffers) noexcept nogil:
-    """Likewise for any number of rows that are in the cache. `buffers` holds two rows of float64."""
+    """Likewise for any number of rows that are in the cache. `buffers` holds two rows of
+    float64."""
     cdef Py_ssize_t j, first = 0, width = table.width
     cdef double* total = <double*>buffers + width
     if n <= RUN:
@@ -114,7 +115,8 @@ cdef void add_many_rows(const Table* table, const int64_t* row, const real* weig
         return
     memset(total, 0, width * sizeof(double))
     while first < n:
-        add_rows(table, row + first, weight + first, min(n - first, <Py_ssize_t>RUN), 0, to, buffers)
+        add_rows(table, row + first, weight + first, min(n - first, <Py_ssize_t>RUN), 0, to,
+                 buffers)
         for j in range(width):
             total[j] += to[j]
         first += RUN

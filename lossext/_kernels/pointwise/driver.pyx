@@ -84,7 +84,7 @@ cdef void repeat_task(void* context, Py_ssize_t task, int member) noexcept nogil
         start += rows * cut.inner
         left -= rows
         used = 0
-        if width == 1 and repeats < LANES and not summed:  # whole short sums, a step of each at once
+        if width == 1 and repeats < LANES and not summed:  # whole short sums, side by side
             length = rows // repeats
             for used in range(repeats):
                 for i in range(length):

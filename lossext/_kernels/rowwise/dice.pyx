@@ -9,7 +9,8 @@ from ..simd.vmath cimport real
 from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
                        find_product_by_target, find_slope_step)
 from .softmax cimport SUMMARY, TOP_COMPLEMENT, centre, softmax
-from .tiles cimport ITEMS, RowFormula, Tile, dispatch, fill, find_dot, item_of, make_formula, place_of
+from .tiles cimport (ITEMS, RowFormula, Tile, dispatch, fill, find_dot, item_of, make_formula,
+                     place_of)
 
 
 cdef inline const real* target_of(const Tile* tile, bint by_item, real* one_hot) noexcept nogil:
@@ -66,7 +67,7 @@ def sums(*, double alpha, double beta):
 
 cdef inline void diagonal(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
                           const real* summary, const real* t, const real* slope) noexcept nogil:
-    """With g the gradient and h the second derivative by p: (1 - 2p)(g + p^2 h) + p^2 sum(p^2 h)."""
+    """For the gradient g and the curvature h by p: (1 - 2p)(g + p^2 h) + p^2 sum(p^2 h)."""
     cdef real* p_h = <real*>tile.work[3]
     cdef const real* gradient = <real*>tile.gradient[0]
     cdef real* to = <real*>tile.product[0]

@@ -56,7 +56,7 @@ cdef inline void many_labels(const real* x, const real* listed, Py_ssize_t count
     are m times its gap to the highest of them, plus that label's span."""
     cdef const real* rival = <real*>tile.work[RIVAL_TILE]
     cdef real* ordered = <real*>tile.work[ORDERED_TILE]
-    cdef real* spans = <real*>tile.work[SPANS_TILE]  # summed distances dlabel_score to the lower labels
+    cdef real* spans = <real*>tile.work[SPANS_TILE]  # summed distances down to the lower labels
     cdef real* beaten = <real*>tile.work[BEATEN_TILE]  # by how many rivals
     cdef real one = 1
     cdef double span = 0

@@ -2,7 +2,8 @@
 #
 # For probabilities p and a target t, a class's loss is L = error / D, where
 #
-#     error = sum(a p (1 - t) + b t (1 - p))     overlap = sum(p t)     D = error + 2 overlap + smooth
+#     error = sum(a p (1 - t) + b t (1 - p))     overlap = sum(p t)
+#     D = error + 2 overlap + smooth
 #
 # a = 2 alpha weighs false positives and b = 2 beta false negatives. In this form L keeps its digits
 # when the fit is good. Its slope by p is a BASE + MATCH t, and by t it is b BASE + MATCH p, with

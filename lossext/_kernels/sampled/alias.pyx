@@ -164,7 +164,8 @@ cdef class AliasTable:
                 share[item] *= n / total
             fill_slots(<uint64_t*>self.slots.data, share, <uint32_t*>stack.data, n)
 
-    def draw(self, cnp.ndarray out not None, uint64_t seed, uint64_t position, cnp.ndarray users=None,
+    def draw(self, cnp.ndarray out not None, uint64_t seed, uint64_t position,
+             cnp.ndarray users=None,
              cnp.ndarray starts=None, cnp.ndarray owned=None):
         """Fill contiguous int64. `starts` and `owned` are a checked CSR matrix's contiguous arrays,
         of one type, and `users` are its rows, in int64. Raises BadElement with a place in `users`

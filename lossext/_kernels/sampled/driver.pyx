@@ -1,7 +1,8 @@
 """The driver of the sampled losses whose items have their own negatives.
 
 A task is a run of items that holds about TASK_ELEMENTS elements of rows. It leaves each score's row
-and slope, from which the segment sum makes the table's gradient. The tasks' sums are added in order.
+and slope, from which the segment sum makes the table's gradient. The tasks' sums are added in
+order.
 """
 
 cimport numpy as cnp
@@ -90,7 +91,8 @@ def evaluate(scoring, request, cnp.ndarray queries, cnp.ndarray rows, cnp.ndarra
                     rows=<int64_t*>rows.data, values=NULL, slopes=slopes.data,
                     by_query=data_of(by_query))
     cdef Py_ssize_t per_item = job.scoring.classes * (job.scoring.table.width + 16)
-    job.per_task = min(ceil_div(TASK_ELEMENTS, per_item * TILE_ITEMS) * TILE_ITEMS, <Py_ssize_t>BLOCK)
+    job.per_task = min(ceil_div(TASK_ELEMENTS, per_item * TILE_ITEMS) * TILE_ITEMS,
+                       <Py_ssize_t>BLOCK)
     cdef Py_ssize_t tasks = ceil_div(frame.size, job.per_task)
     cdef int team = team_size(tasks, frame.size * per_item)
     cdef Py_ssize_t size = team * scoring_bytes(&job.scoring)

@@ -23,7 +23,10 @@ cdef inline void sum_softplus(const Tile* tile, real* z, real* value) noexcept n
 
 
 cdef inline void negative_sampling_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """L = softplus(-s_0) + sum(softplus(s_c)), so dL/ds_0 = -sigmoid(-s_0), dL/ds_c = sigmoid(s_c)."""
+    """L = softplus(-s_0) + sum(softplus(s_c)), so
+
+        dL/ds_0 = -sigmoid(-s_0)     dL/ds_c = sigmoid(s_c)
+    """
     cdef const real* score = <const real*>tile.array[0]
     cdef real* z = <real*>tile.gradient[0]
     cdef Py_ssize_t i, k
@@ -45,7 +48,10 @@ def negative_sampling():
 
 
 cdef inline void bpr_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """L = sum(softplus(s_c - s_0)), so dL/ds_c = sigmoid(s_c - s_0), and dL/ds_0 is minus their sum."""
+    """L = sum(softplus(s_c - s_0)), so
+
+        dL/ds_c = sigmoid(s_c - s_0)     dL/ds_0 = -sum(dL/ds_c)
+    """
     cdef const real* score = <const real*>tile.array[0]
     cdef real* z = <real*>tile.gradient[0]
     cdef real target_score[ITEMS]

@@ -1,7 +1,7 @@
 """An optimizer's step on a small batch, shared out by row, without a race or a barrier.
 
-Each row has one owner, chosen by a hash. An owner picks its own entries out of the batch and applies
-them in the batch's order, so a row's result does not depend on how many owners there are.
+Each row has one owner, chosen by a hash. An owner picks its own entries out of the batch and
+applies them in the batch's order, so a row's result does not depend on how many owners there are.
 """
 
 from libc.stdint cimport uint32_t, uint64_t
@@ -47,7 +47,8 @@ cdef inline bint add_one_by_one(const Update* update, const Entries* entries, co
     for k in range(count):
         e = picked[min(k + ROWS_AHEAD, count - 1)]
         prefetch_for_writing(table, entries.row[e])
-        if k + ROWS_AHEAD < count and entries.source[e] != entries.source[picked[k + ROWS_AHEAD - 1]]:
+        if (k + ROWS_AHEAD < count
+                and entries.source[e] != entries.source[picked[k + ROWS_AHEAD - 1]]):
             prefetch_row(&entries.vectors, entries.source[e])
         e = picked[k]
         add_multiple(<real*>(table.all.data + entries.row[e] * table.pitch), -rate * share[e],
@@ -100,7 +101,8 @@ cdef Py_ssize_t owner_bytes(Py_ssize_t entries, const Update* update) noexcept n
 
 cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Entries* entries,
                         int owner, int owners, char* scratch) noexcept nogil:
-    """`steps_before` counts the steps since the optimizer's own count, which the caller advances."""
+    """`steps_before` counts the steps since the optimizer's own count, which the caller
+    advances."""
     cdef int64_t* picked = <int64_t*>carve(&scratch, (entries.count + 1) * sizeof(int64_t))
     cdef Py_ssize_t count = pick_entries(entries, owner, owners, picked)
     cdef double rate = optimizer.sign * optimizer.lr

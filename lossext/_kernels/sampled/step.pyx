@@ -2,7 +2,7 @@
 
 A batch has two stages, and many batches share one parallel region.
 
-1. By item: look up the queries, and find the losses and gradients (scores.pyx). Tables are only read.
+1. By item: look up the queries, and find the losses and gradients (scores.pyx). No table changes.
 2. By row: step each optimizer (owners.pyx). Each row is written by one thread.
 """
 
@@ -68,7 +68,8 @@ cdef inline void look_up_queries(const Job* job, Py_ssize_t batch_start, Py_ssiz
     if low < high:
         ids = read_whole(&job.query_ids, base + low, high - low, job.query_row + low)
         for e in range(high - low):
-            job.query_row[low + e] = ids[e] if <uint64_t>ids[e] < <uint64_t>update.table.rows else SKIP
+            job.query_row[low + e] = (ids[e] if <uint64_t>ids[e] < <uint64_t>update.table.rows
+                                      else SKIP)
     for k in range(first, end):
         length = start_of(&job.bags, batch_start + k + 1) - base - low
         for e in range(low, low + length):
@@ -120,7 +121,8 @@ cdef void update_part(Job* job, Py_ssize_t batch, int owner, real* scratch) noex
     cdef int parameter
     for parameter in range(3 if job.update[<int>BIAS] else 2):
         if parameter == QUERIES:
-            entries.count = start_of(&job.bags, batch_start + size) - start_of(&job.bags, batch_start)
+            entries.count = (start_of(&job.bags, batch_start + size)
+                             - start_of(&job.bags, batch_start))
             entries.row, entries.source = job.query_row, job.item_of_query_row
             entries.share = job.query_share
             bind_packed(&entries.vectors, <real*>job.items.by_query, size, width, job.items.pitch)
@@ -208,7 +210,8 @@ def train(scoring, Bags queries not None, Updater of_queries not None, Updater o
     job.update[<int>BIAS] = NULL if of_bias is None else of_bias.bound()
     job.in_float64, job.mean, job.values = of_rows.update.in_float64, mean, data_of(values)
     job.batch_size, job.total, job.diverged = max(min(batch_size, queries.count), 1), 0, -1
-    cdef Py_ssize_t query_ids = most_query_ids(&job), batches = ceil_div(queries.count, job.batch_size)
+    cdef Py_ssize_t query_ids = most_query_ids(&job)
+    cdef Py_ssize_t batches = ceil_div(queries.count, job.batch_size)
     cdef Py_ssize_t work = (job.batch_size * job.scoring.classes + query_ids) * (of_rows.width + 16)
     job.team = team_size(ceil_div(job.batch_size, TILE_ITEMS), 2 * work)
     _owner = give_memory(&job, query_ids)

@@ -1,8 +1,8 @@
 """Skip-gram's pairs of a centre and a context.
 
 A task is a run of TASK tokens. One pass counts what each task will write and the next writes it,
-first for the tokens that survive and then for their pairs. Each token's two random numbers depend on
-its position alone.
+first for the tokens that survive and then for their pairs. Each token's two random numbers depend
+on its position alone.
 """
 
 import numpy as np
@@ -43,7 +43,8 @@ cdef inline bint survives(const Job* job, Py_ssize_t position) noexcept nogil:
 cdef void keep_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef int64_t kept[TASK + 1]
-    cdef Py_ssize_t i, count = 0, first = task * TASK, end = min(first + TASK, job.sentences.entries)
+    cdef Py_ssize_t i, count = 0, first = task * TASK
+    cdef Py_ssize_t end = min(first + TASK, job.sentences.entries)
     cdef Py_ssize_t sentence = first_from(&job.sentences, first)
     if not job.writes:
         for i in range(first, end):
@@ -101,7 +102,8 @@ def window_pairs(cnp.ndarray tokens, cnp.ndarray starts, keep, int64_t window, u
     """The arrays are checked and contiguous: `keep` float64 or None, and the others int64."""
     cdef Job job
     cdef cnp.ndarray counts = np.empty(ceil_div(len(tokens), TASK), np.int64), kept, kept_starts
-    job.tokens, job.keep, job.counts = <int64_t*>tokens.data, <double*>data_of(keep), <int64_t*>counts.data
+    job.tokens, job.keep = <int64_t*>tokens.data, <double*>data_of(keep)
+    job.counts = <int64_t*>counts.data
     job.key, job.window = mix(~seed), window
     cut_segments(&job.sentences, <int64_t*>starts.data, len(starts), len(tokens), 1)
     if job.keep:
@@ -110,7 +112,8 @@ def window_pairs(cnp.ndarray tokens, cnp.ndarray starts, keep, int64_t window, u
         job.kept, job.kept_starts = <int64_t*>kept.data, <int64_t*>kept_starts.data
         with nogil:
             run_pass(keep_task, &job, True)
-        job.tokens, job.sentences.starts, job.sentences.entries = job.kept, job.kept_starts, len(kept)
+        job.tokens = job.kept
+        job.sentences.starts, job.sentences.entries = job.kept_starts, len(kept)
     cdef cnp.ndarray centres = np.empty(count_pass(pair_task, &job), np.int64)
     cdef cnp.ndarray contexts = np.empty_like(centres)
     job.centres, job.contexts = <int64_t*>centres.data, <int64_t*>contexts.data

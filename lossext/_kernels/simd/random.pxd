@@ -12,7 +12,8 @@ cdef inline uint64_t mix(uint64_t x) noexcept nogil:
 
 
 cdef inline uint64_t random_bits(uint64_t key, uint64_t number) noexcept nogil:
-    """`key` is itself a result of this, or of `mix`. The multiplier is 2^64 over the golden ratio."""
+    """`key` is itself a result of this, or of `mix`. The multiplier is 2^64 over the golden
+    ratio."""
     return mix(key + (number + 1) * 0x9e3779b97f4a7c15ULL)
 
 

@@ -1,7 +1,7 @@
 # Arithmetic on rows of up to a few hundred elements, such as an embedding table's.
 #
-# A row's last line overlaps the one before. A masked load that began where the whole lines end would
-# still wait for the cache line after the row, which nothing has prefetched.
+# A row's last line overlaps the one before. A masked load that began where the whole lines end
+# would still wait for the cache line after the row, which nothing has prefetched.
 
 from .vmath cimport fma, real
 

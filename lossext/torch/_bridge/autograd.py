@@ -127,7 +127,7 @@ class _EagerValue(torch.autograd.Function):
 
 
 # `apply` without its Python part, which serves only torch.func.
-_record: Callable[..., Tensor] = super(torch.autograd.Function, _EagerValue).apply  # type: ignore[misc]
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _EagerValue).apply
 
 
 def _forward_mode(rule: Callable[..., object]) -> Any:
@@ -154,7 +154,7 @@ class _Map(torch.autograd.Function):
     def call(cls, *arguments: Any) -> Any:
         """`apply`, whose Python part takes longer than a small loss and serves only torch.func."""
         if in_transform():
-            return cls.apply(*arguments)  # type: ignore[no-untyped-call]
+            return cls.apply(*arguments)
         if not torch.is_grad_enabled() and not in_forward_mode():
             return cls.forward(*arguments)
         return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))  # type: ignore[misc]

@@ -1,7 +1,7 @@
 """A short way for the commonest small call, whose time would otherwise be the bridge's own.
 
-It serves a sum or a mean over an input that needs a gradient and a target that does not. The forward
-pass finds the gradient too, and anything but a plain `backward()` takes the general way.
+It serves a sum or a mean over an input that needs a gradient and a target that does not. The
+forward pass finds the gradient too, and anything but a plain `backward()` takes the general way.
 """
 
 from collections.abc import Callable
@@ -61,4 +61,4 @@ class _Small(torch.autograd.Function):
 
 
 # `apply` without its Python part, which serves only torch.func.
-_record: Callable[..., Tensor] = super(torch.autograd.Function, _Small).apply  # type: ignore[misc]
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _Small).apply

@@ -37,7 +37,7 @@ def _evaluate(
         if operation == "constant":
             values.append(torch.full_like(x, constant))
         elif operation == "where":
-            values.append(torch.where(given[0] != 0, *given[1:]))
+            values.append(torch.where(given[0] != 0, given[1], given[2]))
         else:
             function = getattr(torch, _TORCH_NAMES.get(operation, operation))
             values.append(function(*given).to(x.dtype))

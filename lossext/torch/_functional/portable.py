@@ -5,7 +5,7 @@ some of their limits at infinite values.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -199,15 +199,15 @@ def _resized(x: Tensor, target: Tensor, axis: int, align_corners: bool) -> Tenso
         (*shape[1:axis], *shape[axis + 1 :]),
         ("linear", "bilinear", "trilinear")[x.ndim - 3],
     )
-    large: Tensor = TORCH.interpolate(x.movedim(axis, 1), size, None, mode, align_corners)
-    return large.movedim(1, axis)
+    large = TORCH.interpolate(x.movedim(axis, 1), size, None, mode, align_corners)
+    return torch.movedim(large, 1, axis)
 
 
 def _dice(loss: lx.DiceLoss, p: Tensor, t: Tensor) -> Tensor:
     shape = (*p.shape[: loss.per_sample], -1, p.shape[-1])
     overlap = (p * t).reshape(shape).sum(-2)
     error = (loss.alpha * p * (1 - t) + loss.beta * t * (1 - p)).reshape(shape).sum(-2)
-    return 2 * error / (2 * error + 2 * overlap + loss.smooth)
+    return torch.div(2 * error, 2 * error + 2 * overlap + loss.smooth)
 
 
 def _over_classes(
@@ -258,15 +258,14 @@ def pool_in_torch(
     if offsets is None and ids.ndim == 1:
         ids, weights = ids[:, None], None if weights is None else weights[:, None]
     starts = None if offsets is None else offsets.long()
-    pooled: Tensor
+    bag: Callable[..., Tensor] = TORCH.embedding_bag
     if weights is None:
-        pooled = TORCH.embedding_bag(ids, table, starts, mode=mode)
-        return pooled
+        return bag(ids, table, starts, mode=mode)
     weights = weights.to(table.dtype)
-    pooled = TORCH.embedding_bag(ids, table, starts, mode="sum", per_sample_weights=weights)
+    pooled = bag(ids, table, starts, mode="sum", per_sample_weights=weights)
     if mode == "mean":
         one = table.new_ones(1, 1)
-        total = TORCH.embedding_bag(ids * 0, one, starts, mode="sum", per_sample_weights=weights)
+        total = bag(ids * 0, one, starts, mode="sum", per_sample_weights=weights)
         pooled = pooled / torch.where(total == 0, 1, total)
     return pooled
 

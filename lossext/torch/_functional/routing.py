@@ -43,7 +43,7 @@ class ForTorch(Exception):
 def is_capturing() -> bool:
     """Whether a program is being traced or exported. Left to itself, torch.compile in torch 2.8
     would answer that it always is."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+    return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())  # type: ignore[attr-defined]
 
 
 def needs_torch_operators(arguments: tuple[object, ...]) -> bool:

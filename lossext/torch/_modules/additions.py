@@ -206,5 +206,5 @@ class SampledSoftmaxLoss(_Sampled):
         self.register_buffer("log_q", log_q)
 
     def _function(self, *given: Any, **keywords: Any) -> Tensor:
-        options = {"temperature": self.temperature, "log_q": self.log_q}
+        options: dict[str, Any] = {"temperature": self.temperature, "log_q": self.log_q}
         return functional.sampled_softmax_loss(*given, **keywords | options)

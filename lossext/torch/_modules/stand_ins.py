@@ -1,7 +1,7 @@
 """torch's loss and embedding modules, with a `forward` that calls our functions."""
 
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
@@ -11,8 +11,10 @@ from .._bridge.internals import LossModule, WeightedLossModule
 from .._functional.classwise import total_weight
 from .identity import StandInModule
 
-# torch has it from 2.13. Before that, lossext.torch.nn leaves ours out.
-_TorchLinearCrossEntropyLoss: Any = getattr(nn, "LinearCrossEntropyLoss", LossModule)
+if TYPE_CHECKING:
+    _TorchLinearCrossEntropyLoss = nn.LinearCrossEntropyLoss
+else:  # torch has it from 2.13. Before that, lossext.torch.nn leaves ours out.
+    _TorchLinearCrossEntropyLoss = getattr(nn, "LinearCrossEntropyLoss", LossModule)
 
 
 class Counted(WeightedLossModule):

@@ -65,7 +65,7 @@ class Tables(torch.nn.Module):
     ) -> None:
         super().__init__()
         how = {"optimizer": optimizer, "shared": shared, "mode": mode, "dtype": numpy_types(dtype)}
-        self._tables = core.Tables(numpy_tables(tables), seed=seed, **how)  # type: ignore[arg-type]
+        self._tables = core.Tables(numpy_tables(tables), seed=seed, **how)
         self._optimizer = TablesOptimizer(self._tables) if self._tables.optimizers else None
         # Autograd only visits an operation that has an input which requires a gradient.
         self._anchor = torch.empty(0, device="cpu", requires_grad=True)

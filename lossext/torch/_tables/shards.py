@@ -50,7 +50,7 @@ class Shard(Tensor):
             )
         return super().__torch_function__(func, types, args, kwargs)
 
-    def __repr__(self, *, tensor_contents: object = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"<Shard: {len(self.local)} rows of {tuple(self.shape)}, {self.dtype}>"
 
     def __create_chunk_list__(self) -> list[ChunkStorageMetadata]:
