@@ -15,7 +15,7 @@ BRANCH ?= HEAD
 ISA ?= baseline
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test test-torch lint sanitize docs wheels bench bench-quick machine dashboard regressions
+.PHONY: build demo test test-torch lint sanitize docs wheels bench bench-sharded bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-% build/torch-%/ready
 
 build: $(VENV)/group-build
@@ -75,6 +75,9 @@ wheels: $(VENV)/group-wheels
 
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
+
+bench-sharded: build $(VENV)/group-peers
+	$(BIN)/python asv_benchmarks/sharded.py $(ARGS)
 
 # Given a name, asv leaves out the hardware; so it describes the machine first, and then names it.
 machine: $(VENV)/group-asv

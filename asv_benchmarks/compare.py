@@ -1,6 +1,7 @@
 """Measure lossext beside its peers, and print the tables or write them into the manual."""
 
 import argparse
+import json
 import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
@@ -22,6 +23,7 @@ PEERS: dict[str, tuple[str, dict[str, str]]] = {
     "tuned-fbgemm": ("tuned FBGEMM", _HUGE_PAGES),
     "gensim": ("gensim", {}),
     "implicit": ("implicit", {"OPENBLAS_NUM_THREADS": "1"}),
+    "built-in": ("its own objective", {}),
     "float32": ("our float32", {}),
     "limit": ("limit", {}),
 }
@@ -55,18 +57,23 @@ def main() -> None:
     parser.add_argument("--avx2", action="store_true", help="hold us, torch and FBGEMM to AVX2")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--write", type=Path, metavar="FOLDER", help="for the page and the chart")
+    parser.add_argument("--keep", type=Path, metavar="FILE", help="add to the results in this file")
     args = parser.parse_args()
-    plain, results = dict(os.environ) | (_AVX2 if args.avx2 else {}), []
+    plain = dict(os.environ) | (_AVX2 if args.avx2 else {})
+    results = json.loads(args.keep.read_text()) if args.keep and args.keep.exists() else []
     for peer, environment in map(PEERS.__getitem__, args.peers):
         os.environ.clear()
         os.environ.update(plain | environment)
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             info, found = process.submit(_measure, peer, args.pattern, args.rounds).result()
-        results += found
-    page = report.page(results, info, args.peers, args.avx2)
+        measured = {result[:3] for result in found}
+        results = [each for each in results if tuple(each[:3]) not in measured] + found
+        if args.keep:
+            args.keep.write_text(json.dumps(results))
     if args.write is None:
-        print(page)
+        print(report.tables(results))
         return
+    page = report.page(results, info)
     (args.write / f"speed-{info['isa']}.md").write_text(page)
     if not args.avx2:
         report.chart(results, info).savefig(args.write / "images/speed.png", dpi=110)

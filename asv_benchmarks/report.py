@@ -9,24 +9,38 @@ from typing import Any
 # The section, the workload, the column, the figure and its target.
 Results = list[tuple[str, str, str, float, float | None]]
 _PACKAGES = {
-    "eager": "torch",
-    "tuned": "torch",
-    "jax": "jax",
-    "sklearn": "scikit-learn",
-    "numpy": "numpy",
-    "fbgemm": "fbgemm-gpu-cpu",
-    "gensim": "gensim",
-    "implicit": "implicit",
+    "eager torch": ["torch"],
+    "JAX": ["jax"],
+    "scikit-learn": ["scikit-learn"],
+    "NumPy": ["numpy"],
+    "tuned FBGEMM": ["fbgemm-gpu-cpu"],
+    "gensim": ["gensim"],
+    "implicit": ["implicit"],
+    "its own objective": ["lightgbm", "xgboost-cpu"],
 }
-_HEADLINES = {
-    "MSE 2^24": "MSE\n16M elements",
-    "BCEWithLogits 2^24": "BCE with logits\n16M elements",
-    "NLL 8x21x256x256": "NLL2d\n8x21x256x256",
-    "CrossEntropy 8x21x256x256": "cross-entropy\n8x21x256x256",
-    "CrossEntropy 512x50257": "cross-entropy\n512x50257",
-    "backward Zipf 524288": "sparse backward\n524,288 indices",
-    "Adagrad Zipf": "Adagrad step\n4096 bags of 32",
-}
+# Each workload beside its strongest peer. Those with a label are drawn.
+_LEADING = [
+    ("skip-gram", "gensim", "word vectors, an epoch"),
+    ("BPR, 1,000,000 items", "implicit", "BPR, a million items"),
+    ("BPR, 1,700 items", "implicit", "BPR, 1,700 items"),
+    ("two towers", "tuned torch", "two-tower loss"),
+    ("26 tables, 2048 bags of 1-20", "tuned FBGEMM", "step of 26 tables"),
+    ("26 tables, 128 bags of 1", "tuned FBGEMM", None),
+    ("26 tables, 2048 bags of 1-20, through torch", "tuned FBGEMM", None),
+    ("one table, Adagrad", "tuned FBGEMM", "Adagrad step of one table"),
+    ("step of fastText, 500000x64, Adagrad", "tuned torch", "step of fastText"),
+    ("step of a small encoder with a resized head", "tuned torch", "step of a small segmenter"),
+    ("step of distilgpt2, 1024 tokens", "eager torch", "step of distilgpt2"),
+    ("LightGBM fit, Tweedie", "its own objective", "LightGBM fit"),
+    ("resized CrossEntropy 2x150x128x128", "tuned torch", None),
+    ("custom cauchy 2^24", "tuned torch", None),
+    ("MSE 2^24", "tuned torch", None),
+    ("BCEWithLogits 2^24", "tuned torch", None),
+    ("NLL 8x21x256x256", "tuned torch", None),
+    ("CrossEntropy 512x50257", "tuned torch", None),
+    ("CosineEmbedding 65536x256", "tuned torch", None),
+    ("drop-in MSE 64 elements", "eager torch", None),
+]
 
 
 def _hardware(info: dict[str, Any]) -> str:
@@ -58,40 +72,51 @@ def _table(results: Results) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def page(results: Results, info: dict[str, Any], peers: list[str], avx2: bool) -> str:
-    packages = dict.fromkeys(_PACKAGES[peer] for peer in peers if peer in _PACKAGES)
-    flags = f"--avx2 --peers {' '.join(peers)} " if avx2 else ""
-    parts = [
-        f"# Speed with {info['isa']}",
-        f'Written by `make bench ARGS="{flags}--write docs"` on {_hardware(info)}, beside '
-        f"{', '.join(f'{name} {version(name)}' for name in packages)}.",
-        "`ms` is our time. A peer's figure is its median time over ours, with the two alternating "
-        "in short bursts, so more is better. `limit` is our time over the memory limit's, so less "
-        "is better. Targets are in brackets, and a figure that misses its target is bold. "
-        "[Performance](performance.md) has the whole method.",
-    ]
+def tables(results: Results) -> str:
+    """A target stands in brackets, and a figure that misses it is bold."""
+    parts = []
     for section in dict.fromkeys(result[0] for result in results):
         parts += [f"## {section}", _table([each for each in results if each[0] == section])]
     return "\n\n".join(parts) + "\n"
 
 
+def _leading(results: Results) -> list[tuple[str, str, str | None, float]]:
+    found = {(workload, column): figure for _, workload, column, figure, _ in results}
+    return [(*row, found[row[:2]]) for row in _LEADING if row[:2] in found]
+
+
+def page(results: Results, info: dict[str, Any]) -> str:
+    peers = {column for _, _, column, _, _ in results}
+    packages = [name for peer, names in _PACKAGES.items() if peer in peers for name in names]
+    rows = [
+        f"| {workload} | {peer} | {_cell(peer, figure, None)} |"
+        for workload, peer, _, figure in _leading(results)
+    ]
+    parts = [
+        f"# Speed with {info['isa']}",
+        f"`make bench` measured these on {_hardware(info)}, beside "
+        f"{', '.join(f'{name} {version(name)}' for name in packages)}.",
+        "A figure under a peer's name is its median time over ours, so above 1 lossext is faster. "
+        "`ms` is our own time. [Performance](performance.md) has the method and the workloads.",
+        "## The rows that matter most",
+        "\n".join(["| workload | peer | times as fast |", "| --- | --- | ---: |", *rows]),
+        tables([(*result[:4], None) for result in results]),
+    ]
+    return "\n\n".join(parts)
+
+
 def chart(results: Results, info: dict[str, Any]) -> Any:
     from matplotlib.figure import Figure
 
-    found = {(workload, column): figure for _, workload, column, figure, _ in results}
-    peers = "eager torch", "tuned torch", "JAX", "tuned FBGEMM"
-    figure = Figure(figsize=(10, 4), layout="constrained")
-    axes, drawn = figure.subplots(), {}
-    for place, workload in enumerate(_HEADLINES):
-        present = [peer for peer in peers if (workload, peer) in found]
-        for rank, peer in enumerate(present):
-            at = place + 0.27 * (rank - (len(present) - 1) / 2)
-            drawn[peer] = axes.bar(at, found[workload, peer], 0.25, color=f"C{peers.index(peer)}")
-            axes.bar_label(drawn[peer], fmt="%.1f", fontsize=9)
-    axes.axhline(1, color="black", linewidth=0.8, linestyle=":")
-    axes.set_xticks(range(len(_HEADLINES)), list(_HEADLINES.values()), fontsize=9)
-    axes.set(ylabel="the peer's time over lossext's", title=_hardware(info))
-    axes.margins(y=0.2)
+    drawn = {f"{label}  ({peer})": figure for _, peer, label, figure in _leading(results) if label}
+    figure = Figure(figsize=(8, 3.8), layout="constrained")
+    axes = figure.subplots()
+    colours = ["C0" if ratio >= 1 else "C1" for ratio in drawn.values()]
+    axes.bar_label(axes.barh(list(drawn), list(drawn.values()), color=colours), fmt=" %.1f")
+    axes.axvline(1, color="black", linewidth=0.8, linestyle=":")
+    axes.set(xlabel="times as fast as the peer in brackets")
+    axes.invert_yaxis()
+    axes.margins(x=0.1)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(drawn.values(), drawn, ncols=len(drawn), frameon=False, loc="upper center")
+    figure.suptitle(_hardware(info), fontsize=10)
     return figure

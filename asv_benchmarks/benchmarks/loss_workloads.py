@@ -84,6 +84,42 @@ def float64(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.standard_normal(shape)
 
 
+def some_nan(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return np.where(np.random.default_rng(1).random(shape) < 0.01, np.nan, normal(rng, shape))
+
+
+def not_nan(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return ~np.isnan(some_nan(rng, shape))
+
+
+def transposed(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, shape[::-1]).T
+
+
+def large_labels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return labels(rng, (*shape[:2], *(4 * length for length in shape[2:])))
+
+
+def counts(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return rng.poisson(3, shape).astype(np.float32)
+
+
+# Formulas for CustomLoss, over a module `m` that is numpy or torch.
+
+
+def cauchy(x: Any, t: Any, m: Any = np) -> Any:
+    return m.log1p((x - t) ** 2)
+
+
+def asymmetric_huber(x: Any, t: Any, m: Any = np) -> Any:
+    d = x - t
+    return m.where(d > 0, 3.0, 1.0) * m.where(abs(d) < 1, d * d / 2, abs(d) - 0.5)
+
+
+def negative_binomial(x: Any, t: Any, m: Any = np) -> Any:
+    return (t + 2) * m.log(m.exp(x) + 2) - t * x
+
+
 @dataclass(eq=False)
 class LossWorkload:
     """Value and gradient into a fresh array, or with `second` the double backward."""
@@ -102,7 +138,8 @@ class LossWorkload:
     @property
     def needs(self) -> str:
         """A name that lossext has from the commit on which the workload can run."""
-        return self.loss
+        new = self.options.keys() & {"resize", "sigmoid"}
+        return f"{self.loss}.{new.pop()}" if new else self.loss
 
     def arrays(self) -> list[np.ndarray]:
         """The loss's arrays, then the vector or the weights if there are any."""
@@ -130,6 +167,12 @@ _SEQUENCES: tuple[Maker, ...] = (
     lambda rng, shape: rng.integers(1, shape[2], (shape[1], 100)),
     lambda rng, shape: np.full(shape[1], shape[0]),
     lambda rng, shape: np.full(shape[1], 100),
+)
+_ONE_LABEL: tuple[Maker, ...] = (
+    _SEQUENCES[0],
+    lambda rng, shape: rng.integers(1, shape[2], (shape[1], 1)),
+    _SEQUENCES[2],
+    lambda rng, shape: np.full(shape[1], 1),
 )
 # For an output layer, whose shape is (items, classes, features).
 _LAYER: tuple[Maker, ...] = (
@@ -203,6 +246,29 @@ LOSSES: dict[str, LossWorkload] = {
     "LinearCrossEntropy 4096x768x50257": W(
         "LinearCrossEntropyLoss", (4096, 50257, 768), _LAYER, 1, wrt=("input", "linear_weight")
     ),
+    **{
+        f"resized CrossEntropy {name}": W(
+            _CE, shape, (logits, large_labels), None, {"resize": True}, tuned_target=target
+        )
+        for name, shape, logits, target in [
+            ("2x150x128x128", (2, 150, 128, 128), normal, 6),
+            ("2x150x128x128 channels-last", (2, 150, 128, 128), channels_last, 8),
+            ("8x21x64x64", (8, 21, 64, 64), normal, 4),
+        ]
+    },
+    "binary Dice 8x1x512x512": W(
+        "DiceLoss", (8, 1, 512, 512), (normal, mask), 3, {"sigmoid": True}
+    ),
+    **{
+        f"custom {formula.__name__.replace('_', ' ')} 2^24": W(
+            "CustomLoss", LARGE, (normal, target), None, {"formula": formula}, tuned_target=1
+        )
+        for formula, target in [
+            (cauchy, normal),
+            (asymmetric_huber, normal),
+            (negative_binomial, counts),
+        ]
+    },
     "MSE 2^24 double backward": W("MSELoss", LARGE, (normal, normal), 4, second=True),
     "KLDiv 2^24 double backward": W("KLDivLoss", LARGE, (normal, unit), 4, second=True),
     "CrossEntropy 512x50257 double backward": W(_CE, VOCABULARY, (normal, labels), 4, second=True),
@@ -237,6 +303,28 @@ CLIFFS: dict[str, LossWorkload] = {
     "MSE 2^20 unreduced": _odd("MSELoss", CACHED, (normal, normal), options=_NONE),
     "NLL 65536x10 unreduced": _odd("NLLLoss", (65536, 10), (normal, labels), options=_NONE),
     "CrossEntropy 65536x10 unreduced": _odd(_CE, (65536, 10), (normal, labels), options=_NONE),
+    "MSE 2^20 with 1% NaN": _odd("MSELoss", CACHED, (normal, some_nan)),
+    "MSE 2^20 with 1% NaN, masked": _odd("MSELoss", CACHED, (normal, some_nan), weights=not_nan),
+    "MSE 8x21x64x64 channels-last against first": _odd(
+        "MSELoss", (8, 21, 64, 64), (channels_last, normal)
+    ),
+    "MSE 524288x1 against 524288x2": _odd("MSELoss", (2**19, 2), (one_column, normal)),
+    "CosineEmbedding 1x4000000": _odd(
+        "CosineEmbeddingLoss", (1, 4_000_000), (normal, normal, row_signs), wrt=("input1", "input2")
+    ),
+    "TripletMargin 1x4000000": _odd(
+        "TripletMarginLoss", (1, 4_000_000), (normal,) * 3, wrt=("anchor", "positive", "negative")
+    ),
+    "CrossEntropy 8x32000x16": W(_CE, (8, 32000, 16), (normal, labels), 1.3),
+    "CrossEntropy 256x16384 transposed": W(_CE, (256, 16384), (transposed, labels), 1.3),
+    "CrossEntropy 60000x64 float16": W(_CE, (60000, 64), (float16, labels), 1.3),
+    "CrossEntropy 60000x64 bfloat16": W(_CE, (60000, 64), (bfloat16, labels), 1.3),
+    "CrossEntropy 2x150x512x512": _odd(_CE, (2, 150, 512, 512), (normal, labels)),
+    "CrossEntropy 2x150x512x512 channels-last": _odd(
+        _CE, (2, 150, 512, 512), (channels_last, labels)
+    ),
+    "CTC 5x50000x8, one label": _odd("CTCLoss", (5, 50000, 8), _ONE_LABEL),
+    "CTC 20000x2x8, one label": _odd("CTCLoss", (20000, 2, 8), _ONE_LABEL),
     "NLL 1048576x2": _odd("NLLLoss", (2**20, 2), (normal, labels)),
     **{
         f"CrossEntropy {rows}x{classes}": _odd(_CE, (rows, classes), (normal, labels))

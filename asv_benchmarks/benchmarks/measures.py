@@ -14,7 +14,11 @@ def ratio(ours: Call, peer: Call, rounds: int = 7) -> tuple[float, float]:
     times: tuple[list[float], list[float]] = ([], [])
     for _ in range(rounds):
         for call, seen in zip((ours, peer), times, strict=True):
+            start = time.perf_counter()
             call()  # each gets a warm cache
+            if (seconds := time.perf_counter() - start) > 1:  # which so long a call does not need
+                seen.append(seconds)
+                continue
             end = time.perf_counter() + 0.04
             while (start := time.perf_counter()) < end:
                 call()

@@ -1,4 +1,4 @@
-"""Whole training jobs on sampled losses, which asv tracks and compare.py runs beside specialists."""
+"""Whole training jobs on sampled losses, which asv tracks and compare.py runs beside peers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -121,7 +121,7 @@ class Ranking:
 
 @dataclass
 class TwoTowers:
-    """Sampled softmax with shared negatives and hits masked: its value, and both towers' gradients."""
+    """Sampled softmax with shared negatives and hits masked: its value and both gradients."""
 
     queries: int = 1024
     negatives: int = 8192

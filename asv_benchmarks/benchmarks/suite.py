@@ -1,6 +1,7 @@
 """What asv tracks. It needs no peer, so that it runs on any commit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from operator import attrgetter
 
 import numpy as np
 
@@ -23,11 +24,19 @@ _HEADLINES = [
     "backward Zipf 65536",
     "Adagrad Zipf",
 ]
+_JOBS = [
+    "26 tables, 2048 bags of 1",
+    "two towers",
+    "resized CrossEntropy 8x21x64x64",
+    "custom cauchy 2^24",
+]
 
 
 def _need(name: str) -> None:
-    if not hasattr(lx, name):
-        raise NotImplementedError("this commit lacks it")  # which asv takes as a skip
+    try:
+        attrgetter(name)(lx)
+    except AttributeError:
+        raise NotImplementedError("this commit lacks it") from None  # which asv takes as a skip
 
 
 class _Timed:
@@ -76,7 +85,7 @@ class Sampled(_Timed):
 class Headlines(_Timed):
     """The rows that a branch is judged on."""
 
-    params = ([*_HEADLINES, "MSE 64 elements"],)
+    params = ([*_HEADLINES, "MSE 64 elements", *_JOBS],)
 
 
 class Threads(_Timed):

@@ -105,7 +105,30 @@ def _cross_entropy(x: np.ndarray, t: np.ndarray) -> tuple[Any, Any]:
     return (np.log(total) - chosen).mean(), p
 
 
+def _cauchy(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
+    square = np.square(d := x - t)
+    return np.log1p(square).mean(), d / (1 + square) * np.float32(2 / d.size)
+
+
+def _asymmetric_huber(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
+    clipped = (d := x - t).clip(-1, 1)
+    slope = clipped + 2 * np.maximum(clipped, 0)
+    return (slope * (d - clipped / 2)).mean(), slope / np.float32(d.size)
+
+
+def _negative_binomial(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
+    total, count = (mean := np.exp(x)) + 2, t + 2
+    return (count * np.log(total) - t * x).mean(), (count * mean / total - t) / np.float32(x.size)
+
+
 def numpy_loss(workload: LossWorkload, arrays: Arrays) -> Call | None:
+    if formula := workload.options.get("formula"):
+        by_hand = {
+            "cauchy": _cauchy,
+            "asymmetric_huber": _asymmetric_huber,
+            "negative_binomial": _negative_binomial,
+        }[formula.__name__]
+        return lambda: by_hand(*arrays)
     function = {
         "MSELoss": _mse,
         "BCEWithLogitsLoss": _logistic,

@@ -17,11 +17,12 @@ from benchmarks.sampled_workloads import SAMPLED, TwoTowers
 from benchmarks.table_workloads import TABLES, TablesWorkload
 
 from . import array_peers, specialists, table_peers, torch_peers
+from .boosters import BOOSTING, Boosting
 from .drop_in import PROGRAMS, Program
 
 Call = Callable[[], Any]
 SECTIONS: dict[str, dict[str, Any]] = {
-    "Whole jobs": SAMPLED,
+    "Whole jobs": SAMPLED | BOOSTING,
     "Many tables": TABLES,
     "Losses": LOSSES,
     "Other types, options and shapes": CLIFFS,
@@ -30,6 +31,8 @@ SECTIONS: dict[str, dict[str, Any]] = {
 }
 # A pair's two calls have given the same numbers. The third field is the target for their ratio.
 Pair = tuple[Call, Call, float | None]
+
+_NUMPY_TARGETS = {"CustomLoss": 4, "MSELoss": 1}
 
 
 class Result(NamedTuple):
@@ -49,6 +52,10 @@ def _agreed(ours: Call, peer: Call | None, target: float | None, count: int = 99
         mine, other = (
             np.asarray(each.detach().float() if torch.is_tensor(each) else each, "f").ravel()
             for each in pair
+        )
+        assert np.array_equal(np.isnan(mine), np.isnan(other)), "the peer has NaN elsewhere"
+        mine, other = (
+            np.nan_to_num(each) if np.isnan(each).any() else each for each in (mine, other)
         )
         bound = tolerance * max(other.max(), -other.min()) + floor
         # In parts, since the largest tables leave no room for temporaries.
@@ -73,7 +80,9 @@ def _loss_pair(peer: str, workload: LossWorkload) -> Pair | None:
         case "JAX":
             return _agreed(ours, array_peers.jax_loss(workload, arrays), None)
         case "NumPy":
-            return _agreed(ours, array_peers.numpy_loss(workload, arrays), None)
+            return _agreed(
+                ours, array_peers.numpy_loss(workload, arrays), _NUMPY_TARGETS.get(workload.loss)
+            )
         case "scikit-learn" if calls := array_peers.sklearn_loss(workload, arrays):
             return _agreed(ours, calls[1], None) and (ours, calls[0], None)
         case "limit" if workload.limit_target:
@@ -133,6 +142,10 @@ def _towers_pair(peer: str, workload: TwoTowers) -> Pair | None:
     return _agreed(workload.ours(arrays), theirs, 2 if tuned else None)
 
 
+def _boosting_pair(peer: str, workload: Boosting) -> Pair | None:
+    return _agreed(*workload.fits(), 0.9) if peer == "its own objective" else None
+
+
 def _match(peer: str, section: str, name: str, rounds: int) -> Iterator[Result]:
     workload = SECTIONS[section][name]
     specialist, make = specialists.MATCHES[type(workload)]
@@ -150,6 +163,7 @@ def _match(peer: str, section: str, name: str, rounds: int) -> Iterator[Result]:
 
 
 _PAIRS = {
+    Boosting: _boosting_pair,
     LossWorkload: _loss_pair,
     EmbeddingWorkload: _embedding_pair,
     Program: _program_pair,

@@ -9,7 +9,7 @@ import torch
 from benchmarks.embedding_workloads import draw_rows
 from benchmarks.loss_workloads import LOSSES
 
-from .torch_peers import torch_loss
+from .torch_peers import resized_cross_entropy, torch_loss
 
 Call = Callable[[], Any]
 
@@ -61,6 +61,36 @@ def _convolutions(nn: Any, optim: Any, compiled: bool) -> Call:
     return _step(model, nn.CrossEntropyLoss(), optim.SGD(model.parameters()), x, t, compiled)
 
 
+def _small_head(nn: Any, optim: Any, compiled: bool) -> Call:
+    """An encoder whose 150 classes are predicted at a quarter of the labels' resolution."""
+    torch.manual_seed(0)
+    hidden = [each for n in (3, 32) for each in (nn.Conv2d(n, 32, 3, 2, 1), nn.ReLU())]
+    model = nn.Sequential(*hidden, nn.Conv2d(32, 150, 1)).to(memory_format=torch.channels_last)
+    x, t = torch.randn(2, 3, 512, 512), torch.randint(150, (2, 512, 512))
+    loss = resized_cross_entropy if nn is torch.nn else nn.CrossEntropyLoss(resize=True)
+    return _step(model, loss, optim.SGD(model.parameters()), x, t, compiled)
+
+
+def _language_model(nn: Any, optim: Any, compiled: bool) -> Call | None:
+    """distilgpt2's shape with random weights. Ours has the chunked output layer."""
+    import transformers
+
+    if compiled:
+        return None
+    torch.manual_seed(0)
+    model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=6)).eval()
+    words, table = torch.randint(50257, (2, 4, 256)), model.lm_head.weight
+
+    def loss(hidden: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
+        options = None if nn is torch.nn else True
+        return nn.functional.linear_cross_entropy(hidden, table, t.flatten(), options=options)
+
+    def encode(x: torch.Tensor) -> torch.Tensor:
+        return model.transformer(x).last_hidden_state.flatten(0, 1)
+
+    return _step(encode, loss, optim.SGD(model.parameters()), *words, False)
+
+
 def _one_bag(nn: Any, optim: Any, compiled: bool) -> Call:
     torch.manual_seed(0)
     bag, words = nn.EmbeddingBag(1000, 64).requires_grad_(False), torch.randint(1000, (1, 20))
@@ -95,4 +125,6 @@ PROGRAMS = {
     "step of fastText, 500000x64, Adagrad": Program(_fasttext, 3),
     "step of a 50257-word model, width 64": Program(_vocabulary, None),
     "step of a 5-layer segmentation network": Program(_convolutions, None),
+    "step of a small encoder with a resized head": Program(_small_head, None),
+    "step of distilgpt2, 1024 tokens": Program(_language_model, 1.1),
 }

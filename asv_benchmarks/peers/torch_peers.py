@@ -8,7 +8,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from benchmarks.embedding_workloads import BAG, LR, EmbeddingWorkload
-from benchmarks.loss_workloads import LossWorkload
+from benchmarks.loss_workloads import LossWorkload, not_nan
 from benchmarks.sampled_workloads import TwoTowers
 
 from .table_peers import fbgemm_bags
@@ -63,7 +63,21 @@ _COMPOSED: dict[str, Callable[..., Tensor]] = {
 }
 
 
+def resized_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
+    return F.cross_entropy(F.interpolate(x, t.shape[1:], mode="bilinear"), t)
+
+
 def _function(workload: LossWorkload, nn: Any) -> Callable[..., Tensor]:
+    if formula := workload.options.get("formula"):
+        return lambda x, t: formula(x, t, torch).mean()
+    if workload.options.get("resize"):  # in the layout that is faster for torch
+        return lambda x, t: resized_cross_entropy(
+            x.contiguous(memory_format=torch.channels_last), t
+        )
+    if workload.options.get("sigmoid"):
+        from monai.losses import DiceLoss
+
+        return DiceLoss(sigmoid=True, batch=True)
     if workload.loss in _COMPOSED:
         return partial(_COMPOSED[workload.loss], **workload.options)
     options = workload.options | ({"reduction": "none"} if workload.weights else {})
@@ -71,7 +85,8 @@ def _function(workload: LossWorkload, nn: Any) -> Callable[..., Tensor]:
         options["weight"] = tensor(options["weight"]).float()
     module = getattr(nn, workload.loss)(**options)
     if workload.weights:
-        return lambda x, t, weights: (module(x, t) * weights).sum() / weights.sum()
+        clean = torch.nan_to_num if workload.weights is not_nan else lambda t: t
+        return lambda x, t, weights: (module(x, clean(t)) * weights).sum() / weights.sum()
     if type(module) is torch.nn.NLLLoss:  # whose backward pass refuses channels-last
         return lambda x, t: module(x.contiguous(), t)
     return module

@@ -1,0 +1,45 @@
+"""Whole fits through `lossext.boosting`, beside the libraries' own objectives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+import lossext
+
+Fit = Callable[[], list[np.ndarray]]
+
+
+@dataclass
+class Boosting:
+    """100 rounds on a million rows of 20 features, with default options."""
+
+    library: str
+    loss: lossext.Loss
+    objective: str
+
+    def fits(self) -> tuple[Fit, Fit]:
+        """Ours and the built-in one. Each gives its loss on some rows that it has not seen."""
+        import lightgbm
+        import xgboost
+
+        rng, seen = np.random.default_rng(0), 1_000_000
+        x = rng.random((seen + 20_000, 20), np.float32)
+        y = np.exp(x[:, :5].sum(1) / 2 + x[:, 5] * x[:, 6]) * rng.gamma(4, 0.25, len(x))
+        estimator = xgboost.XGBRegressor(objective=self.objective)
+        if self.library == "LightGBM":
+            estimator = lightgbm.LGBMRegressor(objective=self.objective, verbose=-1)
+        link = np.log if isinstance(self.loss, lossext.TweedieLoss) else np.asarray
+
+        def fit(model: lightgbm.LGBMRegressor) -> list[np.ndarray]:
+            predicted = model.fit(x[:seen], y[:seen]).predict(x[seen:])
+            return [self.loss(link(predicted), y[seen:])]
+
+        return lambda: fit(lossext.boosting.Regressor(estimator, self.loss)), lambda: fit(estimator)
+
+
+BOOSTING = {
+    "LightGBM fit, squared error": Boosting("LightGBM", lossext.MSELoss(), "l2"),
+    "LightGBM fit, Tweedie": Boosting("LightGBM", lossext.TweedieLoss(), "tweedie"),
+    "XGBoost fit, Tweedie": Boosting("XGBoost", lossext.TweedieLoss(), "reg:tweedie"),
+}
