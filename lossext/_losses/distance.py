@@ -10,20 +10,26 @@ import numpy as np
 from .._core.arrays import Array, Shape, Shaped, largest, precision_of
 from .._core.checks import check_number, check_real
 from .._core.linear import scale_into
-from .._core.request import Request, Slots
+from .._core.request import Order, Request, Slots
 from .._core.weights import check_broadcasts, total_sample_weight
-from .._kernels.rowwise import cosine, triplet
+from .._kernels.rowwise import cosine, single_distances, triplet
+from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .classwise import Extras, RowKernel, items_along
 from .kernel import Arrays, Batch
 from .signatures import OfTriplets, OfTwoInputs
+
+_LONG = 32  # features, from which vector code can go along an item
 
 
 class DistanceKernel(RowKernel):
     """The vectors' arrays broadcast when the result has the shape of one of them. Any arrays after
     those hold a number per item."""
 
+    for_singles: RowFormula | None = None  # a faster formula for long float32 vectors
+
     has_diagonal = False
+    needs_float64: ClassVar[bool] = False  # for `formula`
     vector_arrays: ClassVar[int]
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
@@ -57,7 +63,12 @@ class DistanceKernel(RowKernel):
             products=at_full_size(request.products),
         )
         extras = Extras(item_inputs=batch.arrays[count:])
-        value = self.run(self.formula, replace(batch, arrays=vectors), full, extras)
+        whole, value = replace(batch, arrays=vectors), math.inf
+        if self.for_singles and self._are_long_singles(vectors, request):
+            value = self.run(self.for_singles, whole, full, extras)
+        if math.isinf(value):  # and so also if an item's loss has overflowed float32
+            full = full._replace(in_float64=request.in_float64 or self.needs_float64)
+            value = self.run(self.formula, whole, full, extras)
         outs = request.gradients or request.products
         for out, found in zip(outs, full.gradients or full.products, strict=False):
             if out is not None and found is not None and found is not out:
@@ -67,15 +78,17 @@ class DistanceKernel(RowKernel):
                 out[...] = np.zeros((), out.dtype)  # the loss is a step function of such an array
         return value
 
+    def _are_long_singles(self, vectors: Arrays, request: Request) -> bool:
+        singles = not request.in_float64 and all(each.itemsize <= 4 for each in vectors)
+        return singles and request.order <= Order.GRADIENT and vectors[0].shape[-1] >= _LONG
+
 
 class CosineKernel(DistanceKernel):
     name: str = "CosineEmbeddingLoss"
     names: tuple[str, ...] = ("input1", "input2", "target")
 
     vector_arrays = 2
-
-    def compute(self, batch: Batch, request: Request) -> float:
-        return super().compute(batch, request._replace(in_float64=True))
+    needs_float64 = True
 
 
 class TripletKernel(DistanceKernel):
@@ -85,12 +98,42 @@ class TripletKernel(DistanceKernel):
     vector_arrays = 3
 
 
+def cosine_kernel(margin: float, flat_corner: bool = False) -> CosineKernel:
+    return CosineKernel(
+        formula=cosine.cosine(margin=margin, flat_corner=flat_corner),
+        for_singles=single_distances.cosine(margin=margin, flat_corner=flat_corner),
+    )
+
+
+def triplet_kernel(
+    margin: float, p: float, eps: float, swap: bool, flat_corner: bool = False
+) -> TripletKernel:
+    euclidean = single_distances.triplet(margin=margin, eps=eps, flat_corner=flat_corner)
+    return TripletKernel(
+        formula=triplet.triplet(margin=margin, p=p, eps=eps, swap=swap, flat_corner=flat_corner),
+        for_singles=euclidean if p == 2 and not swap else None,
+    )
+
+
 class CosineEmbeddingLoss(OfTwoInputs):
-    """1 - cos where the target is 1, max(0, cos - margin) where it is -1, and 0 elsewhere.
+    r"""A loss on the angle between two vectors, for learning similarity.
 
-    Arrays: input1, input2, target (one per item). As in torch, for vectors a and b,
-    cos = a.b / sqrt((a.a + 1e-12)(b.b + 1e-12)).
+    .. math:: \ell = \begin{cases} 1 - \cos & t = 1 \\
+        \max(0, \cos - \text{margin}) & t = -1 \end{cases} \qquad
+        \cos = \frac{a \cdot b}{\sqrt{(a \cdot a + 10^{-12})(b \cdot b + 10^{-12})}}
 
+    For any other t it is 0.
+
+    **Arrays.** `input1` (a) and `input2` (b) are (..., features), and may broadcast. `target` (t),
+    of shape (...), is 1 for a similar pair or -1.
+
+    Parameters
+    ----------
+    margin : float
+        The cosine below which a dissimilar pair costs nothing.
+
+    Examples
+    --------
     >>> print(lossext.CosineEmbeddingLoss()([[1, 0]], [[3, 4]], [1]).round(4))
     0.4
     """
@@ -98,7 +141,7 @@ class CosineEmbeddingLoss(OfTwoInputs):
     margin: float = options.number(0.0)
 
     def _make_kernel(self) -> CosineKernel:
-        return CosineKernel(formula=cosine.cosine(margin=self.margin))
+        return cosine_kernel(self.margin)
 
 
 def _check_power(name: str, value: object) -> float:
@@ -107,11 +150,33 @@ def _check_power(name: str, value: object) -> float:
 
 
 class TripletMarginLoss(OfTriplets):
-    """max(0, margin + d(anchor, positive) - d(anchor, negative)), d(a, b) = norm(a - b + eps, p).
+    r"""A hinge that keeps an anchor nearer to a positive than to a negative.
 
-    Arrays: anchor, positive, negative. `p` is positive, or infinity. With `swap`, the second
-    distance is replaced by d(positive, negative) where that is smaller.
+    .. math:: \ell = \max(0, \text{margin} + d(a, a_+) - d(a, a_-)), \qquad
+        d(a, b) = \| a - b + \text{eps} \|_p
 
+    **Arrays.** `anchor` (a), `positive` and `negative` are (..., features), and may broadcast. An
+    item is one triplet of vectors.
+
+    Parameters
+    ----------
+    margin : float
+        Above 0. How much nearer the positive should be.
+    p : float
+        The norm's order: above 0, or infinity.
+    eps : float
+        Added to each difference.
+    swap : bool
+        Whether the negative's distance from the positive takes the place of that from the anchor,
+        where it is smaller.
+
+    References
+    ----------
+    Balntas et al., "Learning local feature descriptors with triplets and shallow convolutional
+    neural networks", 2016.
+
+    Examples
+    --------
     >>> print(lossext.TripletMarginLoss()([[0, 0]], [[3, 4]], [[0, 2]]).round(4))
     4.0
     """
@@ -122,5 +187,4 @@ class TripletMarginLoss(OfTriplets):
     swap: bool = options.flag(False)
 
     def _make_kernel(self) -> TripletKernel:
-        formula = triplet.triplet(margin=self.margin, p=self.p, eps=self.eps, swap=self.swap)
-        return TripletKernel(formula=formula)
+        return triplet_kernel(self.margin, self.p, self.eps, self.swap)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from support import formulas
 from support.cases import label_lists
 from support.exact import EXACT, assert_relative, exact_terms
-from support.helpers import assert_close, assert_same_bits
+from support.helpers import assert_close, assert_same_bits, scratch_bytes
 
 import lossext as lx
 
@@ -205,3 +205,27 @@ X = np.zeros((2, 3))
 def test_errors_name_their_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("scale", [1e-25, 1, 1e30])
+@pytest.mark.parametrize("angle", [1, 1e-2, 1e-4, 1e-6])
+def test_long_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, rng):
+    a, noise, other = rng.standard_normal((3, 5, 131))
+    a, b, c = ((scale * each).astype(np.float32) for each in (a, a + angle * noise, other))
+    for loss, arrays in [
+        (lx.CosineEmbeddingLoss(reduction="none"), (a, b, np.float32([1, 1, -1, 1, 0]))),
+        (lx.TripletMarginLoss(reduction="none", margin=scale, eps=0), (a, c, b)),
+    ]:
+        wrt = loss._names[: 2 + (len(arrays[2].shape) == 2)]
+        value, gradients = loss.value_and_grad(*arrays, wrt=wrt)
+        exact, slopes = loss.value_and_grad(*(each.astype(float) for each in arrays), wrt=wrt)
+        np.testing.assert_allclose(value, exact, rtol=3e-7)
+        for found, expected in zip(gradients, slopes, strict=True):
+            bound = 3e-7 * np.abs(expected).max(1, keepdims=True) + 1e-44
+            assert (np.abs(found - expected) <= bound).all()
+
+
+def test_a_very_wide_row_needs_no_work_tiles(rng):
+    a, b = rng.standard_normal((2, 1, 4_000_000), np.float32)
+    assert scratch_bytes(lambda: lx.CosineEmbeddingLoss().grad(a, b, [1])) < 100_000
+    assert scratch_bytes(lambda: lx.TripletMarginLoss().grad(a, b, b)) < 100_000

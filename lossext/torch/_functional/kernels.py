@@ -12,11 +12,9 @@ from ..._core.arrays import Array, Shape
 from ..._core.linear import ONE, dot
 from ..._kernels.pointwise import binary
 from ..._kernels.pointwise.formula import PointwiseFormula
-from ..._kernels.rowwise import cosine as cosine_formulas
 from ..._kernels.rowwise import margin as margin_formulas
-from ..._kernels.rowwise import triplet as triplet_formulas
 from ..._losses.classification import CrossEntropyKernel, NLLKernel, cross_entropy_kernel
-from ..._losses.distance import CosineKernel, TripletKernel
+from ..._losses.distance import CosineKernel, TripletKernel, cosine_kernel, triplet_kernel
 from ..._losses.linear import LinearCrossEntropyKernel
 from ..._losses.margin import MultiLabelMarginKernel, MultiLabelSoftMarginKernel, MultiMarginKernel
 from ..._losses.pointwise import PointwiseKernel
@@ -90,16 +88,12 @@ MULTILABEL_SOFT_MARGIN = MultiLabelSoftMarginKernel(
 
 @_kept
 def cosine(margin: float) -> CosineKernel:
-    return CosineKernel(formula=cosine_formulas.cosine(margin=margin, flat_corner=FLAT_CORNER))
+    return cosine_kernel(margin, FLAT_CORNER)
 
 
 @_kept
 def triplet(margin: float, p: float, eps: float, swap: bool) -> TripletKernel:
-    return TripletKernel(
-        formula=triplet_formulas.triplet(
-            margin=margin, p=p, eps=eps, swap=swap, flat_corner=FLAT_CORNER
-        )
-    )
+    return triplet_kernel(margin, p, eps, swap, FLAT_CORNER)
 
 
 @_kept
