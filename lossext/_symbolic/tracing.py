@@ -1,5 +1,6 @@
 """Calling a user's function on symbols, which record what NumPy is asked to do with them."""
 
+import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -100,6 +101,9 @@ class Symbol(NDArrayOperatorsMixin):
             name, places = _MIRRORED[name], places[::-1]
         if name == "positive":
             return Symbol(graph, places[0])
+        if name == "divide" and math.frexp(graph.value_of(places[1]) or 0)[0] == 0.5:
+            # By a power of two, a product is as exact, and faster.
+            name, places[1] = "multiply", graph.constant(1 / graph.steps[places[1]].constant)
         if name == "power":
             return Symbol(graph, raise_to(graph, *places))
         if of_conditions and name in _LOGICAL:

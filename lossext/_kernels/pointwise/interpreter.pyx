@@ -7,10 +7,11 @@ derivatives included. A condition is a row of 0 and 1.
 
 from libc.math cimport NAN, floor
 
-from ..arrays.operands cimport allocate
+from ..arrays.operands cimport CACHE_LINE, allocate
 from ..simd.logistic cimport P, PARTS, logistic
 from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
-                           log, log1p, log1p_unit, magnitude, real, root, select, times)
+                           log, log1p, log1p_unit, magnitude, prefetch, prefetch_write, real, root,
+                           select, times)
 from .formula cimport (ALL_CURVATURES, DX, LOSS, PITCH, SLOPE, TERMS, Block, PointwiseFormula,
                        make_formula)
 
@@ -215,7 +216,16 @@ cdef inline void run_program(Block* block, real* terms) noexcept nogil:
     for i in range(block.n):
         nans += isunordered(x[i], t[i])
     block.saw_nan = nans != 0
-    for k in range(programs.starts[wanted], programs.starts[wanted + 1]):
+    # Memory would otherwise be idle while the program runs, so each instruction fetches a share of
+    # the next block's arrays and of this one's gradient.
+    cdef int first = programs.starts[wanted], end = programs.starts[wanted + 1]
+    cdef Py_ssize_t line = CACHE_LINE // sizeof(real), fetched = 0
+    for k in range(first, end):
+        while fetched * (end - first) < block.n * (k + 1 - first):
+            prefetch(x + block.n + fetched)
+            prefetch(t + block.n + fetched)
+            prefetch_write(<real*>block.slope + fetched)
+            fetched += line
         execute(&programs.instructions[k], block, terms)
 
 
