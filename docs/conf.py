@@ -1,21 +1,34 @@
 """How Sphinx builds the manual."""
 
-import re
+import sys
+from pathlib import Path
 from typing import Any
 
+from docutils import nodes
+from latex2mathml.converter import convert
+
+sys.path.append(str(Path(__file__).parent))
+import generate
+
 project = html_title = "lossext"
-extensions = ["myst_parser", "sphinx.ext.autodoc"]
-html_theme, html_show_copyright = "furo", False
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme, html_show_copyright, html_math_renderer = "furo", False, "mathml"
+html_static_path, html_css_files = ["static"], ["manual.css"]
 default_role = "literal"
 myst_heading_anchors = 2
 autodoc_typehints, autodoc_member_order = "none", "bysource"
-toc_object_entries_show_parents = "hide"
+napoleon_use_ivar, napoleon_use_rtype = True, False
+toc_object_entries = False
 
 
-def escape_formulas(app: Any, what: str, name: str, thing: Any, how: Any, lines: list[str]) -> None:
-    """Docstrings are plain text, where * and | are arithmetic and not markup."""
-    lines[:] = [line if ">>>" in line else re.sub(r"[*|]", r"\\\g<0>", line) for line in lines]
+def write_mathml(writer: Any, node: nodes.Element) -> None:
+    """Browsers typeset MathML themselves, so the pages need no script and no network."""
+    block = isinstance(node, nodes.math_block)
+    mathml = convert(node.astext(), display="block" if block else "inline")
+    writer.body.append(f'<div class="formula">{mathml}</div>' if block else mathml)
+    raise nodes.SkipNode
 
 
 def setup(app: Any) -> None:
-    app.connect("autodoc-process-docstring", escape_formulas)
+    app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
+    generate.write_all(Path(app.srcdir, "generated"))

@@ -10,11 +10,34 @@ __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 
 
 class SGD(_Optimizer):
-    """weight -= lr g, or with momentum: b = momentum b + (1 - dampening) g, weight -= lr b.
+    r"""Stochastic gradient descent, with optional momentum.
 
-    Momentum is lazy: a row's buffer decays, and the row moves, only in steps whose gradient holds
-    it. `nesterov` steps by g + momentum b. As in torch, the first step is not dampened.
+    .. math:: b \leftarrow \mu b + (1 - d) g, \qquad w \leftarrow w - \eta b
 
+    Here g is a row of the gradient, negated if `maximize`, plus `weight_decay` times the table's
+    row w. A step changes only the rows that its gradient holds.
+
+    So momentum is lazy: a row's buffer b decays, and the row moves, only in such steps.
+
+    Parameters
+    ----------
+    weight : ndarray of shape (rows, width) or (rows,)
+        The table, which is updated in place.
+    lr : float
+        The learning rate :math:`\eta`.
+    momentum : float
+        :math:`\mu`, at least 0.
+    dampening : float
+        d. As in torch, the first step is not dampened.
+    nesterov : bool
+        Whether to step by :math:`g + \mu b`.
+    weight_decay : float
+        At least 0.
+    maximize : bool
+        Whether to go up the gradient.
+
+    Examples
+    --------
     >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
     >>> lossext.optim.SGD(table, lr=0.5).step(rows)
     >>> print(table[1].round(4))
@@ -59,8 +82,38 @@ class SGD(_Optimizer):
 
 
 class Adagrad(_Optimizer):
-    """sum += g**2, weight -= lr / (1 + (step - 1) lr_decay) g / (sqrt(sum) + eps).
+    r"""Gradient descent whose rate falls for each element as its gradients add up.
 
+    .. math:: s \leftarrow s + g^2, \qquad
+        w \leftarrow w - \frac{\eta}{1 + (\text{step} - 1) d}\, \frac{g}{\sqrt{s} + \text{eps}}
+
+    Here g is a row of the gradient, negated if `maximize`, plus `weight_decay` times the table's
+    row w. A step changes only the rows that its gradient holds.
+
+    Parameters
+    ----------
+    weight : ndarray of shape (rows, width) or (rows,)
+        The table, which is updated in place.
+    lr : float
+        The learning rate :math:`\eta`.
+    lr_decay : float
+        d, at least 0.
+    initial_accumulator_value : float
+        What s starts from.
+    eps : float
+        At least 0.
+    weight_decay : float
+        At least 0.
+    maximize : bool
+        Whether to go up the gradient.
+
+    References
+    ----------
+    Duchi et al., "Adaptive Subgradient Methods for Online Learning and Stochastic Optimization",
+    2011.
+
+    Examples
+    --------
     >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
     >>> lossext.optim.Adagrad(table, lr=0.5).step(rows)
     >>> print(table[1].round(4))
@@ -102,8 +155,33 @@ class Adagrad(_Optimizer):
 
 
 class RowwiseAdagrad(Adagrad):
-    """Adagrad with one number of state per row: sum += mean(g**2).
+    r"""Adagrad with one number of state for each row, which suits very large tables.
 
+    .. math:: s \leftarrow s + \operatorname{mean}(g^2), \qquad
+        w \leftarrow w - \frac{\eta}{1 + (\text{step} - 1) d}\, \frac{g}{\sqrt{s} + \text{eps}}
+
+    Here g is a row of the gradient, negated if `maximize`, plus `weight_decay` times the table's
+    row w. A step changes only the rows that its gradient holds.
+
+    Parameters
+    ----------
+    weight : ndarray of shape (rows, width) or (rows,)
+        The table, which is updated in place.
+    lr : float
+        The learning rate :math:`\eta`.
+    lr_decay : float
+        d, at least 0.
+    initial_accumulator_value : float
+        What s starts from.
+    eps : float
+        At least 0.
+    weight_decay : float
+        At least 0.
+    maximize : bool
+        Whether to go up the gradient.
+
+    Examples
+    --------
     >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
     >>> lossext.optim.RowwiseAdagrad(table, lr=0.5).step(rows)
     >>> print(table[1].round(4))
@@ -117,11 +195,39 @@ class RowwiseAdagrad(Adagrad):
 
 
 class SparseAdam(_Optimizer):
-    """m += (1 - beta1)(g - m), v += (1 - beta2)(g**2 - v),
-    weight -= lr sqrt(1 - beta2**step) / (1 - beta1**step) m / (sqrt(v) + eps).
+    r"""Adam on the rows that a gradient holds.
 
-    As in torch, all rows share the step count, and the moments of other rows do not decay.
+    .. math:: m \leftarrow \beta_1 m + (1 - \beta_1) g, \quad
+        v \leftarrow \beta_2 v + (1 - \beta_2) g^2, \quad
+        w \leftarrow w - \eta \frac{\sqrt{1 - \beta_2^k}}{1 - \beta_1^k}
+        \frac{m}{\sqrt{v} + \text{eps}}
 
+    Here g is a row of the gradient, negated if `maximize`, plus `weight_decay` times the table's
+    row w. A step changes only the rows that its gradient holds.
+
+    As in torch, all rows share the step count k, and the moments of other rows do not decay.
+
+    Parameters
+    ----------
+    weight : ndarray of shape (rows, width) or (rows,)
+        The table, which is updated in place.
+    lr : float
+        The learning rate :math:`\eta`.
+    betas : (float, float)
+        The decay of m and of v, each from 0 to below 1.
+    eps : float
+        At least 0.
+    weight_decay : float
+        At least 0.
+    maximize : bool
+        Whether to go up the gradient.
+
+    References
+    ----------
+    Kingma and Ba, "Adam: A Method for Stochastic Optimization", 2015.
+
+    Examples
+    --------
     >>> table, rows = numpy.zeros((2, 2)), lossext.SparseRows([1], [[1, 7]], (2, 2))
     >>> lossext.optim.SparseAdam(table, lr=0.5).step(rows)
     >>> print(table[1].round(4))

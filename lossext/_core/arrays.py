@@ -136,6 +136,15 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
 
     NumPy aligns to 16 bytes, so that a row of 64 float32 lies on five lines instead of four.
 
+    Parameters
+    ----------
+    shape : tuple of int
+        Of the array.
+    dtype : dtype
+        A type of real numbers.
+
+    Examples
+    --------
     >>> table = lossext.aligned_zeros((1000, 64))
     >>> print(table.dtype, table.ctypes.data % 64)
     float32 0

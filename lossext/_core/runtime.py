@@ -12,17 +12,47 @@ from .checks import check_integer
 
 
 def set_num_threads(n: int) -> None:
-    """Use up to `n` threads, in every Python thread. Results do not depend on the count."""
+    """Set the most threads that a call may use, in every Python thread.
+
+    Results do not depend on the count.
+
+    Parameters
+    ----------
+    n : int
+        From 1 to 1024.
+
+    Examples
+    --------
+    >>> lossext.set_num_threads(lossext.get_num_threads())
+    """
     threads.set_count(check_integer("the number of threads", n, 1, threads.MAX_THREADS))
 
 
 def get_num_threads() -> int:
-    """The most threads that a call made now would use."""
+    """The most threads that a call made now would use.
+
+    Examples
+    --------
+    >>> lossext.get_num_threads() >= 1
+    True
+    """
     return threads.get_count()
 
 
 def runtime_info() -> dict[str, Any]:
-    """The `isa` in use, the `available_isas`, whether the build has `openmp`, and the `threads`."""
+    """What the kernels run on.
+
+    Returns
+    -------
+    dict
+        "isa" is the instruction set in use, and "available_isas" those that this machine and build
+        have. "openmp" says whether the build has threads, and "threads" is their number.
+
+    Examples
+    --------
+    >>> list(lossext.runtime_info())
+    ['isa', 'available_isas', 'openmp', 'threads']
+    """
     return {
         "isa": runtime.ISA,
         "available_isas": list(runtime.AVAILABLE_ISAS),

@@ -42,14 +42,35 @@ def embedding_bag(
     padding_idx: int | None = None,
     out: Array | None = None,
 ) -> Array:
-    """The "sum", "mean" or "max" of each bag's rows of `weight`, in the shape (bags, width).
+    """Pool bags of rows of a table. A bag is the ids of one sample, such as the words of a text.
 
-    Each row of 2-D `indices` is a bag; 1-D `indices` are cut at `offsets`, which start at 0 and,
-    with `include_last_offset`, end at len(indices). `padding_idx` entries are left out, and an
-    empty bag gives 0. `per_sample_weights` has the shape of `indices`; "mean" then needs them
-    non-negative and divides by their sum, and "max" does not take them. `out` receives the result
-    and is returned.
+    Parameters
+    ----------
+    indices : array of shape (bags, n) or (entries,)
+        Rows of the table. Each row of 2-D indices is a bag.
+    weight : array of shape (rows, width)
+        The table.
+    offsets : array of shape (bags,), optional
+        Where each bag starts in 1-D indices. The first is 0.
+    mode : {"mean", "sum", "max"}
+        How a bag's rows are pooled. An empty bag gives 0.
+    per_sample_weights : array, optional
+        A weight for each index. "mean" needs them non-negative and divides by their sum, and "max"
+        does not take them.
+    include_last_offset : bool
+        Whether `offsets` has one more entry, which is the number of indices.
+    padding_idx : int, optional
+        A row that is left out. A negative one counts from the end.
+    out : ndarray, optional
+        Receives the result and is returned.
 
+    Returns
+    -------
+    ndarray of shape (bags, width)
+        In the table's float type.
+
+    Examples
+    --------
     >>> print(lossext.embedding_bag([0, 1, 2], [[1], [10], [100]], [0, 2], mode="sum").ravel())
     [ 11. 100.]
     """
@@ -88,12 +109,28 @@ def embedding_bag_backward(
     scale_grad_by_freq: bool = False,
     wrt: str | tuple[str, ...] = "weight",
 ) -> Any:
-    """The gradient of sum(grad_output * embedding_bag(...)).
+    """The gradient of a loss by the table, or by the weights, of `embedding_bag`.
 
-    `wrt` is "weight", for a SparseRows of every row that the bags hold, or "per_sample_weights",
-    or a tuple of both. `scale_grad_by_freq` divides each row's gradient by the number of times
-    that the row occurs in `indices`. A tie for a maximum goes to the first entry.
+    A tie for a maximum goes to the first entry.
 
+    Parameters
+    ----------
+    grad_output : array of shape (bags, width)
+        The loss's gradient by the pooled rows.
+    indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
+        What `embedding_bag` was given.
+    scale_grad_by_freq : bool
+        Whether to divide each row's gradient by the number of times that the row occurs.
+    wrt : {"weight", "per_sample_weights"}, or a tuple of both
+        What to differentiate by.
+
+    Returns
+    -------
+    SparseRows, ndarray or tuple
+        For the table, every row that the bags hold; for the weights, an array of their shape.
+
+    Examples
+    --------
     >>> rows = lossext.embedding_bag_backward([[8]], [[0, 2]], [[1], [10], [100]])
     >>> print(rows.indices, rows.values.ravel())
     [0 2] [4. 4.]

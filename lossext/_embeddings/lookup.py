@@ -59,10 +59,24 @@ def padding_row(padding_idx: int | None, rows: int) -> int:
 
 
 def embedding(indices: ArrayLike, weight: ArrayLike, *, out: Array | None = None) -> Array:
-    """The rows of `weight` at `indices`, in the shape (*indices.shape, width).
+    """Look up rows of a table.
 
-    `out` receives them and is returned.
+    Parameters
+    ----------
+    indices : array of whole numbers
+        Rows of the table, in any shape.
+    weight : array of shape (rows, width)
+        The table.
+    out : ndarray, optional
+        Receives the result and is returned.
 
+    Returns
+    -------
+    ndarray
+        The indices' shape, and then the table's width.
+
+    Examples
+    --------
     >>> print(lossext.embedding([2, 0], [[1], [10], [100]]).ravel())
     [100.   1.]
     """
@@ -89,11 +103,28 @@ def embedding_backward(
     padding_idx: int | None = None,
     scale_grad_by_freq: bool = False,
 ) -> SparseRows:
-    """The table's gradient: for each row looked up, the sum of its rows of `grad_output`.
+    """The table's gradient: for each row that was looked up, the sum of its rows of `grad_output`.
 
-    The row `padding_idx` (negative counts from the end) is left out. `scale_grad_by_freq` divides
-    each row by the number of times that it was looked up.
+    Parameters
+    ----------
+    grad_output : array of shape (..., width)
+        The loss's gradient by the result of `embedding`.
+    indices : array of shape (...)
+        The rows that were looked up.
+    num_embeddings : int
+        The table's number of rows.
+    padding_idx : int, optional
+        A row that is left out. A negative one counts from the end.
+    scale_grad_by_freq : bool
+        Whether to divide each row's gradient by the number of times that the row occurs.
 
+    Returns
+    -------
+    SparseRows
+        Each row once.
+
+    Examples
+    --------
     >>> rows = lossext.embedding_backward([[1], [2], [4]], [7, 3, 7], num_embeddings=10)
     >>> print(rows.indices, rows.values.ravel())
     [3 7] [2. 5.]
@@ -112,10 +143,24 @@ def embedding_backward(
 def embedding_renorm(
     weight: Array, indices: ArrayLike, max_norm: float, norm_type: float = 2.0
 ) -> None:
-    """Multiply each row at `indices` whose norm exceeds `max_norm` by max_norm / (norm + 1e-7).
+    """Limit the norm of some rows of a table, in place.
 
-    It works in place, once on each distinct row. `norm_type` is positive, or infinity.
+    A row whose norm exceeds `max_norm` is multiplied by max_norm / (norm + 1e-7), once however
+    often it is named.
 
+    Parameters
+    ----------
+    weight : array of shape (rows, width)
+        The table.
+    indices : array of whole numbers
+        Rows of the table, in any shape.
+    max_norm : float
+        At least 0.
+    norm_type : float
+        The norm's order: above 0, or infinity.
+
+    Examples
+    --------
     >>> table = numpy.array([[3.0, 4.0]])
     >>> lossext.embedding_renorm(table, [0], max_norm=1)
     >>> print(table.round(4))

@@ -25,12 +25,22 @@ from .._kernels.embedding import backward, grouping
 
 
 class SparseRows:
-    """A matrix of `shape` whose rows `indices` hold `values`; all its other rows are 0.
+    """A matrix of which only some rows are not 0, which is how a table's gradient is held.
 
-    `indices` is int64, sorted and without repeats, and `values` is (len(indices), shape[1]). To
-    make one from unsorted or repeated rows, use `embedding_backward(values, indices, shape[0])`.
-    Two of the same shape add, and one multiplies by a number.
+    Two of the same shape add, and one multiplies by a number. To make one from unsorted or repeated
+    rows, use ``embedding_backward(values, indices, shape[0])``.
 
+    Parameters
+    ----------
+    indices : array of shape (n,)
+        The rows, sorted and without repeats. They are held as int64.
+    values : array of shape (n, width)
+        What those rows hold.
+    shape : (rows, width)
+        The whole matrix's.
+
+    Examples
+    --------
     >>> print(lossext.SparseRows([1], [[3, 4]], shape=(5, 2)).norm())
     5.0
     """

@@ -30,8 +30,18 @@ _MATHS = "__call__", "grad", "value_and_grad", "hvp", "double_backward", "hessia
 class Loss(Immutable):
     """A loss: its options are fixed when it is made, and its methods take the arrays.
 
-    `reduction` is "mean", "sum" or "none". A mean over nothing is `empty_mean`.
+    An *item* is what gets one value of the loss: an element, or a row of classes. Losses of the
+    same arrays can be added, and multiplied by numbers.
 
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        What becomes of the items' values. Every loss has this option and the next.
+    empty_mean : float
+        The value of a mean over nothing.
+
+    Notes
+    -----
     The arrays are given by position or by name. The methods also share these arguments:
 
     sample_weight
@@ -43,6 +53,12 @@ class Loss(Immutable):
     grad_output
         Multiplies the value before it is differentiated: one number, or an array of the value's
         shape for reduction="none".
+
+    Examples
+    --------
+    >>> loss = lossext.MSELoss() + 0.5 * lossext.L1Loss()
+    >>> print(*loss.value_and_grad(input=[2.0], target=[0.0]))
+    5.0 [4.5]
     """
 
     reduction: str = options.choice("mean", "sum", "none")

@@ -11,12 +11,17 @@ from .signatures import OfInputAndTarget, OfTwoInputs
 
 
 class BCELoss(PointwiseLoss, OfInputAndTarget):
-    """-t log(x) - (1 - t) log(1 - x), each logarithm at least -100.
+    r"""Binary cross-entropy of probabilities.
 
-    Arrays: input (probabilities), target; both from 0 to 1.
+    .. math:: \ell = -t \log x - (1 - t) \log(1 - x)
 
-    Shapes: any that broadcast; each element is an item.
+    Each logarithm is at least -100. With logits, `BCEWithLogitsLoss` is more accurate.
 
+    **Arrays.** `input` (x) holds probabilities, and `target` (t) values from 0 to 1. They may have
+    any shapes that broadcast, and each element is an item.
+
+    Examples
+    --------
     >>> print(lossext.BCELoss(reduction="none")([0.5, 0.0], [1, 1]).round(4))
     [  0.6931 100.    ]
     """
@@ -26,13 +31,24 @@ class BCELoss(PointwiseLoss, OfInputAndTarget):
 
 
 class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
-    """-pos_weight t log(sigmoid(x)) - (1 - t) log(sigmoid(-x)).
+    r"""Binary cross-entropy of logits, for two classes or for several labels at once.
 
-    Arrays: input (logits), target (from 0 to 1). `pos_weight` broadcasts to the items' shape and
-    does not enter the mean's divisor. `label_smoothing` moves t that share of the way to 1/2.
+    .. math:: \ell = -w\, t \log \sigma(x) - (1 - t) \log \sigma(-x)
 
-    Shapes: any that broadcast; each element is an item.
+    Here :math:`\sigma` is the sigmoid.
 
+    **Arrays.** `input` (x) holds logits, and `target` (t) values from 0 to 1. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Parameters
+    ----------
+    pos_weight : array, optional
+        w, which broadcasts to the items' shape. It does not enter the mean's divisor.
+    label_smoothing : float
+        From 0 to 1. It moves t that share of the way to 1/2.
+
+    Examples
+    --------
     >>> print(lossext.BCEWithLogitsLoss(pos_weight=2)([0.0], [True]).round(4))
     1.3863
     """
@@ -52,13 +68,30 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
-    """(alpha t + (1 - alpha)(1 - t)) miss**gamma times the cross-entropy of BCEWithLogitsLoss,
-    where miss = t sigmoid(-x) + (1 - t) sigmoid(x).
+    r"""Binary cross-entropy that discounts the easy items, for rare positives.
 
-    Arrays: input (logits), target (from 0 to 1). `alpha=None` drops the first factor.
+    .. math:: \ell = (\alpha t + (1 - \alpha)(1 - t))\, m^\gamma\, c, \qquad
+        m = t\, \sigma(-x) + (1 - t)\, \sigma(x)
 
-    Shapes: any that broadcast; each element is an item.
+    Here c is `BCEWithLogitsLoss`, :math:`\sigma` is the sigmoid, and m is the probability of being
+    wrong.
 
+    **Arrays.** `input` (x) holds logits, and `target` (t) values from 0 to 1. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Parameters
+    ----------
+    alpha : float or None
+        From 0 to 1: the positives' weight. None drops the first factor.
+    gamma : float
+        At least 0. The larger it is, the less an easy item counts.
+
+    References
+    ----------
+    Lin et al., "Focal Loss for Dense Object Detection", 2017.
+
+    Examples
+    --------
     >>> print(lossext.SigmoidFocalLoss(reduction="none")([-2, 0, 2], 1).round(4))
     [0.4125 0.0433 0.0005]
     """
@@ -71,10 +104,15 @@ class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
-    """log(1 + exp(-t x)). Arrays: input, target (usually 1 or -1).
+    r"""The logistic loss for labels of 1 and -1.
 
-    Shapes: any that broadcast; each element is an item.
+    .. math:: \ell = \log(1 + e^{-t x})
 
+    **Arrays.** `input` (x) holds logits, and `target` (t) 1 or -1. They may have any shapes that
+    broadcast, and each element is an item.
+
+    Examples
+    --------
     >>> print(lossext.SoftMarginLoss(reduction="none")([-95, 0], 1).round(4))
     [95.      0.6931]
     """
@@ -84,12 +122,22 @@ class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
-    """x where t = 1, max(0, margin - x) where t = -1, and their sum for any other t.
+    r"""A loss on distances that draws similar pairs together and pushes others apart.
 
-    Arrays: input (distances), target.
+    .. math:: \ell = \begin{cases} x & t = 1 \\ \max(0, \text{margin} - x) & t = -1 \end{cases}
 
-    Shapes: any that broadcast; each element is an item.
+    For any other t it is the sum of the two.
 
+    **Arrays.** `input` (x) holds distances, and `target` (t) 1 for a similar pair or -1. They may
+    have any shapes that broadcast, and each element is an item.
+
+    Parameters
+    ----------
+    margin : float
+        The distance beyond which a dissimilar pair costs nothing.
+
+    Examples
+    --------
     >>> print(lossext.HingeEmbeddingLoss(reduction="none")(0.25, [1, -1]))
     [0.25 0.75]
     """
@@ -101,10 +149,21 @@ class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class MarginRankingLoss(PointwiseLoss, OfTwoInputs):
-    """max(0, margin - t (input1 - input2)). Arrays: input1, input2, target (usually 1 or -1).
+    r"""A hinge on which of two scores should be the higher.
 
-    Shapes: any that broadcast; each element is an item.
+    .. math:: \ell = \max(0, \text{margin} - t (x_1 - x_2))
 
+    **Arrays.** `input1` and `input2` hold scores, and `target` (t) is 1 where the first should be
+    higher and -1 where the second should. They may have any shapes that broadcast, and each element
+    is an item.
+
+    Parameters
+    ----------
+    margin : float
+        The lead beyond which a pair costs nothing.
+
+    Examples
+    --------
     >>> print(lossext.MarginRankingLoss(reduction="none")(3, 1, [1, -1]))
     [0. 2.]
     """

@@ -104,11 +104,27 @@ class SoftmaxLoss(OfInputAndTarget):
 
 
 class NLLLoss(OfInputAndTarget):
-    """-weight[target] input[target]. NLL2d is the case of a 4-D input.
+    r"""The negative log-likelihood of class labels. NLL2d is the case of a 4-D input.
 
-    Arrays: input (log-probabilities), target (labels, in the input's shape less `axis`). Only the
-    labelled class of an item is read. The mean divides by the kept labels' class weights.
+    .. math:: \ell = -w_\text{label}\, x_\text{label}
 
+    Only an item's labelled class is read. The mean divides by the sum of the labels' class weights.
+
+    **Arrays.** `input` (x) holds log-probabilities, such as (items, classes) or (samples, classes,
+    height, width). `target` holds labels, in that shape less its class axis. An item is one row of
+    classes.
+
+    Parameters
+    ----------
+    axis : int
+        The input's class axis.
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+    ignore_index : int
+        Items with this label are left out.
+
+    Examples
+    --------
     >>> print(lossext.NLLLoss(weight=[1, 3])([[-1, -2], [-3, -4]], [0, 1]))
     3.25
     """
@@ -123,15 +139,48 @@ class NLLLoss(OfInputAndTarget):
 
 
 class CrossEntropyLoss(SoftmaxLoss):
-    """-sum(weight t log(softmax(input))) + z_loss logsumexp(input)**2, over the classes.
+    r"""The cross-entropy of logits, which is the usual loss for classification.
 
-    Arrays: input (logits), target (labels, or probabilities in the input's shape). t is the
-    one-hot label or the probabilities, moved a share `label_smoothing` of the way to uniform.
-    With labels, the z term is multiplied by the label's class weight and the mean divides by
-    those weights; with probabilities the mean divides by the number of items.
+    .. math:: \ell = -\sum_c w_c t_c \log p_c + z \left( \log \sum_c e^{x_c} \right)^2, \qquad
+        p = \operatorname{softmax}(x)
 
-    `out=input` overwrites the logits with their gradient, once the target has been checked.
+    Here t is the one-hot label, or the probabilities. With labels, the mean divides by the sum of
+    their class weights; with probabilities, by the number of items.
 
+    Without `resize`, ``out=input`` overwrites the logits with their gradient, once the target has
+    been checked.
+
+    **Arrays.** `input` (x) holds logits, such as (items, classes) or (samples, classes, height,
+    width). `target` holds labels, in that shape less its class axis or with that axis of length 1,
+    or probabilities in the input's shape. An item is one row of classes.
+
+    Parameters
+    ----------
+    axis : int
+        The input's class axis.
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+    ignore_index : int
+        Items with this label are left out.
+    label_smoothing : float
+        From 0 to 1. It moves t that share of the way to uniform.
+    z_loss : float
+        z, at least 0. It keeps the logits' log-sum-exp near 0. With labels, its term is multiplied
+        by the label's class weight.
+    resize : bool
+        Whether to interpolate the logits linearly to the target's 1 to 3 spatial lengths first, as
+        torch's `interpolate` does, without ever holding the result. There are then first
+        derivatives only.
+    align_corners : bool
+        With `resize`: whether the centres of the corner pixels coincide, and not the images' edges.
+
+    References
+    ----------
+    Szegedy et al., "Rethinking the Inception Architecture for Computer Vision", 2016, for label
+    smoothing.
+
+    Examples
+    --------
     >>> print(lossext.CrossEntropyLoss().grad([[0, 0, 0, 0]], [2]))
     [[ 0.25  0.25 -0.75  0.25]]
     """
@@ -155,11 +204,41 @@ class CrossEntropyLoss(SoftmaxLoss):
 
 
 class SoftmaxFocalLoss(SoftmaxLoss):
-    """-sum(weight t (1 - p)**gamma log(p)) over the classes, where p = softmax(input).
+    r"""Cross-entropy that discounts the easy items, for imbalanced classes.
 
-    Arrays: input (logits), target (labels, or probabilities in the input's shape). The mean is
-    that of CrossEntropyLoss, which is the case gamma=0.
+    .. math:: \ell = -\sum_c w_c t_c (1 - p_c)^\gamma \log p_c, \qquad
+        p = \operatorname{softmax}(x)
 
+    Here t is the one-hot label, or the probabilities. With labels, the mean divides by the sum of
+    their class weights; with probabilities, by the number of items.
+
+    **Arrays.** `input` (x) holds logits, such as (items, classes) or (samples, classes, height,
+    width). `target` holds labels, in that shape less its class axis or with that axis of length 1,
+    or probabilities in the input's shape. An item is one row of classes.
+
+    Parameters
+    ----------
+    axis : int
+        The input's class axis.
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+    ignore_index : int
+        Items with this label are left out.
+    gamma : float
+        At least 0. The larger it is, the less an easy item counts; 0 gives cross-entropy.
+    resize : bool
+        Whether to interpolate the logits linearly to the target's 1 to 3 spatial lengths first, as
+        torch's `interpolate` does, without ever holding the result. There are then first
+        derivatives only.
+    align_corners : bool
+        With `resize`: whether the centres of the corner pixels coincide, and not the images' edges.
+
+    References
+    ----------
+    Lin et al., "Focal Loss for Dense Object Detection", 2017.
+
+    Examples
+    --------
     >>> print(lossext.SoftmaxFocalLoss()([[0, 0]], [1]).round(4))
     0.1733
     """
@@ -185,10 +264,27 @@ class SoftmaxFocalLoss(SoftmaxLoss):
 
 
 class DistillationLoss(SoftmaxLoss):
-    """T**2 KL(softmax(target / T) || softmax(input / T)), where T is the temperature.
+    r"""The divergence of a student's softened predictions from a teacher's.
 
-    Arrays: input (the student's logits), target (the teacher's logits, in the same shape).
+    .. math:: \ell = T^2 \sum_c q_c \log \frac{q_c}{p_c}, \qquad
+        p = \operatorname{softmax}(x / T), \quad q = \operatorname{softmax}(t / T)
 
+    **Arrays.** `input` (x) holds the student's logits, such as (items, classes), and `target` (t)
+    the teacher's, in the same shape. An item is one row of classes.
+
+    Parameters
+    ----------
+    axis : int
+        The input's class axis.
+    temperature : float
+        T, from 1e-30 to 1e30. The higher it is, the softer the distributions.
+
+    References
+    ----------
+    Hinton et al., "Distilling the Knowledge in a Neural Network", 2015.
+
+    Examples
+    --------
     >>> print(lossext.DistillationLoss(temperature=2)([[0, 0]], [[0, 2]]).round(4))
     0.4438
     """

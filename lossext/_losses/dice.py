@@ -125,8 +125,12 @@ class DiceLoss(OfInputAndTarget):
     alpha, beta : float
         The weights of false positives and of false negatives. 0.5 and 0.5 give Dice's loss, and 1
         and 1 give Jaccard's.
-    resize, align_corners : bool
-        As in `CrossEntropyLoss`.
+    resize : bool
+        Whether to interpolate the logits linearly to the target's 1 to 3 spatial lengths first, as
+        torch's `interpolate` does, without ever holding the result. There are then first
+        derivatives only.
+    align_corners : bool
+        With `resize`: whether the centres of the corner pixels coincide, and not the images' edges.
 
     References
     ----------

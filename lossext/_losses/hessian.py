@@ -14,10 +14,12 @@ from .kernel import Product
 class HessianOperator:
     """A loss's Hessian at one point, as `Loss.hessian_operator` returns it.
 
-    `H @ vector` takes the shape of the loss's first array, or that array flattened in C order,
-    and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's
-    solvers expect, and once SciPy's solvers are imported it is a `LinearOperator`.
+    ``H @ vector`` takes the shape of the loss's first array, or that array flattened in C order,
+    and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's solvers
+    expect, and once those are imported it is a `LinearOperator`.
 
+    Examples
+    --------
     >>> print(lossext.MSELoss(reduction="sum").hessian_operator([1, 2], 0) @ [1, 10])
     [ 2. 20.]
     """

@@ -134,12 +134,31 @@ def _chunk_rows(items: int, table: Array, with_table_gradient: bool) -> int:
 
 
 class LinearCrossEntropyLoss(OfOutputLayer):
-    """CrossEntropyLoss of input @ linear_weight.T + linear_bias, without holding all the logits.
+    r"""An output layer and its cross-entropy, without ever holding all the logits.
 
-    Arrays: input (..., features), linear_weight (classes, features), target (labels, or
-    probabilities along the last axis), and linear_bias (classes,), which is optional. NumPy's BLAS
-    does the products, for the kept items alone. First order only.
+    .. math:: \ell = \text{cross-entropy}(x W^\top + b, t)
 
+    The logits are found a chunk of items at a time, by the BLAS, and only for the items that count.
+    There are first derivatives only.
+
+    **Arrays.** `input` (x) is (..., features), `linear_weight` (W) is (classes, features), and the
+    optional `linear_bias` (b) is (classes,). `target` (t) holds labels of shape (...), or
+    probabilities of shape (..., classes).
+
+    Parameters
+    ----------
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+    ignore_index : int
+        Items with this label are left out.
+    label_smoothing : float
+        From 0 to 1. It moves t that share of the way to uniform.
+    z_loss : float
+        z, at least 0. It keeps the logits' log-sum-exp near 0. With labels, its term is multiplied
+        by the label's class weight.
+
+    Examples
+    --------
     >>> x, layer = [[1, 2]], [[1, 0], [0, 1], [1, 1]]
     >>> print(lossext.LinearCrossEntropyLoss()(x, layer, [2], linear_bias=[2, 1, 0]).round(4))
     1.0986

@@ -54,11 +54,31 @@ def _check_power(name: str, value: object) -> int:
 
 
 class MultiMarginLoss(OfInputAndTarget):
-    """weight[target] sum(max(0, margin - x[target] + x[c])**p) / C, over the other classes c.
+    r"""The multi-class hinge loss of a support vector machine.
 
-    Arrays: input (scores), target (labels). As for every loss with class labels, the mean divides
-    by the labels' class weights; torch's divides by their number.
+    .. math:: \ell = \frac{w_y}{C} \sum_{c \ne y} \max(0, \text{margin} - x_y + x_c)^p
 
+    Here y is the label and C the number of classes. As for every loss with class labels, the mean
+    divides by the labels' class weights; torch's divides by their number.
+
+    **Arrays.** `input` (x) holds scores, of shape (..., classes), and `target` labels, of shape
+    (...).
+
+    Parameters
+    ----------
+    p : {1, 2}
+        The hinge's power.
+    margin : float
+        The lead over a wrong class beyond which it costs nothing.
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+
+    References
+    ----------
+    Weston and Watkins, "Support Vector Machines for Multi-Class Pattern Recognition", 1999.
+
+    Examples
+    --------
     >>> print(lossext.MultiMarginLoss()([[1, 2, 4, 0]], [1]))
     0.75
     """
@@ -73,11 +93,19 @@ class MultiMarginLoss(OfInputAndTarget):
 
 
 class MultiLabelMarginLoss(OfInputAndTarget):
-    """sum(max(0, 1 - x[label] + x[c])) / C, over an item's labels and its other classes c.
+    r"""A hinge that ranks each of an item's labels above its other classes.
 
-    Arrays: input (scores), target (in the input's shape: each item lists its labels, up to the
-    first -1). A label listed twice counts twice. An item takes O(C log C) time.
+    .. math:: \ell = \frac{1}{C} \sum_{y \in \text{labels}} \sum_{c \notin \text{labels}}
+        \max(0, 1 - x_y + x_c)
 
+    Here C is the number of classes. A label that is listed twice counts twice. An item takes O(C
+    log C) time.
+
+    **Arrays.** `input` (x) holds scores, of shape (..., classes). `target` has the same shape, and
+    lists each item's labels up to the first -1.
+
+    Examples
+    --------
     >>> print(lossext.MultiLabelMarginLoss()([[1, 2, 4, 0]], [[0, 1, -1, -1]]))
     1.75
     """
@@ -87,10 +115,23 @@ class MultiLabelMarginLoss(OfInputAndTarget):
 
 
 class MultiLabelSoftMarginLoss(OfInputAndTarget):
-    """-sum(weight (t log(sigmoid(x)) + (1 - t) log(sigmoid(-x)))) / C, over the classes.
+    r"""Binary cross-entropy averaged over the classes, for items with several labels.
 
-    Arrays: input (logits), target (from 0 to 1, in the input's shape).
+    .. math:: \ell = -\frac{1}{C} \sum_c w_c
+        \left( t_c \log \sigma(x_c) + (1 - t_c) \log \sigma(-x_c) \right)
 
+    Here C is the number of classes, and :math:`\sigma` is the sigmoid.
+
+    **Arrays.** `input` (x) holds logits, of shape (..., classes), and `target` (t) values from 0 to
+    1, in the same shape.
+
+    Parameters
+    ----------
+    weight : array of shape (classes,), optional
+        w, a non-negative weight for each class.
+
+    Examples
+    --------
     >>> print(lossext.MultiLabelSoftMarginLoss()([[0, 99]], [[0, 1]]).round(4))
     0.3466
     """

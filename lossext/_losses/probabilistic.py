@@ -8,13 +8,23 @@ from .signatures import OfInputAndTarget, OfMeanAndVariance
 
 
 class KLDivLoss(PointwiseLoss, OfInputAndTarget):
-    """t (log(t) - x), or exp(t) (t - x) with `log_target`.
+    r"""The Kullback-Leibler divergence of a predicted distribution from the target's.
 
-    Arrays: input (log-probabilities), target. reduction="batchmean" divides the sum by the first
-    length of the broadcast shape, whatever the weights.
+    .. math:: \ell = t (\log t - x)
 
-    Shapes: any that broadcast; each element is an item.
+    ``reduction="batchmean"`` divides the sum by the length of the first axis, whatever the weights,
+    which gives the mean divergence of a row.
 
+    **Arrays.** `input` (x) holds log-probabilities, and `target` (t) probabilities. They may have
+    any shapes that broadcast, and each element is an item.
+
+    Parameters
+    ----------
+    log_target : bool
+        Whether the target holds log-probabilities too.
+
+    Examples
+    --------
     >>> print(lossext.KLDivLoss(reduction="batchmean")(numpy.log([[0.5, 0.5]]), [[1, 0]]).round(4))
     0.6931
     """
@@ -27,13 +37,24 @@ class KLDivLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
-    """exp(x) - t x, or x - t log(x + eps) without `log_input`.
+    r"""The negative log-likelihood of counts under a Poisson distribution.
 
-    Arrays: input (log-rates or rates), target (counts). `full` adds Stirling's approximation of
-    log(t!) where t > 1.
+    .. math:: \ell = e^x - t x
 
-    Shapes: any that broadcast; each element is an item.
+    **Arrays.** `input` (x) holds the logarithms of rates, and `target` (t) counts. They may have
+    any shapes that broadcast, and each element is an item.
 
+    Parameters
+    ----------
+    log_input : bool
+        If False, the input holds the rates, and the loss is :math:`x - t \log(x + \text{eps})`.
+    full : bool
+        Whether to add Stirling's approximation of log(t!) where t > 1.
+    eps : float
+        At least 0. It keeps the logarithm of a rate of 0 finite.
+
+    Examples
+    --------
     >>> print(lossext.PoissonNLLLoss(reduction="none")([0, 1], [2, 2]).round(4))
     [1.     0.7183]
     """
@@ -47,12 +68,28 @@ class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
-    """(log(v) + (x - t)**2 / v) / 2, where v = max(var, eps). `full` adds log(2 pi) / 2.
+    r"""The negative log-likelihood under a normal distribution whose variance is predicted too.
 
-    Arrays: input (means), target, var. Below `eps`, var's derivatives are those at `eps`.
+    .. math:: \ell = \frac{1}{2} \left( \log v + \frac{(x - t)^2}{v} \right), \qquad
+        v = \max(\text{var}, \text{eps})
 
-    Shapes: any that broadcast; each element is an item.
+    **Arrays.** `input` (x) holds means, `target` (t) the true values, and `var` variances. They may
+    have any shapes that broadcast, and each element is an item.
 
+    Parameters
+    ----------
+    full : bool
+        Whether to add the constant :math:`\log(2 \pi) / 2`.
+    eps : float
+        At least 0. Below it, var's derivatives are those at `eps`.
+
+    References
+    ----------
+    Nix and Weigend, "Estimating the mean and variance of the target probability distribution",
+    1994.
+
+    Examples
+    --------
     >>> print(lossext.GaussianNLLLoss()([1, 3], [0, 0], 1))
     2.5
     """
@@ -65,14 +102,26 @@ class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
 
 
 class TweedieLoss(PointwiseLoss, OfInputAndTarget):
-    """Half the Tweedie deviance of t from the mean m = exp(x); with p = power,
+    r"""Half the Tweedie deviance, for non-negative amounts with many zeros, such as claims.
 
-        t**(2 - p) / ((1 - p)(2 - p)) - t m**(1 - p) / (1 - p) + m**(2 - p) / (2 - p).
+    .. math:: \ell = \frac{t^{2 - p}}{(1 - p)(2 - p)} - \frac{t\, \mu^{1 - p}}{1 - p}
+        + \frac{\mu^{2 - p}}{2 - p}, \qquad \mu = e^x
 
-    Arrays: input (log-means), target. The powers 1 (Poisson) and 2 (gamma, t > 0) are the limits.
+    **Arrays.** `input` (x) holds the logarithms of means, and `target` (t) non-negative amounts.
+    They may have any shapes that broadcast, and each element is an item.
 
-    Shapes: any that broadcast; each element is an item.
+    Parameters
+    ----------
+    power : float
+        p, from 1 to 2. The limits are the Poisson loss at 1 and the gamma loss, which needs t > 0,
+        at 2.
 
+    References
+    ----------
+    Jørgensen, "Exponential Dispersion Models", 1987.
+
+    Examples
+    --------
     >>> print(lossext.TweedieLoss(reduction="none")(0, [0, 1, 4]).round(4))
     [2. 0. 2.]
     """

@@ -8,10 +8,17 @@ from .signatures import OfInputAndTarget
 
 
 class L1Loss(PointwiseLoss, OfInputAndTarget):
-    """|d|, with slope 0 at d = 0. Arrays: input, target; d = input - target.
+    r"""The absolute error, for regression towards the median.
 
-    Shapes: any that broadcast; each element is an item.
+    .. math:: \ell = |x - t|
 
+    Its slope at x = t is 0.
+
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Examples
+    --------
     >>> print(lossext.L1Loss()([1, 4], [0, 2]))
     1.5
     """
@@ -21,10 +28,15 @@ class L1Loss(PointwiseLoss, OfInputAndTarget):
 
 
 class MSELoss(PointwiseLoss, OfInputAndTarget):
-    """d**2. Arrays: input, target; d = input - target.
+    r"""The squared error, for regression towards the mean.
 
-    Shapes: any that broadcast; each element is an item.
+    .. math:: \ell = (x - t)^2
 
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Examples
+    --------
     >>> print(lossext.MSELoss()([1, 4], [0, 2]))
     2.5
     """
@@ -34,12 +46,25 @@ class MSELoss(PointwiseLoss, OfInputAndTarget):
 
 
 class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
-    """d**2 / (2 beta) where |d| < beta, and |d| - beta / 2 elsewhere.
+    r"""The absolute error with its corner rounded, as used for bounding boxes.
 
-    Arrays: input, target; d = input - target.
+    .. math:: \ell = \begin{cases} (x - t)^2 / (2 \beta) & |x - t| < \beta \\
+        |x - t| - \beta / 2 & \text{otherwise} \end{cases}
 
-    Shapes: any that broadcast; each element is an item.
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
 
+    Parameters
+    ----------
+    beta : float
+        At least 0. The error at which the parabola becomes a line.
+
+    References
+    ----------
+    Girshick, "Fast R-CNN", 2015.
+
+    Examples
+    --------
     >>> print(lossext.SmoothL1Loss(beta=2, reduction="none")([1, 4], 0))
     [0.25 3.  ]
     """
@@ -51,12 +76,25 @@ class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
 
 
 class HuberLoss(PointwiseLoss, OfInputAndTarget):
-    """d**2 / 2 where |d| < delta, and delta (|d| - delta / 2) elsewhere.
+    r"""The squared error with linear tails, for regression with outliers.
 
-    Arrays: input, target; d = input - target.
+    .. math:: \ell = \begin{cases} (x - t)^2 / 2 & |x - t| < \delta \\
+        \delta (|x - t| - \delta / 2) & \text{otherwise} \end{cases}
 
-    Shapes: any that broadcast; each element is an item.
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
 
+    Parameters
+    ----------
+    delta : float
+        Above 0. The error at which the parabola becomes a line.
+
+    References
+    ----------
+    Huber, "Robust Estimation of a Location Parameter", 1964.
+
+    Examples
+    --------
     >>> print(lossext.HuberLoss(delta=2, reduction="none")([1, 4], 0))
     [0.5 6. ]
     """
@@ -68,12 +106,26 @@ class HuberLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class PinballLoss(PointwiseLoss, OfInputAndTarget):
-    """max(-quantile d, (1 - quantile) d), with slope 0 at d = 0.
+    r"""The loss whose minimum is at a quantile of the targets.
 
-    Arrays: input, target; d = input - target. Its minimum is at that quantile of the targets.
+    .. math:: \ell = \max(q (t - x), (1 - q)(x - t))
 
-    Shapes: any that broadcast; each element is an item.
+    Its slope at x = t is 0.
 
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Parameters
+    ----------
+    quantile : float
+        q, from 0 to 1.
+
+    References
+    ----------
+    Koenker and Bassett, "Regression Quantiles", 1978.
+
+    Examples
+    --------
     >>> print(lossext.PinballLoss(quantile=0.75, reduction="none")([-1, 1], 0))
     [0.75 0.25]
     """
@@ -85,10 +137,15 @@ class PinballLoss(PointwiseLoss, OfInputAndTarget):
 
 
 class LogCoshLoss(PointwiseLoss, OfInputAndTarget):
-    """log(cosh(d)). Arrays: input, target; d = input - target.
+    r"""A smooth loss that is quadratic for small errors and linear for large ones.
 
-    Shapes: any that broadcast; each element is an item.
+    .. math:: \ell = \log \cosh(x - t)
 
+    **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
+    shapes that broadcast, and each element is an item.
+
+    Examples
+    --------
     >>> print(lossext.LogCoshLoss(reduction="none")([0, 1, 100], 0).round(4))
     [ 0.      0.4338 99.3069]
     """

@@ -120,15 +120,33 @@ class CTCKernel(Kernel):
 
 
 class CTCLoss(OfSequences):
-    """-log of the summed probability of every alignment of a sequence with its labels.
+    r"""Connectionist temporal classification, for labels that are not aligned with the time steps.
 
-    Arrays: log_probs (time, batch, classes), targets (padded to (batch, longest), or
-    concatenated), input_lengths, target_lengths. log_probs of shape (time, classes) is one
-    sequence. The mean first divides each loss by its number of labels, if it has any.
+    .. math:: \ell = -\log \sum_{\pi \in \text{alignments}} \prod_s p_s(\pi_s)
 
-    Labels that no alignment fits give infinity and a NaN gradient, or zeros with `zero_infinity`.
-    The gradient is the true one, whether or not log_probs is normalised. First order only.
+    An alignment gives each time step s a class, and spells the labels once its repeats and blanks
+    are removed. The mean first divides each loss by its number of labels, if it has any.
 
+    The gradient is the true one, whether or not `log_probs` is normalised. There are first
+    derivatives only.
+
+    **Arrays.** `log_probs` is (time, batch, classes), or (time, classes) for one sequence.
+    `targets` holds the labels, padded to (batch, longest) or concatenated. `input_lengths` and
+    `target_lengths`, each (batch,), count each sequence's time steps and labels.
+
+    Parameters
+    ----------
+    blank : int
+        The class that stands for no label.
+    zero_infinity : bool
+        Whether labels that no alignment fits give 0, and not infinity with a NaN gradient.
+
+    References
+    ----------
+    Graves et al., "Connectionist Temporal Classification", 2006.
+
+    Examples
+    --------
     >>> log_probs = numpy.log(numpy.full((2, 1, 2), 0.5))  # 3 of the 4 paths spell [1]
     >>> print(lossext.CTCLoss()(log_probs, [[1]], [2], [1]).round(4))
     0.2877

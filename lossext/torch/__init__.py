@@ -7,6 +7,7 @@ optim` with `from lossext.torch import functional as F, nn, optim`.
 from . import functional, nn, optim
 from ._adoption import accelerate, patch, restore, unpatch
 from ._as_module import as_module
+from ._docstrings import document as _document
 from ._optim.clipping import clip_grad_norm_, clip_grad_value_
 
 __all__ = [
@@ -21,3 +22,5 @@ __all__ = [
     "restore",
     "unpatch",
 ]
+
+_document(functional, nn)

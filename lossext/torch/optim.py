@@ -29,7 +29,17 @@ __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 
 
 class SGD(_RowOptimizer, _torch.optim.SGD):
-    """torch's SGD. As there, rows with momentum keep moving; the buffer holds each row once."""
+    """`torch.optim.SGD`, whose steps on sparse gradients run on the kernels.
+
+    It takes torch's arguments. As there, rows with momentum keep moving; the buffer holds each row
+    once.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> optim.SGD(table.parameters(), lr=0.1).step()
+    """
 
     def _step_others(self, theirs: list[_Tensor], hidden: _Any) -> None:
         for parameter in theirs:  # whose gradient may have been sparse in earlier steps
@@ -79,7 +89,16 @@ def _widened(rows: _lossext.SparseRows) -> _lossext.SparseRows:
 
 
 class Adagrad(_RowOptimizer, _torch.optim.Adagrad):
-    """torch's Adagrad."""
+    """`torch.optim.Adagrad`, whose steps on sparse gradients run on the kernels.
+
+    It takes torch's arguments. `lossext.optim.Adagrad` gives the rule.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> optim.Adagrad(table.parameters(), lr=0.1).step()
+    """
 
     def _use_rule(
         self, updater: _Updater, parameter: _Tensor, group: _Group, rows: _lossext.SparseRows
@@ -91,6 +110,19 @@ class RowwiseAdagrad(_RowOptimizer):
     """Adagrad with one number of state per row, which sums the mean of the squared gradient.
 
     The rows lie along a parameter's first axis. It takes real floats on the CPU.
+
+    Parameters
+    ----------
+    params : iterable of Tensor or of dict
+        The parameters, or groups of them.
+    lr, lr_decay, weight_decay, initial_accumulator_value, eps, maximize
+        As for `lossext.optim.RowwiseAdagrad`, which gives the rule.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> optim.RowwiseAdagrad(table.parameters(), lr=0.1).step()
     """
 
     _takes_dense = True
@@ -144,7 +176,16 @@ def _use_adagrad(
 
 
 class SparseAdam(_RowOptimizer, _torch.optim.SparseAdam):
-    """torch's SparseAdam. A dense gradient counts as one that holds every row."""
+    """`torch.optim.SparseAdam` on the kernels. A dense gradient counts as one that holds every row.
+
+    It takes torch's arguments and `weight_decay`. `lossext.optim.SparseAdam` gives the rule.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> optim.SparseAdam(table.parameters(), lr=0.1).step()
+    """
 
     _takes_dense = True
 

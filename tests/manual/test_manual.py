@@ -1,20 +1,27 @@
 """Every snippet in the manual, the README and the docstrings runs."""
 
 import doctest
+import inspect
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import lossext
+from lossext.torch import functional as F
+from lossext.torch import nn, optim
+from lossext.torch.distributed import ShardedTables
 
 ROOT = Path(__file__).parents[2]
 SNIPPET = re.compile(r"^```(python|pycon)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-PUBLIC = {name: getattr(lossext, name) for name in lossext.__all__ if name != "optim"}
-PUBLIC |= {f"optim.{name}": getattr(lossext.optim, name) for name in lossext.optim.__all__}
-PLAIN = {"Loss", "get_num_threads", "set_num_threads", "runtime_info"}  # which need no example
+PUBLIC = {
+    f"{path}.{name}": thing
+    for path, name, thing in runpy.run_path(str(ROOT / "docs/generate.py"))["public_names"]()
+}
 
 
 def check_session(text, namespace):
@@ -36,11 +43,28 @@ def test_a_pages_snippets_run_in_order(page, tmp_path, monkeypatch):
         (exec if language == "python" else check_session)(text, namespace)
 
 
-@pytest.mark.parametrize("name", sorted(PUBLIC.keys() - PLAIN))
+@pytest.mark.parametrize("name", PUBLIC)
 def test_a_docstrings_example(name):
-    check_session(PUBLIC[name].__doc__, {"lossext": lossext, "numpy": np})
+    namespace = {"lossext": lossext, "numpy": np, "torch": torch, "F": F, "nn": nn, "optim": optim}
+    check_session(PUBLIC[name].__doc__, namespace | {"ShardedTables": ShardedTables})
 
 
-def test_the_reference_has_every_public_name():
-    listed = re.findall(r":: lossext\.(.+)", (ROOT / "docs/reference.md").read_text("utf-8"))
-    assert sorted(listed) == sorted(PUBLIC)
+# Users do not make the first, and the others take torch's arguments.
+UNLISTED = lossext.HessianOperator, optim.SGD, optim.Adagrad, optim.SparseAdam, nn.NLLLoss2d
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if PUBLIC[name] not in UNLISTED])
+def test_a_docstring_names_each_argument(name):
+    thing = PUBLIC[name]
+    listed = " ".join(re.findall(r"^\S.*", inspect.cleandoc(thing.__doc__), re.MULTILINE))
+    shared = {"reduction", "empty_mean"}  # described once, by Loss
+    own = {each for each in inspect.signature(thing).parameters if each[0] != "_"} - shared
+    assert own <= set(re.findall(r"\w+", listed))
+
+
+def test_the_reference_covers_every_module():
+    assert {"lossext.Tables", "lossext.torch.nn.DiceLoss"} <= PUBLIC.keys()
+    listed = re.findall(
+        r"^generated/(.+)/\*", (ROOT / "docs/reference.md").read_text(), re.MULTILINE
+    )
+    assert set(listed) == {name.rpartition(".")[0] for name in PUBLIC}

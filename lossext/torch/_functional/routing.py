@@ -76,7 +76,6 @@ def drop_in_for(
             return theirs(*arguments, **keywords)
 
         if original := ORIGINALS.get(function.__name__):
-            choose.__doc__ = function.__doc__ or f"`torch.nn.functional.{function.__name__}`."
             vars(choose)["__prepare_scriptable__"] = lambda: original  # for torch.jit.script
         return _published(choose, function)
 

@@ -33,7 +33,33 @@ def clip_grad_norm_(
     error_if_nonfinite: bool = False,
     foreach: bool | None = None,
 ) -> Tensor:
-    """`torch.nn.utils.clip_grad_norm_`. A sparse gradient is left coalesced."""
+    """`torch.nn.utils.clip_grad_norm_`, which here takes sparse gradients too.
+
+    Parameters
+    ----------
+    parameters : Tensor or iterable of Tensor
+        Whose gradients are changed in place. A sparse gradient is left coalesced.
+    max_norm : float
+        The most that the norm of all the gradients together may be.
+    norm_type : float
+        The norm's order.
+    error_if_nonfinite : bool
+        Whether a norm that is NaN or infinite is an error.
+    foreach : bool, optional
+        As in torch.
+
+    Returns
+    -------
+    Tensor
+        The norm before clipping.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> lossext.torch.clip_grad_norm_(table.parameters(), 1.0)
+    tensor(4.)
+    """
     views = _dense_views(parameters)
     return torch.nn.utils.clip_grad_norm_(views, max_norm, norm_type, error_if_nonfinite, foreach)
 
@@ -41,6 +67,22 @@ def clip_grad_norm_(
 def clip_grad_value_(
     parameters: Tensor | Iterable[Tensor], clip_value: float, foreach: bool | None = None
 ) -> None:
-    """`torch.nn.utils.clip_grad_value_`. A sparse gradient is left coalesced."""
+    """`torch.nn.utils.clip_grad_value_`, which here takes sparse gradients too.
+
+    Parameters
+    ----------
+    parameters : Tensor or iterable of Tensor
+        Whose gradients are changed in place. A sparse gradient is left coalesced.
+    clip_value : float
+        The most that an element's magnitude may be.
+    foreach : bool, optional
+        As in torch.
+
+    Examples
+    --------
+    >>> table = nn.Embedding(9, 4, sparse=True)
+    >>> table(torch.tensor([1, 1])).sum().backward()
+    >>> lossext.torch.clip_grad_value_(table.parameters(), 0.5)
+    """
     if views := [view for view in _dense_views(parameters) if view.grad is not None]:
         torch.nn.utils.clip_grad_value_(views, clip_value, foreach)
