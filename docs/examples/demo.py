@@ -26,6 +26,19 @@ def draw_scenes(axes: Axes, images: np.ndarray, labels: np.ndarray, predicted: n
     axes.set(xticks=[], title="Held-out pixels: a colour per digit, borders ignored")
 
 
+def draw_words(axes: Axes, vocabulary: list[str], vectors: np.ndarray) -> None:
+    words = [
+        each
+        for word in ("integer", "exception", "left")
+        for each in (word, *word_vectors.nearest(word, vocabulary, vectors))
+    ]
+    shown = vectors[[vocabulary.index(word) for word in words]]
+    shown /= np.linalg.norm(shown, axis=1, keepdims=True)
+    axes.imshow(shown @ shown.T, cmap="Blues", aspect="auto")
+    axes.set_yticks(range(len(words)), words)
+    axes.set(xticks=[], title="Three words and their nearest, by cosine")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", nargs="?", default="demo.png")
@@ -34,15 +47,11 @@ def main() -> None:
     figure = Figure(figsize=(12, 7.5), layout="constrained")
     scenes, words, regression, speed = figure.subplots(2, 2).flat
 
-    print("\nA per-pixel classifier, with CrossEntropyLoss")
+    print("\nSegmentation, with a resized CrossEntropyLoss")
     draw_scenes(scenes, *segmentation.train())
 
-    print("\nWord vectors, with bags, sparse gradients and Adagrad")
-    accuracies = 100 * np.array(word_vectors.train()[2])
-    words.plot(np.arange(1, len(accuracies) + 1), accuracies, "o-", label="word vectors")
-    words.axhline(100 / word_vectors.CANDIDATES, color="grey", linestyle=":", label="chance")
-    words.set(title="Held-out words picked from their context", xlabel="epoch", ylabel="%", ylim=0)
-    words.legend()
+    print("\nWord vectors, with sampled_step")
+    draw_words(words, *word_vectors.demonstrate()[:2])
 
     print("\nA robust regression, by Newton steps")
     targets, predictions = robust_regression.train()

@@ -4,8 +4,12 @@ import runpy
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
+from gensim.models import KeyedVectors
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
+from support.helpers import python
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
@@ -26,7 +30,35 @@ def test_the_per_pixel_classifier_learns():
 
 
 def test_the_word_vectors_learn():
-    assert example("word_vectors")["train"](epochs=2)[2][-1] > 0.35
+    assert example("word_vectors")["demonstrate"]()[2] > 0.65  # chance is 0.5
+
+
+def test_gensim_loads_the_vectors_of_any_text(tmp_path):
+    text, output = tmp_path / "text", tmp_path / "vectors"
+    text.write_text("Ο γάτος τρώει ψάρι. Ο σκύλος τρώει κρέας.\n" * 50, "utf-8")  # noqa: RUF001
+    done = python(EXAMPLES / "word_vectors.py", text, "--output", output)
+    assert done.returncode == 0, done.stderr
+    vectors = KeyedVectors.load_word2vec_format(output)
+    assert (len(vectors), vectors["γάτος"].shape) == (6, (64,))
+
+
+@pytest.mark.parametrize("name", ["bpr", "two_towers"])
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from the data's old pickle
+def test_the_recommenders_beat_popularity(name, monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    found, baseline = example("movies")["report"](example(name)["train"])
+    assert found > 1.2 * baseline
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
+def test_the_click_model_resumes_exactly_and_loses_under_1_percent_in_half_precision(tmp_path):
+    train = example("clicks")["train"]
+    whole = train(2)
+    assert whole > 0.78
+    train(1, tmp_path)
+    assert train(2, tmp_path) == whole
+    for dtype in (torch.float16, torch.bfloat16):
+        assert train(2, dtype=dtype) == pytest.approx(whole, rel=0.01)
 
 
 def test_the_robust_regression_beats_least_squares():
