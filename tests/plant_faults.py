@@ -1,4 +1,7 @@
-"""Check the tests: plant each fault in a copy of the built checkout, and expect one to fail."""
+"""Check the tests: plant each fault in a copy of the built checkout, and expect one to fail.
+
+Arguments choose kernels, as in `plant_faults.py rowwise/nll`.
+"""
 
 import os
 import shutil
@@ -7,32 +10,48 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lossext
-
 # The kernel, its text, and the fault.
 FAULTS = [
-    ("regression", "d + d, <real>2, f", "d + d, <real>1, f"),
-    ("regression", "magnitude(d) < width", "magnitude(d) <= width"),
-    ("binary", "f[DXT] = -one / spread", "f[DXT] = one / spread"),
+    ("pointwise/regression", "d + d, <real>2, f", "d + d, <real>1, f"),
+    ("pointwise/regression", "magnitude(d) < delta", "magnitude(d) <= delta"),
+    ("pointwise/binary", "f[DXT] = -one / variance", "f[DXT] = one / variance"),
+    ("pointwise/driver", "range(1, cut.chunks)", "range(2, cut.chunks)"),
+    ("pointwise/interpreter", "select(x < 0, m, -m)", "select(x < 1, m, -m)"),
     (
-        "nll",
-        "c * job.size + start, c * job.size + end",
-        "c * job.size + start + 1, c * job.size + end",
+        "arrays/weights",
+        "bad |= (<uint64_t>raw[i] >= classes)",
+        "bad |= (<uint64_t>raw[i] > classes)",
     ),
-    ("nll", "end - start <= length", "end - start <= length + 1"),
-    ("weights", "bad |= (<uint64_t>raw[i] >= classes)", "bad |= (<uint64_t>raw[i] > classes)"),
-    ("cross_entropy", "shift[k] *= z_loss + z_loss", "shift[k] *= z_loss"),
-    ("tiles", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
-    ("rowwise", "start % length + n <= length", "start % length + n <= length + 1"),
-    ("pointwise", "range(1, fold.chunks)", "range(2, fold.chunks)"),
-    ("distance", "(gap >= 0), 1.0", "(gap > 0), 1.0"),
-    ("margin", "select(gap > 0, one, zero))", "select(gap >= 0, one, zero))"),
-    ("grouping", "row[n - 1] >= table_rows", "row[n - 1] > table_rows"),
-    ("segment_sum", "if end - first >= 2 * piece:", "if end - first > 2 * piece:"),
-    ("bags", "job.gradient[position] - mean", "job.gradient[position] + mean"),
-    ("updates", "block_sum(work, width) / width", "block_sum(work, width) / (width + 1)"),
+    ("rowwise/nll", "c * job.size + start, c", "c * job.size + start + 1, c"),
+    ("rowwise/nll", "end - start <= length", "end - start <= length + 1"),
+    ("rowwise/cross_entropy", "(z_loss + z_loss)", "z_loss"),
+    ("rowwise/tiles", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
+    ("rowwise/transfer", "start % length + n <= length", "start % length + n <= length + 1"),
+    ("rowwise/resized", "0.5 * axis.scale - 0.5", "0.5 * axis.scale"),
+    ("rowwise/margin", "select(gap > 0, one, zero))", "select(gap >= 0, one, zero))"),
+    ("embedding/grouping", "row[n - 1] >= table_rows", "row[n - 1] > table_rows"),
+    ("embedding/by_bag", "job.gradient[position] - mean", "job.gradient[position] + mean"),
+    ("embedding/updates", "g[j] - means[j], means[j]", "g[j], means[j]"),
 ]
-SKIPPED = "test_runtime.py", "test_resources.py", "test_examples.py", "test_boosting.py"
+
+
+def failed_test(copy, tests):
+    """The first one, or None if all pass. A run that goes wrong in another way is an error."""
+    environment = os.environ | {"LOSSEXT_BUILD_ISAS": "native", "LOSSEXT_FOR_TESTS": "1"}
+    how = {"cwd": copy, "env": environment, "capture_output": True, "text": True}
+    build = "setup.py", "build_ext", "--inplace", "--build-lib", "build/inplace"
+    subprocess.run([sys.executable, *build], check=True, **how)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-qx", "-nauto", "--tb=no", tests], **how
+    )
+    failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
+    if done.returncode and not failed:
+        raise RuntimeError(done.stdout[-2000:] + done.stderr[-2000:])
+    return failed[0][:100] if failed else None
+
+
+def tests_of(kernel):
+    return "tests/embeddings" if kernel.startswith("embedding") else "tests/losses"
 
 
 def is_caught(copy, kernel, text, fault):
@@ -40,25 +59,20 @@ def is_caught(copy, kernel, text, fault):
     sound = source.read_text()
     assert sound.count(text) == 1, f"{kernel}.pyx has changed"
     source.write_text(sound.replace(text, fault))
-    environment = os.environ | {"LOSSEXT_BUILD_ISAS": lossext.runtime_info()["isa"]}
-    how = {"cwd": copy, "env": environment, "capture_output": True, "text": True}
-    subprocess.run([sys.executable, "setup.py", "build_ext", "--inplace"], check=True, **how)
-    # The slowest file goes last.
-    files = sorted(copy.glob("tests/test_*.py"), key=lambda f: "properties" in f.name)
-    tests = [file for file in files if file.name not in SKIPPED]
-    done = subprocess.run(
-        [sys.executable, "-m", "pytest", "-qx", "-nauto", "--tb=no", *tests], **how
-    )
+    failed = failed_test(copy, tests_of(kernel))
     source.write_text(sound)
-    failed = [line for line in done.stdout.splitlines() if line.startswith("FAILED")]
-    print(f"{kernel}: {fault}: {failed[0][:90] if failed else done.returncode or 'SURVIVED'}")
-    return done.returncode != 0
+    print(f"{kernel}: {fault}: {failed or 'SURVIVED'}", flush=True)
+    return failed is not None
 
 
 if __name__ == "__main__":
     chosen = [fault for fault in FAULTS if fault[0] in sys.argv[1:] or not sys.argv[1:]]
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy")
-        shutil.copytree(Path(__file__).parents[1], copy, ignore=shutil.ignore_patterns(".*"))
+        ignored = shutil.ignore_patterns(".*", "torch-*", "toolchain", "sanitized-*")
+        shutil.copytree(Path(__file__).parents[1], copy, ignore=ignored)
+        for tests in {tests_of(fault[0]) for fault in chosen}:
+            if failed := failed_test(copy, tests):
+                sys.exit(f"A test fails with no fault planted: {failed}")
         caught = [is_caught(copy, *fault) for fault in chosen]
     sys.exit(not all(caught))

@@ -1,12 +1,15 @@
 """A loss as a value: immutable, comparable and picklable."""
 
 import copy
+import inspect
 import pickle
+import re
 
 import numpy as np
 import pytest
 from scipy.sparse.linalg import aslinearoperator, cg
 from support.cases import CASES, each
+from support.helpers import assert_same_bits
 
 import lossext as lx
 
@@ -51,3 +54,24 @@ def test_scipy_solves_with_the_hessian_operator(rng):
     operator = aslinearoperator(lx.PoissonNLLLoss().hessian_operator(x, t**2))
     solution, _ = cg(operator, np.ones(12), rtol=1e-12)
     np.testing.assert_allclose(solution, 12 * np.exp(-x).ravel(), rtol=1e-8)
+
+
+@each(CASES)
+def test_every_method_takes_its_arrays_by_name_and_shows_them(case, rng):
+    loss, arrays = case.loss((5, 3)), case.arrays(rng, (5, 3))
+    named = dict(reversed(list(zip(case.names, arrays, strict=True))))
+    for method, keywords in [
+        *((name, {}) for name in ("__call__", "grad", "value_and_grad", "total_weight")),
+        *((name, {"vector": arrays[0]}) for name in ("hvp", "double_backward")),
+    ]:
+        call = getattr(loss, method)
+        assert tuple(inspect.signature(call).parameters)[: len(arrays)] == case.names
+        assert_same_bits(call(**named, **keywords), call(*arrays, **keywords))
+    with pytest.raises(TypeError, match="unexpected argument 'labels'"):
+        loss(*arrays, labels=0)
+    with pytest.raises(TypeError, match=f"got {case.names[0]} twice"):
+        loss(arrays[0], **named)
+
+
+def test_the_version_is_a_release_number():
+    assert re.fullmatch(r"\d+\.\d+\.\d+", lx.__version__)

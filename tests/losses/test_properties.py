@@ -114,6 +114,14 @@ def cleaned(given):
     return given
 
 
+def is_moderate(given):
+    """Numbers that every type holds about equally, and whose sums cannot overflow."""
+    try:
+        return given is None or np.abs(widened(given)).max(initial=0) < 50
+    except (TypeError, ValueError):
+        return False
+
+
 def check_survives(function, *given):
     """The call returns or raises as it does for plain arrays, and leaves its arguments alone."""
     before = contents(*given)
@@ -125,7 +133,7 @@ def check_survives(function, *given):
         return
     assert [array.shape for array in found] == [array.shape for array in expected]
     # A layout changes the order of a sum, which extreme values can make matter.
-    if all(np.abs(widened(array)).max(initial=0) < 50 for array in given if array is not None):
+    if all(map(is_moderate, given)):
         for ours, plain in zip(found, expected, strict=True):
             scale = 1 + np.abs(plain[np.isfinite(plain)]).max(initial=0)
             np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-2 * scale)
@@ -143,7 +151,26 @@ def test_any_arguments_of_a_loss(case, data):
         results = everything(case, loss, given, vectors, sample_weight=weight)
         return results, loss.total_weight(*given, sample_weight=weight)
 
-    check_survives(call, weight, *(data.draw(anything(array)) for array in arrays))
+    given = [data.draw(anything(array)) for array in arrays]
+    check_survives(call, weight, *given)
+    check_against_the_formula(case, loss, weight, given, arrays)
+
+
+def check_against_the_formula(case, loss, weight, given, drawn):
+    """`check_survives` would pass a value that is wrong for plain arrays too."""
+    found = outcome(lambda: loss(*given, sample_weight=weight))
+    same_shapes = not isinstance(found, type) and all(
+        np.shape(a) == b.shape for a, b in zip(given, drawn, strict=True)
+    )
+    if not (same_shapes and drawn[0].size and all(map(is_moderate, (weight, *given)))):
+        return
+    arrays = [widened(a).astype(b.dtype) for a, b in zip(given, drawn, strict=True)]
+    with np.errstate(all="ignore"):
+        expected = case.reference(
+            arrays, loss.reduction, None if weight is None else widened(weight)
+        )
+    known = np.isfinite(expected)  # the textbook formulas have no limits at 0
+    np.testing.assert_allclose(found[0][known], expected[known], rtol=1e-3, atol=1e-3)
 
 
 @each(CASES)

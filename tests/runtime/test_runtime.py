@@ -22,7 +22,7 @@ needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, af
 @pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
 def test_the_suite_passes_on_every_other_instruction_set(isa):
     tests = Path(__file__).parents[1]
-    with_kernels = "losses", "embeddings", "runtime/test_elementary.py"
+    with_kernels = "losses", "embeddings", "sampled", "runtime/test_elementary.py"
     arguments = ["-q", "-nauto", "-p", "no:cacheprovider", *(tests / name for name in with_kernels)]
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
     assert done.returncode == 0, done.stdout[-5000:]
