@@ -4,12 +4,11 @@ BIN := $(CURDIR)/$(VENV)/bin
 export PATH := $(BIN):$(PATH)
 PYTHON ?= python3
 ASV := cd asv_benchmarks && $(BIN)/asv
-# For wheels: each of pyenv's Pythons from 3.11 up.
-PYENV := $(shell pyenv root 2>/dev/null)
-PYTHONS ?= $(or $(wildcard $(PYENV)/versions/3.1[1-9].*/bin/python),$(PYTHON))
-# For asv: the name that results are kept under, the commits, and the branch to judge.
+PYTHON_VERSIONS ?= 3.11 3.12 3.13 3.14
+# For asv: the name that results are kept under, the commits, and the two to compare.
 MACHINE ?= $(shell uname -n)
-COMMITS ?= main~5..main
+COMMITS ?= main~10..main
+BASE ?= main
 BRANCH ?= HEAD
 # For the sanitizers. Python keeps memory until it exits, so leaks have a test of their own.
 ISA ?= baseline
@@ -59,19 +58,31 @@ sanitize: $(VENV)/group-build $(VENV)/group-test
 docs: build $(VENV)/group-docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/manual
 
-# The sdist, and from it a repaired wheel for each of PYTHONS, tried in an empty environment.
-wheels: $(VENV)/group-wheels
+# The sdist, and from it a wheel for each Python, tried in an empty environment. conda-forge's
+# compiler builds against glibc 2.28. It needs micromamba.
+ARCH := $(shell uname -m)
+TOOLCHAIN := $(CURDIR)/build/toolchain
+TOOLCHAIN_CC := $(TOOLCHAIN)/bin/$(ARCH)-conda-linux-gnu-gcc
+CONDA_ARCH := $(subst x86_64,64,$(ARCH))
+
+wheels: $(VENV)/group-wheels $(TOOLCHAIN_CC)
 	rm -rf dist build/wheels
 	$(BIN)/pyproject-build -q --sdist
-	set -e; for python in $(PYTHONS); do \
-		$$python -m venv --clear build/wheels/env; \
-		build/wheels/env/bin/pip wheel -q --no-deps --no-cache-dir -w build/wheels dist/*.tar.gz; \
-		auditwheel repair --strip -w dist build/wheels/*.whl; \
-		rm build/wheels/*.whl; \
+	set -e; for version in $(PYTHON_VERSIONS); do \
+		micromamba create -q -y -p build/wheels/env -c conda-forge python=$$version pip; \
+		CC=$(TOOLCHAIN_CC) LDSHARED="$(TOOLCHAIN_CC) -shared" CFLAGS=-O3 \
+			build/wheels/env/bin/pip wheel -q --no-deps --no-cache-dir -w build/wheels dist/*.tar.gz; \
+		LD_LIBRARY_PATH=$(TOOLCHAIN)/lib auditwheel repair --strip --plat manylinux_2_28_$(ARCH) \
+			-w dist build/wheels/*.whl; \
 		build/wheels/env/bin/pip install -q numpy; \
 		build/wheels/env/bin/pip install -q --no-index -f dist --only-binary lossext lossext; \
 		build/wheels/env/bin/python tests/check_installed.py; \
+		rm -rf build/wheels; \
 	done
+
+$(TOOLCHAIN_CC):
+	micromamba create -q -y -p $(TOOLCHAIN) -c conda-forge \
+		"gcc_impl_linux-$(CONDA_ARCH)=12" "sysroot_linux-$(CONDA_ARCH)=2.28"
 
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
@@ -91,10 +102,11 @@ bench-quick: build machine
 dashboard: machine
 	$(ASV) run -m $(MACHINE) --skip-existing --show-stderr $(ARGS) $(COMMITS)
 	$(ASV) publish
+	$(BIN)/python asv_benchmarks/bundle_scripts.py
 
 regressions: machine
 	$(ASV) continuous -m $(MACHINE) --bench Headlines --factor 1.25 --interleave-rounds \
-		--attribute rounds=4 $(ARGS) main $(BRANCH)
+		--attribute rounds=4 $(ARGS) $(BASE) $(BRANCH)
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

@@ -1,6 +1,6 @@
 """Check an installed wheel and train with it, with nothing but NumPy."""
 
-from importlib.metadata import files
+from importlib.metadata import files, version
 
 import numpy as np
 
@@ -8,8 +8,9 @@ import lossext
 
 installed = {path.name for path in files("lossext")}
 assert "site-packages" in lossext.__file__, lossext.__file__
-assert {"py.typed", "threads.pyi", "LICENSE"} <= installed
-assert not [name for name in installed if name.endswith(".c")]
+assert {"py.typed", "threads.pyi", "LICENSE", "libgomp.txt"} <= installed
+assert not [name for name in installed if name.endswith(".c") or "elementary" in name]
+assert version("lossext") == lossext.__version__
 
 rng = np.random.default_rng(0)
 labels = rng.integers(0, 21, 4000)
