@@ -1,4 +1,4 @@
-"""The parts of the manual that come from the code: a page for each name, and the table of losses."""
+"""The parts of the manual that come from the code: a page for each name, and the losses table."""
 
 import importlib
 import inspect
