@@ -119,8 +119,7 @@ def _docstring(ours: Callable[..., object], numpy: Any, tensors: str, call: str)
     sections = dict(zip(parts[::2], parts[1::2], strict=True))
     entries = re.findall(r"^(\S.*?) : (.*(?:\n .*)*)", sections.get("Parameters", ""), re.MULTILINE)
     known = _ARGUMENTS | {name: text for names, text in entries for name in names.split(", ")}
-    if isinstance(numpy, type):
-        known |= dict.fromkeys(numpy._names, "Tensor\n    As under Arrays, above.")
+    known |= dict.fromkeys(getattr(numpy, "_names", ()), "Tensor\n    As under Arrays, above.")
     arguments = [
         f"{name} : {known.get(name, _TORCHS_OWN)}"
         for name in inspect.signature(ours).parameters

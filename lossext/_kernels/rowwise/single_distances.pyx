@@ -107,7 +107,7 @@ def cosine(*, double margin, bint flat_corner=False):
 
 
 cdef inline void add_slope(const float* anchor, const float* other, double eps, double scale,
-                          Py_ssize_t n, float* by_anchor, float* by_other) noexcept nogil:
+                           Py_ssize_t n, float* by_anchor, float* by_other) noexcept nogil:
     """Add scale (anchor - other + eps) to the anchor's gradient; the other's is minus that."""
     cdef float term
     cdef Py_ssize_t i
