@@ -119,11 +119,10 @@ class SampledKernel(Kernel):
 def _score_own(
     scoring: Scoring, request: Request, queries: Array, by_query: Array | None
 ) -> tuple[float, Contributions]:
-    items, classes = shape = len(queries), 1 + scoring.negatives.shape[1]
-    rows, slopes = np.empty(shape, np.int64), np.empty(shape, queries.dtype)
-    value = driver.evaluate(scoring, request, queries, rows, slopes, by_query)
-    spread = Spread(source=np.arange(items).repeat(classes), share=slopes)
-    return value, Contributions(rows, queries, spread, slopes)
+    scores = len(queries) * (1 + scoring.negatives.shape[1])
+    (items, rows), slopes = np.empty((2, scores), np.int64), np.empty(scores, queries.dtype)
+    value = driver.evaluate(scoring, request, queries, items, rows, slopes, by_query)
+    return value, Contributions(rows, queries, Spread(source=items, share=slopes), slopes)
 
 
 def _sum_rows(vectors: Array, rows: Array, table: Array, spread: Spread) -> SparseRows:

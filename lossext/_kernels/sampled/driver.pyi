@@ -6,6 +6,7 @@ def evaluate(
     scoring: Scoring,
     request: Request,
     queries: Array,
+    items: Array,
     rows: Array,
     slopes: Array,
     by_query: Array | None,

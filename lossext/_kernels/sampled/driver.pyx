@@ -18,7 +18,9 @@ from ..rowwise.tiles cimport fill
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport real, times
-from .scores cimport TILE_ITEMS, Items, Scoring, bind_scoring, read_rows, score_items, scoring_bytes
+from .scores cimport (
+    TILE_ITEMS, Items, Scoring, bind_scoring, list_items, read_rows, score_items, scoring_bytes,
+)
 
 cnp.import_array()
 
@@ -29,6 +31,7 @@ cdef struct Job:
     Scoring scoring
     Request request
     Items all
+    int64_t* item_of_entry
     Py_ssize_t per_task
     char* scratch
     Outcome* outcomes
@@ -38,9 +41,10 @@ cdef void do_items(const Job* job, Py_ssize_t task, real* scratch) noexcept nogi
     cdef real weight[BLOCK]
     cdef real factor[BLOCK]
     cdef real value[BLOCK]
-    cdef Py_ssize_t k, c, classes = job.scoring.classes, first = task * job.per_task
+    cdef Py_ssize_t k, classes = job.scoring.classes, first = task * job.per_task
     cdef Py_ssize_t n = min(job.per_task, job.all.count - first), start = first * job.all.pitch
     cdef Items items = job.all
+    cdef int64_t* item = job.item_of_entry + first * classes
     if job.request.weight.data:
         load(&job.request.weight, first, n, &weight[0])
     else:
@@ -52,10 +56,10 @@ cdef void do_items(const Job* job, Py_ssize_t task, real* scratch) noexcept nogi
     if items.by_query:
         items.by_query = <real*>items.by_query + start
     read_rows(&job.scoring, first, n, items.rows, <char*>scratch)
-    for k in range(n):
-        if weight[k] == 0:
-            for c in range(classes):
-                items.rows[k * classes + c] = SKIP
+    list_items(&job.scoring, first, n, item)
+    if job.request.weight.data:
+        for k in range(n * classes):
+            items.rows[k] = items.rows[k] if weight[item[k] - first] != 0 else SKIP
     score_items(&job.scoring, &items, scratch)
     for k in range(n * classes):
         items.rows[k] = job.scoring.table.rows if items.rows[k] == SKIP else items.rows[k]
@@ -76,11 +80,12 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
         do_items(job, index, <float*>scratch)
 
 
-def evaluate(scoring, request, cnp.ndarray queries, cnp.ndarray rows, cnp.ndarray slopes, by_query):
-    """Fill the last three arrays, and return the reduced value.
+def evaluate(scoring, request, cnp.ndarray queries, cnp.ndarray items, cnp.ndarray rows,
+             cnp.ndarray slopes, by_query):
+    """Fill the last four arrays, and return the reduced value.
 
-    The arrays are C-ordered, and the floats have the type computed in. `rows` and `slopes` have a
-    column for each class. A class that is left out gets the row after the table's last.
+    The arrays are C-ordered, and the floats have the type computed in. `items`, `rows` and `slopes`
+    have an entry for each score. One that is left out gets the row after the table's last.
     """
     cdef Job job
     cdef Frame frame
@@ -90,6 +95,7 @@ def evaluate(scoring, request, cnp.ndarray queries, cnp.ndarray rows, cnp.ndarra
     job.all = Items(count=frame.size, queries=queries.data, pitch=queries.shape[1], factor=NULL,
                     rows=<int64_t*>rows.data, values=NULL, slopes=slopes.data,
                     by_query=data_of(by_query))
+    job.item_of_entry = <int64_t*>items.data
     cdef Py_ssize_t per_item = job.scoring.classes * (job.scoring.table.width + 16)
     job.per_task = min(ceil_div(TASK_ELEMENTS, per_item * TILE_ITEMS) * TILE_ITEMS,
                        <Py_ssize_t>BLOCK)

@@ -18,42 +18,71 @@ from ..embedding.segment_sum cimport (
 )
 from ..embedding.updates cimport SGD
 from ..runtime.threads cimport Work
-from ..simd.short_rows cimport add_multiple
-from ..simd.vmath cimport real
+from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples
+from ..simd.vmath cimport fma, real
 
 cdef enum:
     ROWS_AHEAD = 12
 
 
-cdef inline Py_ssize_t pick_entries(const Entries* entries, int owner, int owners,
+cdef inline Py_ssize_t pick_entries(const Entries* entries, uint64_t owner, uint64_t owners,
                                     int64_t* picked) noexcept nogil:
+    cdef const int64_t* row = entries.row
     cdef Py_ssize_t e, count = 0
-    cdef uint32_t hashed
+    cdef uint64_t hashed
     for e in range(entries.count):
-        hashed = <uint32_t>entries.row[e] * 0x9e3779b9U
+        hashed = <uint32_t>(<uint32_t>row[e] * 0x9e3779b9U)
         picked[count] = e
-        count += (<int>(<uint64_t>hashed * owners >> 32) == owner) & (entries.row[e] != SKIP)
+        count += (hashed * owners >> 32 == owner) & (row[e] != SKIP)
     return count
 
 
+cdef inline const char* vector_of(const Entries* entries, Py_ssize_t e) noexcept nogil:
+    return entries.vectors.all.data + entries.source[e] * entries.vectors.pitch
+
+
+cdef inline void add_to_rows(Table table, Entries entries, const int64_t* picked, Py_ssize_t count,
+                             bint prefetches, real rate) noexcept nogil:
+    """Neighbouring entries of one row are added in one pass over it."""
+    cdef const real* vectors[ROWS_AT_ONCE]
+    cdef real factors[ROWS_AT_ONCE]
+    cdef Py_ssize_t e, k = 0, fetched = 0
+    cdef int64_t row
+    cdef real* w
+    cdef int n
+    while k < count:
+        row, n = entries.row[picked[k]], 0
+        while k < count and n < ROWS_AT_ONCE and entries.row[picked[k]] == row:
+            if prefetches and k + ROWS_AHEAD < count:
+                e = picked[k + ROWS_AHEAD]
+                if entries.row[e] != entries.row[picked[k + ROWS_AHEAD - 1]]:
+                    prefetch_for_writing(&table, entries.row[e])
+                while fetched <= entries.source[e]:
+                    prefetch_row(&entries.vectors, fetched)
+                    fetched += 1
+            vectors[n] = <const real*>vector_of(&entries, picked[k])
+            factors[n] = -rate * (<const real*>entries.share)[picked[k]]
+            k, n = k + 1, n + 1
+        w = <real*>(table.all.data + row * table.pitch)
+        add_multiples(w, w, &factors[0], &vectors[0], n, table.width)
+
+
 cdef inline bint add_one_by_one(const Update* update, const Entries* entries, const int64_t* picked,
-                                Py_ssize_t count, real rate) noexcept nogil:
+                                Py_ssize_t count, bint prefetches, real rate) noexcept nogil:
     """Plain SGD is linear, so it needs no sums and no sort. Returns False for any other rule."""
     cdef const Table* table = &update.table
     cdef const real* share = <const real*>entries.share
+    cdef real* w
     cdef Py_ssize_t k, e
     if not (update.rule == SGD and update.weight_decay == 0 and is_direct(table, share)):
         return False
+    if table.width != 1:
+        add_to_rows(table[0], entries[0], picked, count, prefetches, rate)
+        return True
     for k in range(count):
-        e = picked[min(k + ROWS_AHEAD, count - 1)]
-        prefetch_for_writing(table, entries.row[e])
-        if (k + ROWS_AHEAD < count
-                and entries.source[e] != entries.source[picked[k + ROWS_AHEAD - 1]]):
-            prefetch_row(&entries.vectors, entries.source[e])
         e = picked[k]
-        add_multiple(<real*>(table.all.data + entries.row[e] * table.pitch), -rate * share[e],
-                     <real*>(entries.vectors.all.data + entries.source[e] * entries.vectors.pitch),
-                     table.width)
+        w = <real*>(table.all.data + entries.row[e] * table.pitch)
+        w[0] = fma(-rate * share[e], (<const real*>vector_of(entries, e))[0], w[0])
     return True
 
 
@@ -107,8 +136,8 @@ cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Ent
     cdef Py_ssize_t count = pick_entries(entries, owner, owners, picked)
     cdef double rate = optimizer.sign * optimizer.lr
     cdef Update update
-    if (add_one_by_one(optimizer, entries, picked, count, rate) if optimizer.in_float64
-            else add_one_by_one(optimizer, entries, picked, count, <float>rate)):
+    if (add_one_by_one(optimizer, entries, picked, count, owners > 1, rate) if optimizer.in_float64
+            else add_one_by_one(optimizer, entries, picked, count, owners > 1, <float>rate)):
         return
     update = optimizer[0]
     update.steps += steps_before

@@ -19,7 +19,8 @@ cdef struct Scoring:
     Py_ssize_t classes
     double temperature
 
-# A run of items. The arrays are packed, and hold the type computed in.
+# A run of items. The arrays are packed, and hold the type computed in. Those with an entry for each
+# class of each item are in the order of the tiles, and within a tile class after class.
 cdef struct Items:
     Py_ssize_t count
     const void* queries
@@ -33,6 +34,8 @@ cdef struct Items:
 
 cdef int bind_scoring(Scoring* scoring, object arrays) except -1
 cdef Py_ssize_t scoring_bytes(const Scoring* scoring) noexcept nogil
+cdef void list_items(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count,
+                     int64_t* to) noexcept nogil
 cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, int64_t* rows,
                     char* scratch) noexcept nogil
 cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch) noexcept nogil

@@ -12,15 +12,26 @@ from ..arrays.operands cimport (
     FLOAT32, FLOAT64, Frame, bind, c_frame, carve, load, read_whole, whole_lines,
 )
 from ..arrays.request cimport GRADIENT
-from ..embedding.row_sums cimport SKIP, add_many_rows
-from ..embedding.rows cimport bind_table, prefetch_row, read_row
-from ..rowwise.tiles cimport RowFormula, Tile, fill, place_of
-from ..simd.short_rows cimport row_dot
-from ..simd.vmath cimport times
+from ..embedding.row_sums cimport RUN, SKIP
+from ..embedding.rows cimport bind_table, is_direct, prefetch_bytes, prefetch_row, read_row, row_bytes
+from ..rowwise.tiles cimport RowFormula, Tile, fill
+from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples, row_dots
+from ..simd.vmath cimport select, times
 
 cdef enum:
     MANY_CLASSES = 96  # from which a tile is one item
-    ROWS_AHEAD = 18
+    ROWS_AHEAD = 18  # of an item that is a whole tile
+    CACHED_BYTES = 1 << 20  # a table this small stays in the second-level cache
+
+# The rows of a tile's entries, and the scratch to read them.
+cdef struct TileRows:
+    const Table* table
+    const int64_t* row
+    Py_ssize_t items, classes
+    Py_ssize_t ahead, known  # how many entries ahead to prefetch, or 0; how many `row` has
+    const void* zeros  # stands for a row that is left out
+    void* buffers  # for ROWS_AT_ONCE rows
+    double* total
 
 
 cdef inline void bind_whole(Operand* operand, object array) noexcept:
@@ -52,8 +63,20 @@ cdef inline Py_ssize_t tile_bytes(const Scoring* scoring) noexcept nogil:
 
 
 cdef Py_ssize_t scoring_bytes(const Scoring* scoring) noexcept nogil:
-    """The scratch that a thread needs: three tiles and two rows."""
-    return 3 * tile_bytes(scoring) + whole_lines(2 * scoring.table.width * sizeof(double))
+    """The scratch that a thread needs: three tiles and the rows of a TileRows."""
+    return 3 * tile_bytes(scoring) + (ROWS_AT_ONCE + 2) * row_bytes(&scoring.table)
+
+
+cdef void list_items(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count,
+                     int64_t* to) noexcept nogil:
+    """The item of each entry, for a run of items."""
+    cdef Py_ssize_t k, c, n, end = first + count
+    while first < end:
+        n = min(tile_items(scoring), end - first)
+        for c in range(scoring.classes):
+            for k in range(n):
+                to[c * n + k] = first + k
+        to, first = to + n * scoring.classes, first + n
 
 
 cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, int64_t* rows,
@@ -63,7 +86,8 @@ cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, 
     cdef int64_t buffer[TILE_ITEMS]
     cdef const int64_t* target
     cdef const int64_t* negative = NULL
-    cdef uint64_t row, limit = scoring.table.rows
+    cdef int64_t row
+    cdef uint64_t limit = scoring.table.rows
     cdef Py_ssize_t k, c, n, negatives = scoring.classes - 1, end = first + count
     while first < end:
         n = min(tile_items(scoring), end - first)
@@ -72,13 +96,13 @@ cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, 
             negative = read_whole(&scoring.negatives, first * negatives, n * negatives,
                                   <int64_t*>scratch)
         for k in range(n):
-            row = target[k]
-            rows[0] = <int64_t>row if row < limit else SKIP
-            for c in range(negatives):
+            rows[k] = target[k] if <uint64_t>target[k] < limit else SKIP
+        for c in range(negatives):
+            rows += n
+            for k in range(n):
                 row = negative[k * negatives + c]
-                rows[1 + c] = <int64_t>row if (row < limit) & (<int64_t>row != rows[0]) else SKIP
-            rows += scoring.classes
-        first += n
+                rows[k] = row if (<uint64_t>row < limit) & (row != target[k]) else SKIP
+        rows, first = rows + n, first + n
 
 
 cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
@@ -93,50 +117,153 @@ cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
     return value
 
 
-cdef inline bint find_scores(const Scoring* scoring, const Items* items, Py_ssize_t first,
-                             const Tile* tile, real* buffer) noexcept nogil:
-    """Returns whether every dot product is finite."""
-    cdef const Table* table = &scoring.table
-    cdef Py_ssize_t k, c, classes = scoring.classes, width = table.width
-    cdef Py_ssize_t entry = first * classes, last = items.count * classes - 1
-    cdef bint adjusted = scoring.bias.data or scoring.log_q.data or scoring.temperature != 1
-    cdef real* scores = <real*>tile.array[0]
-    cdef const real* query
-    cdef real score, spoiled = 0
+cdef inline int read_some(const TileRows* rows, bint direct, Py_ssize_t item, Py_ssize_t first,
+                          const real** to) noexcept nogil:
+    """Point at an item's rows from a class on, and return how many. `direct` is a constant."""
+    cdef const Table* table = rows.table
+    cdef int k, count = min(rows.classes - first, <Py_ssize_t>ROWS_AT_ONCE)
     cdef int64_t row
-    for k in range(tile.items):
-        query = <const real*>items.queries + (first + k) * items.pitch
-        for c in range(classes):
-            prefetch_row(table, items.rows[min(entry + ROWS_AHEAD, last)])
-            row, score = items.rows[entry], -INFINITY
-            if row != SKIP:
-                score = row_dot(query, read_row(table, row, buffer), width)
-                spoiled += score - score
-                if adjusted:
-                    score = <real>((score + entry_of(&scoring.bias, row)) / scoring.temperature
-                                   - entry_of(&scoring.log_q, row))
-            scores[place_of(tile, tile.by_item, k, c)] = score
-            entry += 1
-    return spoiled == 0
+    for k in range(count):
+        row = rows.row[(first + k) * rows.items + item]
+        if row == SKIP:
+            to[k] = <const real*>rows.zeros
+        elif direct:
+            to[k] = <const real*>(table.all.data + row * table.pitch)
+        else:
+            to[k] = read_row(table, row, <real*>rows.buffers + k * table.width)
+    return count
 
 
-cdef inline void find_gradients(const Scoring* scoring, const Items* items, Py_ssize_t first,
-                                const Tile* tile, real* buffers) noexcept nogil:
+cdef inline void prefetch_some(const TileRows* rows, Py_ssize_t item, Py_ssize_t first,
+                               int count) noexcept nogil:
+    """Neighbouring items often share a row, which is then fetched once."""
+    cdef Py_ssize_t entry
+    cdef int k
+    for k in range(count):
+        entry = (first + k) * rows.items + item + rows.ahead
+        if entry < rows.known and rows.row[entry] != rows.row[entry - 1]:
+            prefetch_row(rows.table, rows.row[entry])
+
+
+cdef inline void find_dots(const TileRows* rows, bint direct, const Items* items, Py_ssize_t first,
+                           real* to) noexcept nogil:
+    cdef const real* some[ROWS_AT_ONCE]
+    cdef real dots[ROWS_AT_ONCE]
+    cdef Py_ssize_t item, c, start, width = rows.table.width
+    cdef int k, count
+    for item in range(rows.items):
+        start, c = (first + item) * items.pitch, 0
+        if items.by_query and rows.ahead:  # another core may hold it
+            prefetch_bytes(<char*>(<real*>items.by_query + start), width * sizeof(real), True)
+        while c < rows.classes:
+            count = read_some(rows, direct, item, c, &some[0])
+            if rows.ahead:
+                prefetch_some(rows, item, c, count)
+            row_dots(<const real*>items.queries + start, &some[0], count, width, &dots[0])
+            for k in range(count):
+                to[(c + k) * rows.items + item] = dots[k]
+            c += count
+
+
+cdef inline bint finish_scores(const Scoring* scoring, const int64_t* row, Py_ssize_t count,
+                               real* score) noexcept nogil:
+    """From the dot products. Returns whether every one of those is finite."""
+    cdef Py_ssize_t e
+    cdef int spoiled = 0
+    for e in range(count):
+        spoiled |= (row[e] != SKIP) & (score[e] - score[e] != 0)
+        score[e] = select(row[e] == SKIP, -<real>INFINITY, score[e])
+    if scoring.bias.data or scoring.log_q.data or scoring.temperature != 1:
+        for e in range(count):
+            if row[e] != SKIP:
+                score[e] = <real>((score[e] + entry_of(&scoring.bias, row[e])) / scoring.temperature
+                                  - entry_of(&scoring.log_q, row[e]))
+    return not spoiled
+
+
+cdef inline void find_slopes(const Tile* tile, const real* item_factor, real inverse_temperature,
+                             real* to) noexcept nogil:
     cdef const real* gradient = <real*>tile.gradient[0]
     cdef const real* value = <real*>tile.value
-    cdef Py_ssize_t k, c, classes = scoring.classes
-    cdef real* slopes = <real*>items.slopes + first * classes
-    cdef real factor, inverse_temperature = <real>(1 / scoring.temperature)
-    for k in range(tile.items):
-        # A NaN in an item reaches all its derivatives.
-        factor = (<real*>tile.factor)[k] * inverse_temperature if value[k] == value[k] else value[k]
-        factor = times((<const real*>items.factor)[first + k], factor)
-        for c in range(classes):
-            slopes[k * classes + c] = times(factor, gradient[place_of(tile, tile.by_item, k, c)])
+    cdef real* factor = <real*>tile.factor
+    cdef Py_ssize_t k, c, n = tile.items
+    for k in range(n):  # a NaN in an item reaches all its derivatives
+        factor[k] = times(item_factor[k],
+                          select(value[k] == value[k], factor[k] * inverse_temperature, value[k]))
+    if n == 1:
+        for c in range(tile.classes):
+            to[c] = times(factor[0], gradient[c])
+        return
+    for c in range(tile.classes):
+        for k in range(n):
+            to[c * n + k] = times(factor[k], gradient[c * n + k])
+
+
+cdef inline Py_ssize_t add_run(const TileRows* rows, bint direct, const real* slopes,
+                               Py_ssize_t item, Py_ssize_t first, real* to) noexcept nogil:
+    """to = sum(slope row) over at most RUN of an item's classes. Returns the next class."""
+    cdef const real* some[ROWS_AT_ONCE]
+    cdef real factors[ROWS_AT_ONCE]
+    cdef const real* start = <const real*>rows.zeros
+    cdef Py_ssize_t c = first
+    cdef int k, count
+    while c < rows.classes and c + ROWS_AT_ONCE <= first + RUN:
+        count = read_some(rows, direct, item, c, &some[0])
+        for k in range(count):
+            factors[k] = slopes[(c + k) * rows.items + item]
+        add_multiples(to, start, &factors[0], &some[0], count, rows.table.width)
+        start, c = to, c + count
+    return c
+
+
+cdef inline void find_query_gradient(const TileRows* rows, bint direct, const real* slopes,
+                                     Py_ssize_t item, real* to) noexcept nogil:
+    """sum(slope row). The sums of several runs are added in float64."""
+    cdef Py_ssize_t j, width = rows.table.width, c = add_run(rows, direct, slopes, item, 0, to)
+    cdef double* total = rows.total
+    if c == rows.classes:
+        return
+    for j in range(width):
+        total[j] = to[j]
+    while c < rows.classes:
+        c = add_run(rows, direct, slopes, item, c, to)
+        for j in range(width):
+            total[j] += to[j]
+    for j in range(width):
+        to[j] = <real>total[j]
+
+
+cdef inline bint score_tile(const Scoring* scoring, const Items* items, Py_ssize_t first,
+                            const Tile* tile, TileRows rows, bint direct,
+                            real* scores) noexcept nogil:
+    cdef real* slopes = <real*>items.slopes + first * rows.classes
+    cdef Py_ssize_t k
+    find_dots(&rows, direct, items, first, scores)
+    cdef bint finite = finish_scores(scoring, rows.row, rows.items * rows.classes, scores)
+    fill(<real*>tile.factor, tile.items, <real>1)
+    scoring.on_tile(tile)
+    find_slopes(tile, <const real*>items.factor + first, <real>(1 / scoring.temperature), slopes)
     if items.by_query:
-        for k in range(tile.items):
-            add_many_rows(&scoring.table, items.rows + (first + k) * classes, slopes + k * classes,
-                          classes, <real*>items.by_query + (first + k) * items.pitch, buffers)
+        for k in range(rows.items):
+            find_query_gradient(&rows, direct, slopes, k,
+                                <real*>items.by_query + (first + k) * items.pitch)
+    return finite
+
+
+cdef TileRows first_rows(const Scoring* scoring, const Items* items, char* memory) noexcept nogil:
+    cdef const Table* table = &scoring.table
+    cdef TileRows rows
+    cdef Py_ssize_t entry
+    rows.table, rows.row, rows.classes = table, items.rows, scoring.classes
+    rows.items, rows.known, rows.ahead = 0, items.count * scoring.classes, 0
+    if table.rows * table.width * table.all.itemsize > CACHED_BYTES:
+        rows.ahead = TILE_ITEMS * rows.classes if rows.classes < MANY_CLASSES else ROWS_AHEAD
+    for entry in range(min(rows.ahead, rows.known)):
+        prefetch_row(table, rows.row[entry])
+    rows.zeros = memset(carve(&memory, row_bytes(table)), 0, row_bytes(table))
+    rows.total = <double*>carve(&memory, row_bytes(table))
+    rows.buffers = memory
+    return rows
 
 
 cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch) noexcept nogil:
@@ -145,26 +272,27 @@ cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch)
     cdef int64_t label[TILE_ITEMS]
     cdef real factor[TILE_ITEMS]
     cdef char* memory = <char*>scratch
-    cdef Py_ssize_t entry, first = 0
+    cdef real* scores = <real*>carve(&memory, tile_bytes(scoring))
+    cdef Py_ssize_t first = 0
     cdef bint finite = True
     memset(&tile, 0, sizeof(tile))
     memset(label, 0, sizeof(label))
-    tile.array[0] = carve(&memory, tile_bytes(scoring))
-    tile.gradient[0] = carve(&memory, tile_bytes(scoring))
+    tile.array[0], tile.gradient[0] = scores, carve(&memory, tile_bytes(scoring))
     tile.work[0] = carve(&memory, tile_bytes(scoring))
     tile.classes, tile.by_item = scoring.classes, scoring.classes >= MANY_CLASSES
     tile.in_float64, tile.order, tile.options = sizeof(real) == 8, GRADIENT, scoring.options
     tile.label, tile.factor = &label[0], &factor[0]
-    for entry in range(min(<Py_ssize_t>ROWS_AHEAD, items.count * scoring.classes)):
-        prefetch_row(&scoring.table, items.rows[entry])
+    cdef TileRows rows = first_rows(scoring, items, memory)
     while first < items.count:
-        tile.items = min(tile_items(scoring), items.count - first)
+        tile.items = rows.items = min(tile_items(scoring), items.count - first)
         tile.rows = tile.items if tile.by_item else tile.classes
         tile.width = tile.classes if tile.by_item else tile.items
         tile.value = <real*>items.values + first
-        fill(&factor[0], tile.items, <real>1)
-        finite &= find_scores(scoring, items, first, &tile, <real*>memory)
-        scoring.on_tile(&tile)
-        find_gradients(scoring, items, first, &tile, <real*>memory)
+        if is_direct(rows.table, scratch):
+            finite &= score_tile(scoring, items, first, &tile, rows, True, scores)
+        else:
+            finite &= score_tile(scoring, items, first, &tile, rows, False, scores)
         first += tile.items
+        rows.row += rows.items * rows.classes
+        rows.known -= rows.items * rows.classes
     return finite

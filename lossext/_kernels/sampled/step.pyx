@@ -15,13 +15,15 @@ from libc.string cimport memcpy
 from ..arrays.operands cimport Operand, allocate, carve, ceil_div, data_of, read_whole, whole_lines
 from ..embedding.bags cimport Bags
 from ..embedding.row_sums cimport SKIP, add_many_rows
-from ..embedding.rows cimport bind_packed, prefetch_row
+from ..embedding.rows cimport Table, bind_packed, is_direct, prefetch_bytes, prefetch_row, read_row
 from ..embedding.segments cimport Segments, start_of
 from ..embedding.updates cimport Update, Updater
 from ..runtime.threads cimport run_in_stages, team_size
 from ..simd.vmath cimport real
 from .owners cimport Entries, owner_bytes, step_own_rows
-from .scores cimport TILE_ITEMS, Items, Scoring, bind_scoring, read_rows, score_items, scoring_bytes
+from .scores cimport (
+    TILE_ITEMS, Items, Scoring, bind_scoring, list_items, read_rows, score_items, scoring_bytes,
+)
 
 cnp.import_array()
 
@@ -59,24 +61,30 @@ cdef struct Job:
 cdef inline void look_up_queries(const Job* job, Py_ssize_t batch_start, Py_ssize_t first,
                                  Py_ssize_t end, real* scratch) noexcept nogil:
     """Each is the mean of its bag's rows. `first` and `end` count from the batch's start."""
-    cdef const Update* update = job.update[<int>QUERIES]
+    cdef const Table* table = &job.update[<int>QUERIES].table
     cdef Py_ssize_t k, e, length, base = start_of(&job.bags, batch_start)
     cdef Py_ssize_t low = start_of(&job.bags, batch_start + first) - base
     cdef Py_ssize_t high = start_of(&job.bags, batch_start + end) - base
     cdef real* share = <real*>job.query_share
+    cdef real* query
     cdef const int64_t* ids
     if low < high:
         ids = read_whole(&job.query_ids, base + low, high - low, job.query_row + low)
         for e in range(high - low):
-            job.query_row[low + e] = (ids[e] if <uint64_t>ids[e] < <uint64_t>update.table.rows
-                                      else SKIP)
+            job.query_row[low + e] = ids[e] if <uint64_t>ids[e] < <uint64_t>table.rows else SKIP
     for k in range(first, end):
         length = start_of(&job.bags, batch_start + k + 1) - base - low
         for e in range(low, low + length):
-            prefetch_row(&update.table, job.query_row[min(e + QUERIES_AHEAD, high - 1)])
+            prefetch_row(table, job.query_row[min(e + QUERIES_AHEAD, high - 1)])
             job.item_of_query_row[e], share[e] = k, <real>1 / <real>length
-        add_many_rows(&update.table, job.query_row + low, share + low, length,
-                      <real*>job.items.queries + k * job.items.pitch, scratch)
+        query = <real*>job.items.queries + k * job.items.pitch
+        if job.team > 1 and k + QUERIES_AHEAD < end:  # the other threads read it in the last batch
+            prefetch_bytes(<char*>(query + QUERIES_AHEAD * job.items.pitch),
+                           table.width * sizeof(real), True)
+        if length == 1 and job.query_row[low] != SKIP and is_direct(table, query):
+            memcpy(query, read_row(table, job.query_row[low], query), table.width * sizeof(real))
+        else:
+            add_many_rows(table, job.query_row + low, share + low, length, query, scratch)
         low += length
 
 
@@ -95,6 +103,8 @@ cdef void score_part(Job* job, Py_ssize_t batch, int part, real* scratch) noexce
         (<real*>items.factor)[k] = <real>(1.0 / size if job.mean else 1.0)
     look_up_queries(job, batch_start, first, end, scratch)
     read_rows(&job.scoring, batch_start + first, items.count, items.rows, <char*>scratch)
+    if batch == 0 or size < job.batch_size:  # all full batches have the same
+        list_items(&job.scoring, first, items.count, job.item_of_class + first * classes)
     cdef bint finite = score_items(&job.scoring, &items, scratch)
     for k in range(items.count):
         finite &= isfinite((<real*>items.values)[k]) != 0
@@ -170,7 +180,7 @@ cdef Py_ssize_t most_query_ids(const Job* job) noexcept nogil:
 
 cdef object give_memory(Job* job, Py_ssize_t query_ids):
     """Every element gets 8 bytes, whichever type is computed in."""
-    cdef Py_ssize_t e, size = job.batch_size, entries = size * job.scoring.classes
+    cdef Py_ssize_t size = job.batch_size, entries = size * job.scoring.classes
     cdef Py_ssize_t itemsize = 8 if job.in_float64 else 4
     cdef Py_ssize_t row = whole_lines(job.scoring.table.width * itemsize)
     cdef int parameter
@@ -193,8 +203,6 @@ cdef object give_memory(Job* job, Py_ssize_t query_ids):
     job.query_row = <int64_t*>carve(&memory, 8 * query_ids)
     job.item_of_query_row = <int64_t*>carve(&memory, 8 * query_ids)
     job.query_share = carve(&memory, 8 * query_ids)
-    for e in range(entries):
-        job.item_of_class[e] = e // job.scoring.classes
     return owner
 
 

@@ -17,6 +17,9 @@ cdef extern from "simd/line.h" nogil:
     Line fma_line "lx_fma_line"(Line, Line, Line)
     float fold_line "lx_fold_line"(Line)
 
+cdef enum:
+    ROWS_AT_ONCE = 6  # whose sums or factors fit in the registers
+
 
 cdef inline real row_dot(const real* a, const real* b, Py_ssize_t n) noexcept nogil:
     """In `real` throughout."""
@@ -57,3 +60,87 @@ cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n)
     else:
         for i in range(n):
             y[i] = fma(factor, x[i], y[i])
+
+
+# ---- several rows at once, with the same bits as one at a time
+
+cdef inline void dots_of_lines(const float* a, const float** b, int count, Py_ssize_t n,
+                               float* to) noexcept nogil:
+    """`count` is a constant, and n is at least 16."""
+    cdef Line sums[ROWS_AT_ONCE]
+    cdef Line line
+    cdef Py_ssize_t i
+    cdef int k
+    for k in range(count):
+        sums[k] = line_of(0)
+    for i in range(n >> 4):
+        line = load_line(a + 16 * i)
+        for k in range(count):
+            sums[k] = fma_line(line, load_line(b[k] + 16 * i), sums[k])
+    if n & 15:
+        line = load_last(a + n - 16, n & 15)
+        for k in range(count):
+            sums[k] = fma_line(line, load_last(b[k] + n - 16, n & 15), sums[k])
+    for k in range(count):
+        to[k] = fold_line(sums[k])
+
+
+cdef inline void row_dots(const real* a, const real** b, int count, Py_ssize_t n,
+                          real* to) noexcept nogil:
+    """to[k] = a . b[k], for up to ROWS_AT_ONCE rows."""
+    cdef int k
+    if real is float and n >= 16 and count == 6:
+        dots_of_lines(<float*>a, <const float**>b, 6, n, <float*>to)
+    elif real is float and n >= 16 and count == 2:
+        dots_of_lines(<float*>a, <const float**>b, 2, n, <float*>to)
+    else:
+        for k in range(count):
+            to[k] = row_dot(a, b[k], n)
+
+
+cdef inline Line line_sum(const float* start, const Line* factor, const float** x, int count,
+                          Py_ssize_t at) noexcept nogil:
+    cdef Line total = load_line(start + at)
+    cdef int k
+    for k in range(count):
+        total = fma_line(factor[k], load_line(x[k] + at), total)
+    return total
+
+
+cdef inline void add_lines(float* y, const float* start, const float* factor, const float** x,
+                           int count, Py_ssize_t n) noexcept nogil:
+    """`count` is a constant, and n is at least 16."""
+    cdef Line factors[ROWS_AT_ONCE]
+    cdef const float* rows[ROWS_AT_ONCE]  # a copy, which no store can change
+    cdef Py_ssize_t i
+    cdef int k
+    for k in range(count):
+        factors[k], rows[k] = line_of(factor[k]), x[k]
+    cdef Line last = line_sum(start, factors, rows, count, n - 16)
+    for i in range((n - 1) >> 4):
+        store_line(y + 16 * i, line_sum(start, factors, rows, count, 16 * i))
+    store_line(y + n - 16, last)
+
+
+cdef inline void add_multiples(real* y, const real* start, const real* factor, const real** x,
+                               int count, Py_ssize_t n) noexcept nogil:
+    """y = start + sum(factor[k] x[k]), for 1 to ROWS_AT_ONCE rows. `start` may be `y`."""
+    cdef Py_ssize_t i
+    cdef int k
+    if real is double or n < 16:
+        for k in range(count):
+            for i in range(n):
+                y[i] = fma(factor[k], x[k][i], start[i])
+            start = y
+    elif count == 1:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 1, n)
+    elif count == 2:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 2, n)
+    elif count == 3:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 3, n)
+    elif count == 4:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 4, n)
+    elif count == 5:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 5, n)
+    else:
+        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 6, n)
