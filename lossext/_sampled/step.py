@@ -1,5 +1,7 @@
 """Whole training steps on a sampled loss."""
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -12,6 +14,9 @@ from .._kernels.embedding.bags import Bags, Mode
 from .._kernels.sampled import step
 from .._losses.base import Loss, Result
 from .kernel import SampledKernel
+from .pace import Pace
+
+_PACES: WeakKeyDictionary[Optimizer, Pace] = WeakKeyDictionary()
 
 
 def sampled_step(
@@ -105,6 +110,7 @@ def sampled_step(
         batch_size=batch_size,
         mean=loss.reduction == "mean",
         values=values,
+        pace=_PACES.setdefault(row_optimizer, Pace()),
     )
     if diverged >= 0:
         raise FloatingPointError(

@@ -10,6 +10,7 @@ from support.sampled import LOSSES, ROWS, draw
 from support.tables import OPTIMIZERS
 
 import lossext as lx
+from lossext._sampled.pace import Pace
 
 SUM = lx.NegativeSamplingLoss(reduction="sum")
 
@@ -100,6 +101,16 @@ def test_same_bits_on_any_number_of_threads_and_in_any_calls(rule, dtype, rng, o
     whole = on_threads(lambda: train(slice(None)))
     assert_same_bits(*whole)
     assert_same_bits(train(slice(1000), slice(1000, None))[0], whole[0][0])
+
+
+def test_the_pace_follows_the_fastest_number_of_threads():
+    pace = Pace()
+    for fastest in (4, 16, 1):
+        chosen = []
+        for _ in range(400):
+            chosen.append(threads := pace.choose(16))
+            pace.record(threads, max(threads / fastest, fastest / threads))
+        assert chosen[200:].count(fastest) > 170
 
 
 def test_ctrl_c_stops_it_soon_after_a_whole_batch():

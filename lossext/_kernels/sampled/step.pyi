@@ -1,4 +1,5 @@
 from ..._core.arrays import Array
+from ..._sampled.pace import Pace
 from ..._sampled.scoring import Scoring
 from ..embedding.bags import Bags
 from ..embedding.updates import Updater
@@ -13,4 +14,5 @@ def train(
     batch_size: int,
     mean: bool,
     values: Array | None,
+    pace: Pace,
 ) -> tuple[float, int]: ...

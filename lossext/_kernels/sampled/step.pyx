@@ -6,6 +6,8 @@ A batch has two stages, and many batches share one parallel region.
 2. By row: step each optimizer (owners.pyx). Each row is written by one thread.
 """
 
+from time import perf_counter
+
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport isfinite
@@ -207,7 +209,7 @@ cdef object give_memory(Job* job, Py_ssize_t query_ids):
 
 
 def train(scoring, Bags queries not None, Updater of_queries not None, Updater of_rows not None,
-          Updater of_bias, *, Py_ssize_t batch_size, bint mean, values):
+          Updater of_bias, *, Py_ssize_t batch_size, bint mean, values, pace):
     """Returns the sum of the items' losses, and the batch that diverged, or -1. That batch and the
     later ones have changed nothing. All the parameters are computed in one type."""
     cdef Job job
@@ -223,6 +225,7 @@ def train(scoring, Bags queries not None, Updater of_queries not None, Updater o
     cdef Py_ssize_t work = (job.batch_size * job.scoring.classes + query_ids) * (of_rows.width + 16)
     job.team = team_size(ceil_div(job.batch_size, TILE_ITEMS), 2 * work)
     _owner = give_memory(&job, query_ids)
+    cdef int most_threads = job.team
 
     cdef Py_ssize_t count
     cdef int parameter
@@ -230,11 +233,15 @@ def train(scoring, Bags queries not None, Updater of_queries not None, Updater o
     while job.first_batch < batches and job.diverged < 0:
         PyErr_CheckSignals()
         count = min(ceil_div(WORK_BETWEEN_SIGNALS, work), batches - job.first_batch)
+        job.team, start = pace.choose(most_threads), perf_counter()
         with nogil:
             run_in_stages(task, &job, 2 * count, job.team)
+        seconds = perf_counter() - start
         if job.diverged >= 0:
             count = job.diverged - job.first_batch
         for parameter in range(3 if job.update[<int>BIAS] else 2):
             job.update[parameter].steps += count
         job.first_batch += count
+        # Only now, since Python code can be interrupted, and the steps have to be counted first.
+        pace.record(job.team, seconds / max(count * work, 1))
     return job.total, job.diverged
