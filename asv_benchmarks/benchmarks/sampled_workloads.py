@@ -18,6 +18,7 @@ def popular(rng: np.random.Generator, items: int, count: int, exponent: float = 
 class SkipGram:
     """An epoch from token ids, with gensim's defaults: its pairs, its negatives and its steps."""
 
+    sharing: int = 1  # neighbouring pairs that get the same negatives; in gensim, 1
     width: int = 100
     negatives: int = 5
     window: int = 5
@@ -50,7 +51,8 @@ class SkipGram:
                 centres, near = lx.window_pairs(
                     tokens[start:end], offsets[part] - start, self.window, keep, seed
                 )
-                negatives = sampler.draw((len(centres), self.negatives))
+                drawn = sampler.draw((len(centres) // self.sharing + 1, self.negatives))
+                negatives = drawn.repeat(self.sharing, 0)[: len(centres)]
                 lx.sampled_step(loss, words, near, contexts, centres, negatives)
             return tables[0]
 
@@ -150,6 +152,7 @@ class TwoTowers:
 
 SAMPLED = {
     "skip-gram": SkipGram(),
+    "skip-gram, 8 pairs share negatives": SkipGram(sharing=8),
     "BPR, 1,000,000 items": Ranking(100_000, 1_000_000, 5_000_000, epochs=5, target=2),
     "BPR, 1,700 items": Ranking(940, 1_700, 100_000, epochs=50, target=1.3),
     "two towers": TwoTowers(),

@@ -15,6 +15,7 @@ from tqdm import tqdm
 import lossext
 
 WIDTH, WINDOW, NEGATIVES, RATE = 64, 5, 5, 0.025
+SHARING = 8  # neighbouring pairs with the same negatives, which saves fetching their rows
 FEWEST = 5  # a word that occurs less often gets no vector
 PIECE = 20_000  # tokens whose pairs are held at a time
 
@@ -47,8 +48,8 @@ def train(tokens: np.ndarray, rows: int, epochs: int) -> tuple[np.ndarray, np.nd
     for done, piece in enumerate(tqdm(pieces, "  word vectors")):
         words.lr = contexts.lr = RATE * (1 - done / len(pieces))
         centres, near = lossext.window_pairs(piece, window=WINDOW, keep=keep, seed=done)
-        negatives = sampler.draw((len(centres), NEGATIVES))
-        lossext.sampled_step(loss, words, centres, contexts, near, negatives)
+        negatives = sampler.draw((len(near) // SHARING + 1, NEGATIVES)).repeat(SHARING, 0)
+        lossext.sampled_step(loss, words, near, contexts, centres, negatives[: len(near)])
     return vectors, contexts.weight
 
 
