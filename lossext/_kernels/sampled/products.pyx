@@ -99,6 +99,8 @@ def multiply(cnp.ndarray out, cnp.ndarray a, cnp.ndarray b, bint adds):
         panels=ceil_div(b.shape[1], panel_width()), scratch=NULL)
     cdef int team = team_size(job.rows * job.panels, job.rows * job.depth * job.columns // 16)
     cdef Py_ssize_t blocks = max(ceil_div(team, max(job.panels, 1)), ceil_div(job.rows, 192))
+    # Where it can, a thread keeps the rows that it has in the steps before and after.
+    blocks = max(blocks, min(<Py_ssize_t>team, job.rows // 48))
     job.per_task = ROWS * max(ceil_div(job.rows, blocks * ROWS), 1)
     _owner = allocate(team * (DEPTH + ROWS) * REGISTER_LINES * CACHE_LINE, <void**>&job.scratch)
     with nogil:
