@@ -42,7 +42,7 @@ cdef inline const char* vector_of(const Entries* entries, Py_ssize_t e) noexcept
 
 
 cdef inline void add_to_rows(Table table, Entries entries, const int64_t* picked, Py_ssize_t count,
-                             bint prefetches, real rate) noexcept nogil:
+                             real rate) noexcept nogil:
     """Neighbouring entries of one row are added in one pass over it."""
     cdef const real* vectors[ROWS_AT_ONCE]
     cdef real factors[ROWS_AT_ONCE]
@@ -53,7 +53,7 @@ cdef inline void add_to_rows(Table table, Entries entries, const int64_t* picked
     while k < count:
         row, n = entries.row[picked[k]], 0
         while k < count and n < ROWS_AT_ONCE and entries.row[picked[k]] == row:
-            if prefetches and k + ROWS_AHEAD < count:
+            if k + ROWS_AHEAD < count:
                 e = picked[k + ROWS_AHEAD]
                 if entries.row[e] != entries.row[picked[k + ROWS_AHEAD - 1]]:
                     prefetch_for_writing(&table, entries.row[e])
@@ -68,7 +68,7 @@ cdef inline void add_to_rows(Table table, Entries entries, const int64_t* picked
 
 
 cdef inline bint add_one_by_one(const Update* update, const Entries* entries, const int64_t* picked,
-                                Py_ssize_t count, bint prefetches, real rate) noexcept nogil:
+                                Py_ssize_t count, real rate) noexcept nogil:
     """Plain SGD is linear, so it needs no sums and no sort. Returns False for any other rule."""
     cdef const Table* table = &update.table
     cdef const real* share = <const real*>entries.share
@@ -77,7 +77,7 @@ cdef inline bint add_one_by_one(const Update* update, const Entries* entries, co
     if not (update.rule == SGD and update.weight_decay == 0 and is_direct(table, share)):
         return False
     if table.width != 1:
-        add_to_rows(table[0], entries[0], picked, count, prefetches, rate)
+        add_to_rows(table[0], entries[0], picked, count, rate)
         return True
     for k in range(count):
         e = picked[k]
@@ -136,8 +136,8 @@ cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Ent
     cdef Py_ssize_t count = pick_entries(entries, owner, owners, picked)
     cdef double rate = optimizer.sign * optimizer.lr
     cdef Update update
-    if (add_one_by_one(optimizer, entries, picked, count, owners > 1, rate) if optimizer.in_float64
-            else add_one_by_one(optimizer, entries, picked, count, owners > 1, <float>rate)):
+    if (add_one_by_one(optimizer, entries, picked, count, rate) if optimizer.in_float64
+            else add_one_by_one(optimizer, entries, picked, count, <float>rate)):
         return
     update = optimizer[0]
     update.steps += steps_before

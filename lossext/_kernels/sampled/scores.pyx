@@ -21,14 +21,13 @@ from ..simd.vmath cimport select, times
 cdef enum:
     MANY_CLASSES = 96  # from which a tile is one item
     ROWS_AHEAD = 18  # of an item that is a whole tile
-    CACHED_BYTES = 1 << 20  # a table this small stays in the second-level cache
 
 # The rows of a tile's entries, and the scratch to read them.
 cdef struct TileRows:
     const Table* table
     const int64_t* row
     Py_ssize_t items, classes
-    Py_ssize_t ahead, known  # how many entries ahead to prefetch, or 0; how many `row` has
+    Py_ssize_t ahead, known  # how many entries ahead to prefetch, and how many `row` has
     const void* zeros  # stands for a row that is left out
     void* buffers  # for ROWS_AT_ONCE rows
     double* total
@@ -153,12 +152,11 @@ cdef inline void find_dots(const TileRows* rows, bint direct, const Items* items
     cdef int k, count
     for item in range(rows.items):
         start, c = (first + item) * items.pitch, 0
-        if items.by_query and rows.ahead:  # another core may hold it
+        if items.by_query:  # another core may hold it
             prefetch_bytes(<char*>(<real*>items.by_query + start), width * sizeof(real), True)
         while c < rows.classes:
             count = read_some(rows, direct, item, c, &some[0])
-            if rows.ahead:
-                prefetch_some(rows, item, c, count)
+            prefetch_some(rows, item, c, count)
             row_dots(<const real*>items.queries + start, &some[0], count, width, &dots[0])
             for k in range(count):
                 to[(c + k) * rows.items + item] = dots[k]
@@ -255,9 +253,8 @@ cdef TileRows first_rows(const Scoring* scoring, const Items* items, char* memor
     cdef TileRows rows
     cdef Py_ssize_t entry
     rows.table, rows.row, rows.classes = table, items.rows, scoring.classes
-    rows.items, rows.known, rows.ahead = 0, items.count * scoring.classes, 0
-    if table.rows * table.width * table.all.itemsize > CACHED_BYTES:
-        rows.ahead = TILE_ITEMS * rows.classes if rows.classes < MANY_CLASSES else ROWS_AHEAD
+    rows.items, rows.known = 0, items.count * scoring.classes
+    rows.ahead = TILE_ITEMS * rows.classes if rows.classes < MANY_CLASSES else ROWS_AHEAD
     for entry in range(min(rows.ahead, rows.known)):
         prefetch_row(table, rows.row[entry])
     rows.zeros = memset(carve(&memory, row_bytes(table)), 0, row_bytes(table))
