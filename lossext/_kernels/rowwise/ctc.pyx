@@ -5,8 +5,9 @@ is the log of the summed probability of the paths that reach state s at step t, 
 from the end. L = -alpha at the last states, and the gradient by a class's score at a step is minus
 the sum of exp(alpha + beta + L) over that class's states.
 
-The forward pass keeps one row of the lattice in every sqrt(time) and the backward pass recomputes
-the rest, so the scratch memory stays in the cache for sequences of any length.
+The forward pass cuts time into spans. It keeps the last span of the lattice, and the row before
+each other one, from which the backward pass recomputes it. So scratch memory stays small for
+sequences of any length.
 """
 
 cimport numpy as cnp
@@ -17,12 +18,14 @@ from libc.string cimport memcpy, memset
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, c_frame, ceil_div, load, load_at,
                                 store)
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport at_least, at_most, exp, exp_nonpositive, log1p_unit, magnitude, select
+from ..simd.vmath cimport (at_least, at_most, exp, exp_nonpositive, log1p, log1p_unit, magnitude,
+                           select)
 
 cnp.import_array()
 
 cdef enum:
     LANES = 8  # states are padded to whole vectors
+    SHORT_ROWS_KEPT = 20480  # about 4 MB
     FIXED_ROWS = 5  # of scratch, besides the forward pass's
 
 cdef struct Job:
@@ -68,14 +71,20 @@ cdef inline Py_ssize_t row_for(Py_ssize_t count) noexcept nogil:
     return 2 * width_for(count) + LANES
 
 
-cdef inline Py_ssize_t span_for(Py_ssize_t length) noexcept nogil:
-    return <Py_ssize_t>sqrt(length) + 1
+cdef inline Py_ssize_t span_for(Py_ssize_t length, Py_ssize_t row) noexcept nogil:
+    """sqrt(time) takes the least memory. The rows of a few labels are so short that many fit."""
+    cdef Py_ssize_t cheap = SHORT_ROWS_KEPT if row == row_for(0) else 0
+    return max(<Py_ssize_t>sqrt(length) + 1, min(length, cheap))
+
+
+cdef inline double ratio(double a, double b) noexcept nogil:
+    """exp(-|a - b|). Dropping those under exp(-300) keeps clear of slow subnormal numbers."""
+    cdef double gap = select(a == b, 0.0, -magnitude(a - b))
+    return exp_nonpositive(select(gap < -300, -INFINITY, gap))
 
 
 cdef inline double add_logs(double a, double b) noexcept nogil:
-    """Dropping terms under exp(-300) keeps the arithmetic clear of slow subnormal numbers."""
-    cdef double gap = select(a == b, 0.0, -magnitude(a - b))
-    return at_least(a, b) + log1p_unit(exp_nonpositive(select(gap < -300, -INFINITY, gap)))
+    return at_least(a, b) + log1p_unit(ratio(a, b))
 
 
 cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwards,
@@ -103,11 +112,34 @@ cdef void begin(const Lattice* lattice, double* row) noexcept nogil:
     row[0] = 0
 
 
+cdef inline void advance_few(const double* repeats, const double* before,
+                             double* after) noexcept nogil:
+    """With one vector of states, waiting for the blanks' sums costs more than a third term. The
+    exponentials come first and the logarithms next, so that the processor overlaps them."""
+    cdef double blanks[LANES]
+    cdef double labels[LANES]
+    cdef double blank, earlier, same, skipped, higher, top, of_blank, of_label
+    cdef Py_ssize_t s
+    for s in range(LANES):
+        blank, earlier, same = before[s], before[LANES + s], before[LANES + 1 + s]
+        skipped, higher = select(repeats[s] != 0, -INFINITY, earlier), at_least(same, blank)
+        top = at_least(higher, skipped)
+        of_label = ratio(at_most(same, blank), top) + ratio(at_most(higher, skipped), top)
+        of_blank = ratio(blank, earlier)
+        labels[s] = top + log1p(of_label)
+        blanks[s] = at_least(blank, earlier) + log1p_unit(of_blank)
+    memcpy(after, blanks, sizeof(blanks))
+    memcpy(after + LANES + 1, labels, sizeof(labels))
+
+
 cdef void advance(const Lattice* lattice, const double* before, double* after) noexcept nogil:
     """Sum the paths into each state."""
     cdef Py_ssize_t s, width = lattice.width
     cdef const double* repeats = lattice.repeats
     after[width] = -INFINITY
+    if width == LANES:
+        advance_few(repeats, before, after)
+        return
     for s in range(width):
         after[s] = add_logs(before[s], before[width + s])
     for s in range(width):
@@ -115,21 +147,32 @@ cdef void advance(const Lattice* lattice, const double* before, double* after) n
                                         select(repeats[s] != 0, before[s], after[s]))
 
 
-cdef void emit(Lattice* lattice, Py_ssize_t t, double* row) noexcept nogil:
-    """Add a time step's scores."""
-    cdef Py_ssize_t s, count = lattice.count, width = lattice.width
-    cdef double* scores = lattice.scores
-    cdef int64_t nans = 0
+cdef inline void read_scores(Lattice* lattice, Py_ssize_t t) noexcept nogil:
+    """Called before `advance`, so that the loads do not wait for it."""
     lattice.operand.data = lattice.first + t * lattice.stride
-    load_at(&lattice.operand, lattice.offsets, count + 1, scores)
-    cdef double blank = scores[count]
-    for s in range(count, width):
-        scores[s] = -INFINITY
+    load_at(&lattice.operand, lattice.offsets, lattice.count + 1, lattice.scores)
+
+
+cdef inline void add_scores(Lattice* lattice, Py_ssize_t width, double* row) noexcept nogil:
+    cdef const double* scores = lattice.scores
+    cdef Py_ssize_t s, count = lattice.count
+    cdef double blank = scores[count], score
+    cdef int64_t nans = blank != blank
     for s in range(width):
         row[s] += blank
-        row[width + 1 + s] += scores[s]
-        nans += scores[s] != scores[s]
-    lattice.saw_nan |= (nans != 0) | (blank != blank)
+    for s in range(width):
+        score = select(s < count, scores[s], -INFINITY)
+        row[width + 1 + s] += score
+        nans += score != score
+    lattice.saw_nan |= nans != 0
+
+
+cdef void emit(Lattice* lattice, double* row) noexcept nogil:
+    """Add the scores that were last read."""
+    if lattice.width == LANES:
+        add_scores(lattice, LANES, row)
+    else:
+        add_scores(lattice, lattice.width, row)
 
 
 cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattice* forward,
@@ -150,15 +193,13 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
     if job.behind_softmax:
         load(&job.scores, position, job.classes, gradient)
         for s in range(job.classes):
-            gradient[s] = exp(gradient[s])
+            gradient[s] = factor * exp(gradient[s])
     else:
         memset(gradient, 0, job.classes * sizeof(double))
     for s in range(count):
         blanks += shares[s]
-        gradient[label[s]] -= shares[width + s]
-    gradient[job.blank] -= blanks + shares[count]
-    for s in range(job.classes):
-        gradient[s] *= factor
+        gradient[label[s]] -= factor * shares[width + s]
+    gradient[job.blank] -= factor * (blanks + shares[count])
     store(&job.out, position, job.classes, gradient)
 
 
@@ -171,27 +212,43 @@ cdef void fill_steps(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize
         store(&job.out, (t * job.batch + item) * job.classes, job.classes, gradient)
 
 
-cdef Rows rows_in(double* memory, Py_ssize_t row, Py_ssize_t span) noexcept nogil:
+cdef inline Py_ssize_t scratch_rows(Py_ssize_t length, Py_ssize_t row) noexcept nogil:
+    cdef Py_ssize_t span = span_for(length, row)
+    return FIXED_ROWS + span + 1 + length // span + 1
+
+
+cdef Rows rows_in(double* memory, Py_ssize_t row, Py_ssize_t length) noexcept nogil:
     cdef Rows rows
     rows.scores, rows.current, rows.next = memory + 2 * row, memory + 3 * row, memory + 4 * row
     rows.recent = memory + FIXED_ROWS * row
-    rows.checkpoints = rows.recent + (span + 1) * row
-    rows.gradient = rows.checkpoints + span * row
+    rows.checkpoints = rows.recent + (span_for(length, row) + 1) * row
+    rows.gradient = memory + scratch_rows(length, row) * row
     return rows
 
 
+cdef double* fill_span(Lattice* forward, const double* before, Py_ssize_t first, Py_ssize_t end,
+                       double* alpha) noexcept nogil:
+    """Returns its last row."""
+    cdef Py_ssize_t t, row = forward.row
+    memcpy(alpha, before, row * sizeof(double))
+    for t in range(first, end):
+        read_scores(forward, t)
+        advance(forward, alpha, alpha + row)
+        alpha += row
+        emit(forward, alpha)
+    return alpha
+
+
 cdef double forward_pass(Lattice* forward, Py_ssize_t length, Rows rows) noexcept nogil:
-    """Returns the loss, and leaves alpha as it was before each span."""
-    cdef Py_ssize_t t, span = span_for(length), row = forward.row
+    """Returns the loss, and leaves alpha as it was before each span, and all through the last."""
+    cdef Py_ssize_t first = 0, row = forward.row, span = span_for(length, row)
+    cdef double* checkpoint = rows.checkpoints
     cdef double* alpha = rows.current
-    cdef double* after = rows.next
     begin(forward, alpha)
-    for t in range(length):
-        if t % span == 0:
-            memcpy(rows.checkpoints + t // span * row, alpha, row * sizeof(double))
-        advance(forward, alpha, after)
-        emit(forward, t, after)
-        alpha, after = after, alpha
+    while first < length:
+        memcpy(checkpoint, alpha, row * sizeof(double))
+        alpha = fill_span(forward, checkpoint, first, min(first + span, length), rows.recent)
+        first, checkpoint = first + span, checkpoint + row
     if forward.saw_nan:
         return NAN
     return 0 - add_logs(alpha[forward.count], alpha[forward.width + forward.count])
@@ -199,22 +256,21 @@ cdef double forward_pass(Lattice* forward, Py_ssize_t length, Rows rows) noexcep
 
 cdef void backward_pass(const Job* job, Py_ssize_t item, Lattice* forward, Lattice* backward,
                         double loss, Rows rows) noexcept nogil:
-    cdef Py_ssize_t t, first, end = job.lengths[item], span = span_for(end), row = forward.row
+    cdef Py_ssize_t t, first, end = job.lengths[item], row = forward.row, span = span_for(end, row)
     cdef double* beta = rows.current
     cdef double* earlier = rows.next
     begin(backward, beta)
     while end:
         first = (end - 1) // span * span
-        memcpy(rows.recent, rows.checkpoints + first // span * row, row * sizeof(double))
-        for t in range(end - first):
-            advance(forward, rows.recent + t * row, rows.recent + (t + 1) * row)
-            emit(forward, first + t, rows.recent + (t + 1) * row)
+        if end < job.lengths[item]:
+            fill_span(forward, rows.checkpoints + first // span * row, first, end, rows.recent)
         for t in reversed(range(first, end)):
+            read_scores(backward, t)
             advance(backward, beta, earlier)
             # The old beta is free now, and serves as scratch.
             write_step(job, item, t, forward, rows.recent + (t - first + 1) * row, earlier, loss,
                        beta, rows.gradient)
-            emit(backward, t, earlier)
+            emit(backward, earlier)
             beta, earlier = earlier, beta
         end = first
 
@@ -223,7 +279,7 @@ cdef void task(void* context, Py_ssize_t item, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
     cdef Py_ssize_t length = max(job.lengths[item], 0), row = row_for(job.label_counts[item])
     cdef double* memory = job.scratch + member * job.member_size
-    cdef Rows rows = rows_in(memory, row, span_for(length))
+    cdef Rows rows = rows_in(memory, row, length)
     cdef Lattice forward, backward
     cdef double loss = 0
     forward.scores = backward.scores = rows.scores
@@ -236,7 +292,8 @@ cdef void task(void* context, Py_ssize_t item, int member) noexcept nogil:
     if not job.out.data:
         return
     length = length if job.factors[item] else 0
-    fill_steps(job, item, length, job.steps, 0, rows.gradient)
+    if length < job.steps:
+        fill_steps(job, item, length, job.steps, 0, rows.gradient)
     if length and magnitude(loss) < INFINITY:
         prepare(&backward, job, item, True, memory + row)
         backward_pass(job, item, &forward, &backward, loss, rows)
@@ -265,7 +322,7 @@ def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarra
     cdef Py_ssize_t item, length, row, work = 0, size = 0
     for item in range(job.batch):
         length, row = max(job.lengths[item], 0), row_for(job.label_counts[item])
-        size = max(size, (FIXED_ROWS + 2 * span_for(length) + 1) * row)
+        size = max(size, scratch_rows(length, row) * row)
         work += 16 * length * row + job.steps * job.classes
     job.member_size = size + ceil_div(job.classes, LANES) * LANES
     cdef int team = team_size(job.batch, work)
