@@ -10,7 +10,7 @@ cdef extern from "simd/transpose.h" nogil:
 
 
 cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like) noexcept nogil:
-    return layout.by_item and operand.dense and holds(operand, like)
+    return (layout.by_item or layout.classes == 1) and operand.dense and holds(operand, like)
 
 
 cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil:
@@ -85,12 +85,13 @@ cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t st
             store(operand, start * classes, n * classes, tile)
         return
     cdef bint transposed = lies_transposed(layout, operand)
+    cdef bint in_place = tile == window(operand, start * classes, <real*>NULL)
     for c in range(classes):
         row = tile + c * n
         to = row if transposed else run_window(operand, c * layout.items + start, n, row)
         for k in range(n):
             to[k] = times(factor[k], row[k])
-        if to == row and not transposed:
+        if to == row and not (transposed or in_place):
             store(operand, c * layout.items + start, n, row)
     if transposed and holds(operand, tile):
         transpose(tile, classes, n, item_address(operand, start), sizeof(real))
