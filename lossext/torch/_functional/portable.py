@@ -243,7 +243,7 @@ def _over_classes(
             return -_times(weight * t, _power(1 - log_p.exp(), gamma) * log_p).sum(-1), counts
         case lx.NLLLoss():
             return -_times(weight * t, log_p).sum(-1), counts
-    t = t * (1 - loss.label_smoothing) + kept * (loss.label_smoothing / classes)
+    t = t * (1 - loss.label_smoothing) + kept.to(x.dtype) * (loss.label_smoothing / classes)
     items = -_times(weight * t, log_p).sum(-1)
     if loss.z_loss:
         items = items + loss.z_loss * (1 if counts is None else counts) * x.logsumexp(-1) ** 2
