@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped
-from .._core.linear import as_float64
 from .._core.request import Order, Request
 from .._core.weights import total_sample_weight
-from .._kernels.rowwise import dice, sigmoid_dice
+from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
 from . import options
 from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
 from .kernel import Arrays, Batch, Kernel
@@ -30,7 +29,7 @@ class DiceKernel(RowKernel):
     costly_value = True
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        items = np.empty(self.item_shape(arrays))
+        items = np.broadcast_to(0, self.item_shape(arrays))
         if self.sigmoid:
             pixels = self._with_mask(*arrays)
         else:
@@ -46,41 +45,34 @@ class DiceKernel(RowKernel):
             raise ValueError(f"per_sample needs samples along axis 0 of {shape}, not the classes")
         return (shape[0], shape[axis]) if self.per_sample else (shape[axis],)
 
-    @np.errstate(all="ignore")
     def compute(self, batch: Batch, request: Request) -> float:
         groups, classes = (1, *batch.shape)[-2:]
-        sums = np.zeros((groups, 4, classes))
+        coefficients = None
+        if request.order != Order.VALUE:
+            shape = groups, 2 if request.order == Order.GRADIENT else 5, classes
+            coefficients = np.empty(shape, FLOAT64 if request.in_float64 else FLOAT32)
+        value = dice_ratios.evaluate(
+            self._find_sums(batch, request, groups, classes),
+            batch.like,
+            request,
+            coefficients,
+            smooth=self.smooth,
+            alpha=self.alpha,
+            beta=self.beta,
+        )
+        if coefficients is not None:
+            self._find_derivatives(batch, request, coefficients)
+        return value
+
+    def _find_sums(self, batch: Batch, request: Request, groups: int, classes: int) -> Array:
+        sums = np.zeros((groups, 4 if request.vectors else 2, classes))
         first_pass = Request(Order.VALUE, request.in_float64, vectors=request.vectors)
         self.run(self.formula, batch, first_pass, Extras(class_sums=sums, groups=groups))
-
-        # A step is how a quantity moves along the vectors.
-        error, overlap, error_step, overlap_step = sums.swapaxes(0, 1)
-        denominator = error + 2 * overlap + self.smooth
-        inverse = np.where(denominator == 0, 0, 1 / denominator)
-        loss, score = error * inverse, (2 * overlap + self.smooth) * inverse
-        loss_step = (error_step * score - 2 * overlap_step * loss) * inverse
-
-        weight = 1.0 if request.weight is None else as_float64(request.weight)
-        values = _times(weight, loss_step if request.order == Order.PRODUCT else loss)
-        if request.values is not None:
-            request.values[...] = values.reshape(batch.shape)
-        if request.order != Order.VALUE:
-            upstream = request.upstream
-            factor = _times(weight, request.scale if upstream is None else as_float64(upstream))
-            relative_step = (error_step + 2 * overlap_step) * inverse  # of the denominator
-            excess = 2 * (self.alpha + self.beta - 1)  # a + b - 2, which is 0 for Dice itself
-            base, match = score, -2 - excess * score
-            steps = -loss_step - relative_step * base, excess * loss_step - relative_step * match
-            rows = [*(_times(factor, inverse * row) for row in (base, match, *steps)), inverse]
-            coefficients = np.stack(rows, 1, dtype=FLOAT64 if request.in_float64 else FLOAT32)
-            self._find_derivatives(batch, request, coefficients)
-        return float(values.sum() / request.divisor)
+        return sums
 
     def _find_derivatives(self, batch: Batch, request: Request, coefficients: Array) -> None:
         make = sigmoid_dice.derivatives if self.sigmoid else dice.derivatives
-        formula = make(
-            alpha=self.alpha, beta=self.beta, coefficients=np.ascontiguousarray(coefficients)
-        )
+        formula = make(alpha=self.alpha, beta=self.beta, coefficients=coefficients)
         unweighted = request._replace(weight=None, scale=1.0, upstream=None, values=None)
         self.run(formula, batch, unweighted, Extras(groups=len(coefficients)))
 
@@ -167,7 +159,3 @@ class DiceLoss(OfInputAndTarget):
             beta=self.beta,
         )
         return maybe_resized(kernel, self.resize, self.align_corners)
-
-
-def _times(weight: Array | float, x: Array | float) -> Array:
-    return np.where(weight == 0, 0, weight * x)

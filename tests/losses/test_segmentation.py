@@ -163,3 +163,8 @@ def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
     assert np.sign(lx.DiceLoss(sigmoid=True).grad(x, t)).tolist() == [[[-1, 1]]]
     with pytest.raises(ValueError, match=r"mask of the input's shape \(1, 1, 2\)"):
         lx.DiceLoss(sigmoid=True)(x, [[1, 0]])
+
+
+def test_dice_holds_a_few_numbers_for_each_class(rng):
+    x = rng.random((1, 500_000), np.float32)
+    assert scratch_bytes(lambda: lx.DiceLoss().grad(x, [3])) < 8 * 8 * x.size

@@ -7,15 +7,16 @@
 #
 # a = 2 alpha weighs false positives and b = 2 beta false negatives. In this form L keeps its digits
 # when the fit is good. Its slope by p is a BASE + MATCH t, and by t it is b BASE + MATCH p, with
-# coefficients per class that lossext._losses.dice finds between a pass for the sums and a pass for
-# the derivatives.
+# coefficients per class that dice_ratios.pyx finds between a pass for the sums and a pass for the
+# derivatives.
 
 from ..simd.vmath cimport real
 from .tiles cimport Tile, add_by_class, class_of
 
 cdef struct Dice:
     double a, b
-    const void* coefficients  # (groups, COEFFICIENTS, classes)
+    const void* coefficients  # (groups, rows, classes)
+    Py_ssize_t rows  # 2 to first order, and else all the COEFFICIENTS
 
 # A STEP is how a coefficient moves along the vectors.
 cdef enum:
@@ -27,7 +28,8 @@ cdef inline const Dice* dice_of(const Tile* tile) noexcept nogil:
 
 
 cdef inline const real* coefficient(const Tile* tile, int row, real* like) noexcept nogil:
-    return <real*>dice_of(tile).coefficients + (tile.group * COEFFICIENTS + row) * tile.classes
+    cdef const Dice* dice = dice_of(tile)
+    return <real*>dice.coefficients + (tile.group * dice.rows + row) * tile.classes
 
 
 cdef inline real error_of(real a, real b, real p, real complement, real t) noexcept nogil:

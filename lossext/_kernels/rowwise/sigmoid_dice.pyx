@@ -52,7 +52,7 @@ cdef void on_sums(const Tile* tile) noexcept nogil:
 
 
 def sums(*, double alpha, double beta):
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=NULL)
+    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=NULL, rows=0)
     return make_formula(on_sums, STEP_TILE, &options, sizeof(options), (None, UNIT_INTERVAL))
 
 
@@ -103,7 +103,8 @@ cdef void on_derivatives(const Tile* tile) noexcept nogil:
 
 def derivatives(*, double alpha, double beta, coefficients):
     """They are C-ordered, in the type computed in."""
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients))
+    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients),
+                             rows=coefficients.shape[1])
     cdef RowFormula formula = make_formula(on_derivatives, WORK_TILES, &options, sizeof(options))
     formula.owner = coefficients
     return formula

@@ -1,0 +1,119 @@
+"""The Dice family's step between its two passes: from each class's sums to its loss, and to the
+coefficients of its derivatives. overlap.pxd defines the terms. With S = 1 - L and e = a + b - 2:
+
+    BASE = S / D        MATCH = -(2 + e S) / D
+
+A step is how a quantity moves along the vectors. This works in float64, on a block of classes.
+"""
+
+cimport numpy as cnp
+
+from ..arrays.operands cimport Frame, c_frame, data_of, load, store
+from ..arrays.outcomes cimport BLOCK
+from ..arrays.request cimport PRODUCT, Request, item_factors, unpack_request
+from ..simd.sums cimport block_sum
+from ..simd.vmath cimport real, select, times
+from .overlap cimport BASE, BASE_STEP, COEFFICIENTS, INVERSE_DENOMINATOR, MATCH, MATCH_STEP
+from .tiles cimport fill
+
+cnp.import_array()
+
+# Of a block of classes.
+cdef struct Ratios:
+    double inverse[BLOCK]  # 1 / D
+    double loss[BLOCK]
+    double score[BLOCK]  # S, found without a subtraction
+    double loss_step[BLOCK]
+    double relative_step[BLOCK]  # of D
+
+
+cdef void find_ratios(const double* sums, Py_ssize_t pitch, bint has_steps, double smooth,
+                      Py_ssize_t n, Ratios* to) noexcept nogil:
+    cdef const double* error = sums
+    cdef const double* overlap = sums + pitch
+    cdef double denominator, error_step, overlap_step
+    cdef Py_ssize_t c
+    for c in range(n):
+        denominator = error[c] + 2 * overlap[c] + smooth
+        to.inverse[c] = select(denominator == 0, 0.0, 1 / denominator)
+        to.loss[c] = error[c] * to.inverse[c]
+        to.score[c] = (2 * overlap[c] + smooth) * to.inverse[c]
+        to.loss_step[c], to.relative_step[c] = 0, 0
+    if has_steps:
+        for c in range(n):
+            error_step, overlap_step = error[2 * pitch + c], overlap[2 * pitch + c]
+            to.loss_step[c] = ((error_step * to.score[c] - 2 * overlap_step * to.loss[c])
+                               * to.inverse[c])
+            to.relative_step[c] = (error_step + 2 * overlap_step) * to.inverse[c]
+
+
+cdef void write_coefficients(const Ratios* ratios, const double* factor, double excess,
+                             Py_ssize_t rows, Py_ssize_t pitch, Py_ssize_t n,
+                             real* to) noexcept nogil:
+    cdef double base, match, step, relative, inverse
+    cdef Py_ssize_t c
+    for c in range(n):
+        base, inverse = ratios.score[c], ratios.inverse[c]
+        to[BASE * pitch + c] = <real>times(factor[c], inverse * base)
+        to[MATCH * pitch + c] = <real>times(factor[c], inverse * (-2 - excess * base))
+    if rows < COEFFICIENTS:
+        return
+    for c in range(n):
+        base, inverse = ratios.score[c], ratios.inverse[c]
+        match, step, relative = -2 - excess * base, ratios.loss_step[c], ratios.relative_step[c]
+        to[BASE_STEP * pitch + c] = <real>times(factor[c], inverse * (-step - relative * base))
+        to[MATCH_STEP * pitch + c] = <real>times(factor[c],
+                                                 inverse * (excess * step - relative * match))
+        to[INVERSE_DENOMINATOR * pitch + c] = <real>inverse
+
+
+cdef double write_values(const Request* request, const Ratios* ratios, Py_ssize_t start,
+                         Py_ssize_t n, double* weight) noexcept nogil:
+    """Returns their sum, and leaves the classes' weights."""
+    cdef const double* unweighted = &ratios.loss[0]
+    cdef double value[BLOCK]
+    cdef Py_ssize_t c
+    if request.order == PRODUCT:
+        unweighted = &ratios.loss_step[0]
+    fill(weight, n, 1.0)
+    if request.weight.data:
+        load(&request.weight, start, n, weight)
+    for c in range(n):
+        value[c] = times(weight[c], unweighted[c])
+    if request.values.data:
+        store(&request.values, start, n, &value[0])
+    return block_sum(&value[0], n)
+
+
+def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficients, *,
+             double smooth, double alpha, double beta):
+    """Fill the request's values and any coefficients, and return the reduced value.
+
+    `sums` and `coefficients` are C-ordered, of shape (groups, rows, classes). Each has two rows to
+    first order. `like` has the items' shape.
+    """
+    cdef Frame frame
+    cdef Request asked
+    cdef Ratios ratios
+    cdef double weight[BLOCK]
+    cdef double factor[BLOCK]
+    cdef double total = 0, excess = 2 * (alpha + beta - 1)
+    cdef Py_ssize_t group, first, n, place, classes = sums.shape[2], sum_rows = sums.shape[1]
+    cdef Py_ssize_t rows = 0 if coefficients is None else coefficients.shape[1]
+    cdef void* to = data_of(coefficients)
+    c_frame(&frame, like)
+    unpack_request(&asked, request, &frame)
+    for group in range(sums.shape[0]):
+        for first in range(0, classes, BLOCK):
+            n, place = min(<Py_ssize_t>BLOCK, classes - first), group * rows * classes + first
+            find_ratios(<double*>sums.data + group * sum_rows * classes + first, classes,
+                        sum_rows > 2, smooth, n, &ratios)
+            total += write_values(&asked, &ratios, group * classes + first, n, weight)
+            if not to:
+                continue
+            item_factors(&asked, &weight[0], group * classes + first, n, &factor[0])
+            if asked.in_float64:
+                write_coefficients(&ratios, factor, excess, rows, classes, n, <double*>to + place)
+            else:
+                write_coefficients(&ratios, factor, excess, rows, classes, n, <float*>to + place)
+    return total / request.divisor
