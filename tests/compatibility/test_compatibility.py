@@ -137,7 +137,10 @@ def use(thing, arguments):
 def test_every_stored_object_opens_and_gives_its_result(file):
     for stored, expected in pickle.loads(file.read_bytes()):
         for found, before in zip(use(*pickle.loads(stored)), expected, strict=True):
-            assert_close(found, before)
+            if np.asarray(before).dtype.kind == "i":
+                np.testing.assert_array_equal(found, before)
+            else:
+                assert_close(found, before)
 
 
 @pytest.mark.parametrize("file", sorted(STORED.glob("tables-*.lossext")), ids=lambda f: f.stem)

@@ -21,6 +21,7 @@ POINTS = {
         [lx.L1Loss, lx.MSELoss, lx.SmoothL1Loss, lx.HuberLoss, lx.PinballLoss], DIFFERENCES
     ),
     lx.LogCoshLoss: DIFFERENCES[:-2],
+    lx.CustomLoss: DIFFERENCES[:-2],  # the chain rule meets 1 / d^4, which underflows at 1e15
     lx.KLDivLoss: grid(both_signs(3e-9, 50), [1e-30, 1e-9, 0.125, 1]),
     lx.BCELoss: grid([1e-15, 1e-9, 0.3, 0.5 + 2**-22, 1 - 2**-24], [0, 1, 0.5]),
     lx.BCEWithLogitsLoss: grid(LOGITS, [0, 1, 0.5]),

@@ -251,7 +251,12 @@ def test_any_class_axis(case, axis, rng):
     shape = SHAPES[2]
     arrays = case.arrays(rng, shape)
     turned = [np.moveaxis(a, 1, axis).copy() if a.shape == shape else a for a in arrays]
-    value, gradient = case.loss(shape, axis=axis, reduction="none").value_and_grad(*turned)
+    loss = case.loss(shape, axis=axis, reduction="none")
+    if axis == 0 and case.options.get("per_sample"):
+        with pytest.raises(ValueError, match="per_sample needs samples along axis 0"):
+            loss(*turned)
+        return
+    value, gradient = loss.value_and_grad(*turned)
     expected = torch_results(case, arrays, vectors_for(case, rng, arrays), "none")
     assert_close(value, expected[0])
     assert_close(np.moveaxis(gradient, axis, 1), expected[1][0])
