@@ -24,6 +24,7 @@ def test_the_suite_passes_on_every_other_instruction_set(isa):
     tests = Path(__file__).parents[1]
     with_kernels = "losses", "embeddings", "sampled", "runtime/test_elementary.py"
     arguments = ["-q", "-nauto", "-p", "no:cacheprovider", *(tests / name for name in with_kernels)]
+    arguments += ["--ignore", tests / "losses/test_properties.py"]  # slow, and about arguments
     done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
     assert done.returncode == 0, done.stdout[-5000:]
 
