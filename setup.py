@@ -57,7 +57,8 @@ if (chosen := os.environ.get("LOSSEXT_BUILD_ISAS")) == "native":
 if chosen:
     INSTRUCTION_SETS = {isa: INSTRUCTION_SETS[isa] for isa in chosen.split(",")}
 
-# Apple's compiler has no OpenMP.
+# Apple's compiler understands OpenMP but comes with no runtime, so LDFLAGS has to name LLVM's.
+OPENMP_FLAGS = {"win32": ["/openmp"], "darwin": ["-Xpreprocessor", "-fopenmp"]}
 OPENMP = os.environ.get("LOSSEXT_OPENMP", "0" if sys.platform == "darwin" else "1") == "1"
 
 
@@ -87,7 +88,7 @@ def variants(name: str, source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
     package = name.rpartition(".")[0]
     if source.stem == "openmp":  # lossext/torch/_bridge/tensors.py says why there are two
-        flags = ["/openmp" if MSVC else "-fopenmp"] if OPENMP else []
+        flags = OPENMP_FLAGS.get(sys.platform, ["-fopenmp"]) if OPENMP else []
         return [extension(name, source, flags), copy_in("late", package, source, flags)]
     if source.stem in PORTABLE:
         return [extension(name, source, [])]

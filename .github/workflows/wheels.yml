@@ -14,6 +14,8 @@ jobs:
     runs-on: ${{ matrix.os }}
     steps:
       - uses: actions/checkout@v4
+      - if: matrix.os == 'macos-latest'
+        uses: mamba-org/setup-micromamba@v2
       - run: pipx run cibuildwheel --output-dir dist
       - if: matrix.os == 'ubuntu-latest'
         run: pipx run build --sdist

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
 _BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}
@@ -23,7 +24,17 @@ def load_openmp() -> None:
             before = os.sched_getaffinity(0)
             undo.callback(os.sched_setaffinity, 0, before)
             os.sched_setaffinity(0, before | _cores_of_loaded_runtimes())
+        if sys.platform == "darwin":
+            _load_torchs_runtime()
         from . import threads  # noqa: F401
+
+
+def _load_torchs_runtime() -> None:
+    """Two copies of LLVM's runtime cannot both start in a process, and torch will start its own."""
+    torch = find_spec("torch")
+    for folder in (torch and torch.submodule_search_locations) or ():
+        for path in Path(folder).glob("lib/libomp.dylib"):
+            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
 
 
 def _cores_of_loaded_runtimes() -> set[int]:
