@@ -187,3 +187,14 @@ def test_no_layout_is_copied(name, order):
     assert not {"aten::clone", "aten::copy_"} & {event.name for event in profile.function_events}
     assert found.stride() == x.stride()
     assert scratch_bytes(lambda: grad(getattr(ours, name)(x, labels), x)) < x.nbytes / 10
+
+
+@pytest.mark.parametrize("name", ["dice_loss", "cross_entropy"])
+def test_a_loss_scale_keeps_a_float16_gradient_from_underflowing(name):
+    torch.manual_seed(0)
+    x, labels = torch.randn(4, 21, 128, 128).half(), torch.randint(21, (4, 128, 128))
+    found, exact = (
+        grad(4096 * getattr(ours, name)(each.requires_grad_(), labels).float(), each)[0].double()
+        for each in (x.clone(), x.double())
+    )
+    assert (found - exact).norm() < 1e-3 * exact.norm()

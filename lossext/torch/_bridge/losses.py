@@ -86,6 +86,8 @@ class _Loss(Operation):
         first = tensors[0]
         assert first is not None
         worth_it = self.plan.kernel.costly_value or first.numel() <= SMALL
+        # A loss is scaled up for float16 precisely because its plain gradient would underflow.
+        worth_it &= all(each is None or each.dtype is not torch.float16 for each in tensors)
         if self.plan.reduction is Reduction.NONE or not (worth_it and runs_directly(tensors)):
             return self.value(tensors)
         _check_constant_weights(wanted)
