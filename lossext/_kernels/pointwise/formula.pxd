@@ -59,7 +59,9 @@ cdef inline void _loop(Block* block, Wanted wanted, real* terms, Terms32 in_floa
     cdef real* slope = <real*>block.slope
     cdef Options options = block.options[0]  # a copy, which no store in the loop can change
     cdef real f[TERMS]
-    cdef int nans = 0
+    # A count half as wide as a float makes the compiler interleave two vectors of items, so that
+    # one computes while the other waits on a long chain.
+    cdef short nans = 0
     cdef real scale = <real>block.scale
     cdef Py_ssize_t i
     cdef int k
