@@ -9,6 +9,7 @@ from ..simd.vmath cimport at_least, real, times
 cdef enum:
     # Additions in `real` before a sum moves to float64.
     RUN = BLOCK // LANES
+    FEW = 8  # terms, which are quicker to add one by one than to fold
 
 
 cdef class RowFormula(Formula):
@@ -102,6 +103,10 @@ cdef inline real run_sum(const real* weight, const real* x, Py_ssize_t start, Py
     cdef real lanes[LANES]
     cdef double total = 0
     cdef Py_ssize_t i, j, groups
+    if end - start < FEW:
+        for i in range(start, end):
+            total += term(weight, x, i, dot)
+        return <real>total
     while start < end:
         groups = min((end - start) // LANES, <Py_ssize_t>RUN)
         for j in range(LANES):
