@@ -147,6 +147,8 @@ class RowKernel(ClassKernel):
 
     formula: RowFormula
 
+    costly_value = True
+
     def compute(self, batch: Batch, request: Request) -> float:
         return self.run(self.formula, batch, request)
 

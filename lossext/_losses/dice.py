@@ -26,8 +26,6 @@ class DiceKernel(RowKernel):
     alpha: float
     beta: float
 
-    costly_value = True
-
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         items = np.broadcast_to(0, self.item_shape(arrays))
         if self.sigmoid:

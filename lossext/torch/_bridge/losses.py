@@ -1,6 +1,7 @@
 """Any loss's plan as a torch operation."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -101,7 +102,7 @@ class _Loss(Operation):
         if early is not None and early[0] == wanted and runs_directly((upstream,)):
             if (scale := upstream.item()) == 1:
                 return _in_slots(wanted, early[1])
-            if self.plan.kernel.costly_value and scale:
+            if self.plan.kernel.costly_value and scale and math.isfinite(scale):
                 found = _in_slots(wanted, early[1])
                 return tuple(None if each is None else each.mul_(scale) for each in found)
         return self.product(wanted, upstream, tensors, ())
