@@ -13,7 +13,9 @@ from ..arrays.operands cimport (
 )
 from ..arrays.request cimport GRADIENT
 from ..embedding.row_sums cimport RUN, SKIP
-from ..embedding.rows cimport bind_table, is_direct, prefetch_bytes, prefetch_row, read_row, row_bytes
+from ..embedding.rows cimport (
+    bind_table, is_direct, prefetch_bytes, prefetch_row, read_row, row_bytes,
+)
 from ..rowwise.tiles cimport RowFormula, Tile, fill
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples, row_dots
 from ..simd.vmath cimport select, times
