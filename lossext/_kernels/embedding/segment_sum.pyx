@@ -15,12 +15,13 @@ from ..arrays.outcomes cimport fail, fresh_outcome
 from ..runtime.threads cimport run_all, team_size
 from ..simd.vmath cimport real, select
 from .row_sums cimport RUN, SKIP, add_rows, rows_ahead_in_sums
-from .rows cimport MOST_AHEAD, prefetch_row, read_row, row_window, write_row
+from .rows cimport MOST_AHEAD, prefetch_for_writing, prefetch_row, read_row, row_window, write_row
 from .segments cimport MOST_PER_TASK, first_from, start_of
 from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
 
 cdef enum:
     PIECE = 1024  # entries; a segment of twice as many is long
+    OUT_AHEAD = 12  # rows
     STAGED = MOST_PER_TASK + 2 * PIECE + MOST_AHEAD
 
 # The entries that a task works on, in a thread's scratch memory.
@@ -275,6 +276,8 @@ cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part
         update_by_groups(job, stage, first, end, <real*>stage.gradients)
         return
     for s in range(first, end):
+        if s + OUT_AHEAD < end:  # among other tables' columns, the processor cannot guess it
+            prefetch_for_writing(&job.out, s + OUT_AHEAD)
         to = row_window(&job.out, s, part)
         sum_segment(job, stage, start_of(segments, s), start_of(segments, s + 1), to)
         write_row(&job.out, s, to)
