@@ -21,6 +21,7 @@ _PACKAGES = {
 # Each workload beside its strongest peer. Those with a label are drawn.
 _LEADING = [
     ("skip-gram", "gensim", "word vectors, an epoch"),
+    ("skip-gram, 8 pairs share negatives", "gensim", "the same, sharing negatives"),
     ("BPR, 1,000,000 items", "implicit", "BPR, a million items"),
     ("BPR, 1,700 items", "implicit", "BPR, 1,700 items"),
     ("two towers", "tuned torch", "two-tower loss"),
