@@ -15,6 +15,7 @@ from libc.stdint cimport UINT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 
 from ..arrays.operands cimport allocate, ceil_div
 from ..arrays.outcomes cimport Outcome, fail, fresh_outcome
+from ..embedding.rows cimport prefetch_bytes
 from ..runtime.threads cimport run, team_size
 from ..simd.random cimport mix, random_bits, unit_interval
 
@@ -23,6 +24,7 @@ cnp.import_array()
 cdef enum:
     TASK = 4096  # draws
     TRIES = 16  # after which a draw that keeps meeting excluded items is made from the rest
+    USERS_AHEAD = 8
 
 ctypedef fused index:
     int32_t
@@ -82,12 +84,26 @@ cdef int64_t draw_from_the_rest(const Draws* job, uint64_t bits, const index* ow
     return low
 
 
+cdef inline void prefetch_owned(const Draws* job, Py_ssize_t place, Py_ssize_t last,
+                                const index* starts) noexcept nogil:
+    """Each probe of a search waits for the one before, so a user's items are fetched early, and the
+    place where they start earlier still."""
+    cdef const index* start = starts + job.users[min(place + 2 * USERS_AHEAD, last)]
+    prefetch_bytes(<const char*>start, 2 * sizeof(index), False)
+    start = starts + job.users[min(place + USERS_AHEAD, last)]
+    prefetch_bytes(<const char*>(<const index*>job.owned + start[0]),
+                   (start[1] - start[0]) * sizeof(index), False)
+
+
 cdef void redraw_owned(const Draws* job, Py_ssize_t first, Py_ssize_t end, const index* starts,
                        Outcome* outcome) noexcept nogil:
     cdef Py_ssize_t i, count, tries, place = first // job.per_user, drawn = first % job.per_user
+    cdef Py_ssize_t last = (end - 1) // job.per_user
     cdef const index* owned
     cdef uint64_t key
     for i in range(first, end):
+        if drawn == 0:
+            prefetch_owned(job, place, last, starts)
         owned = <const index*>job.owned + starts[job.users[place]]
         count, tries = starts[job.users[place] + 1] - starts[job.users[place]], 0
         while contains(owned, count, job.out[i]):
