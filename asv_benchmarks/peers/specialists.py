@@ -4,6 +4,7 @@ import gzip
 import re
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,8 +51,12 @@ def skip_gram(workload: SkipGram, folder: Path) -> Match:
         (vectors := KeyedVectors(workload.width)).add_vectors(list(counts), table)
         return vectors.evaluate_word_pairs(datapath("wordsim353.tsv"))[1].statistic
 
+    # With `corpus_file`, each worker counts only its own words as progress through the text, so the
+    # learning rate falls only part of the way. Ours ends where theirs does.
+    last_rate = model.alpha - (model.alpha - model.min_alpha) / model.workers
     tokens = np.array([ids[word] for word in text])
-    return Match(workload.ours((tokens, offsets)), theirs, 2.5, "WordSim-353", word_similarity)
+    ours = replace(workload, rates=(model.alpha, last_rate)).ours((tokens, offsets))
+    return Match(ours, theirs, 2.5, "WordSim-353", word_similarity)
 
 
 def ranking(workload: Ranking, folder: Path) -> Match:
