@@ -18,29 +18,31 @@ _PACKAGES = {
     "implicit": ["implicit"],
     "its own objective": ["lightgbm", "xgboost-cpu"],
 }
+# Tuning slows a peer on some workloads, so a leading row takes whichever setting is faster.
+_SETTINGS = {"torch": ("eager torch", "tuned torch"), "FBGEMM": ("FBGEMM", "tuned FBGEMM")}
 # Each workload beside its strongest peer. Those with a label are drawn.
 _LEADING = [
     ("skip-gram", "gensim", "word vectors, an epoch"),
     ("skip-gram, 8 pairs share negatives", "gensim", "the same, sharing negatives"),
     ("BPR, 1,000,000 items", "implicit", "BPR, a million items"),
     ("BPR, 1,700 items", "implicit", "BPR, 1,700 items"),
-    ("two towers", "tuned torch", "two-tower loss"),
-    ("26 tables, 2048 bags of 1-20", "tuned FBGEMM", "step of 26 tables"),
-    ("26 tables, 128 bags of 1", "tuned FBGEMM", None),
-    ("26 tables, 2048 bags of 1-20, through torch", "tuned FBGEMM", None),
-    ("one table, Adagrad", "tuned FBGEMM", "Adagrad step of one table"),
-    ("step of fastText, 500000x64, Adagrad", "tuned torch", "step of fastText"),
-    ("step of a small encoder with a resized head", "tuned torch", "step of a small segmenter"),
-    ("step of distilgpt2, 1024 tokens", "eager torch", "step of distilgpt2"),
+    ("two towers", "torch", "two-tower loss"),
+    ("26 tables, 2048 bags of 1-20", "FBGEMM", "step of 26 tables"),
+    ("26 tables, 128 bags of 1", "FBGEMM", None),
+    ("26 tables, 2048 bags of 1-20, through torch", "FBGEMM", None),
+    ("one table, Adagrad", "FBGEMM", "Adagrad step of one table"),
+    ("step of fastText, 500000x64, Adagrad", "torch", "step of fastText"),
+    ("step of a small encoder with a resized head", "torch", "step of a small segmenter"),
+    ("step of distilgpt2, 1024 tokens", "torch", "step of distilgpt2"),
     ("LightGBM fit, Tweedie", "its own objective", "LightGBM fit"),
-    ("resized CrossEntropy 2x150x128x128", "tuned torch", None),
-    ("custom cauchy 2^24", "tuned torch", None),
-    ("MSE 2^24", "tuned torch", None),
-    ("BCEWithLogits 2^24", "tuned torch", None),
-    ("NLL 8x21x256x256", "tuned torch", None),
-    ("CrossEntropy 512x50257", "tuned torch", None),
-    ("CosineEmbedding 65536x256", "tuned torch", None),
-    ("drop-in MSE 64 elements", "eager torch", None),
+    ("resized CrossEntropy 2x150x128x128", "torch", None),
+    ("custom cauchy 2^24", "torch", None),
+    ("MSE 2^24", "torch", None),
+    ("BCEWithLogits 2^24", "torch", None),
+    ("NLL 8x21x256x256", "torch", None),
+    ("CrossEntropy 512x50257", "torch", None),
+    ("CosineEmbedding 65536x256", "torch", None),
+    ("drop-in MSE 64 elements", "torch", None),
 ]
 
 
@@ -83,7 +85,13 @@ def tables(results: Results) -> str:
 
 def _leading(results: Results) -> list[tuple[str, str, str | None, float]]:
     found = {(workload, column): figure for _, workload, column, figure, _ in results}
-    return [(*row, found[row[:2]]) for row in _LEADING if row[:2] in found]
+    rows = []
+    for workload, peer, label in _LEADING:
+        columns = [each for each in _SETTINGS.get(peer, (peer,)) if (workload, each) in found]
+        if columns:
+            figure, column = min((found[workload, each], each) for each in columns)
+            rows.append((workload, column, label, figure))
+    return rows
 
 
 def page(results: Results, info: dict[str, Any]) -> str:
