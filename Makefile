@@ -87,7 +87,9 @@ $(TOOLCHAIN_CC):
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
 
+# TorchRec asks for the CUDA build of FBGEMM, so its other requirements come from the group.
 bench-sharded: build $(VENV)/group-peers
+	$(BIN)/python -m pip install -q --no-deps torchrec==1.9.2
 	$(BIN)/python asv_benchmarks/sharded.py $(ARGS)
 
 # Given a name, asv leaves out the hardware; so it describes the machine first, and then names it.

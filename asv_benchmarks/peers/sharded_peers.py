@@ -1,0 +1,74 @@
+"""Steps of many tables on several ranks, in DDP and in TorchRec."""
+
+from collections.abc import Callable
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import torch
+from benchmarks.embedding_workloads import LR
+from benchmarks.table_workloads import Batch, TablesWorkload
+
+from .table_peers import Arrays, module_step
+
+Call = Callable[[], Any]
+
+
+class _Bags(torch.nn.ModuleList):
+    def forward(self, features: dict[str, tuple[torch.Tensor, torch.Tensor]]) -> torch.Tensor:
+        return torch.cat([bag(*ids) for bag, ids in zip(self, features.values(), strict=True)], 1)
+
+
+def ddp_step(workload: TablesWorkload, arrays: Arrays) -> Call:
+    """Every rank has all the tables. torch has no row-wise Adagrad, so it gets its cheapest
+    optimizer."""
+    shapes = workload.shapes
+    bags = _Bags(torch.nn.EmbeddingBag(*shape, mode="sum", sparse=True) for shape in shapes)
+    model = torch.nn.parallel.DistributedDataParallel(bags)
+    model.optimizer, model.weights = torch.optim.SGD(bags.parameters(), LR), {}
+    return module_step(workload, arrays, model)
+
+
+def torchrec_step(workload: TablesWorkload, arrays: Arrays) -> Call:
+    """The ranks take whole tables in turn, since TorchRec does not shard by row on a CPU."""
+    import torchrec
+    from fbgemm_gpu.split_table_batched_embeddings_ops_training import BoundsCheckMode, OptimType
+    from torchrec.distributed import sharding_plan
+    from torchrec.distributed.embeddingbag import EmbeddingBagCollectionSharder
+    from torchrec.distributed.types import ShardingPlan
+
+    def jagged(batch: Batch) -> Any:
+        ids = [ids for ids, _ in batch.values()]
+        lengths = [np.diff(offsets, append=len(ids)) for ids, offsets in batch.values()]
+        joined = (torch.tensor(np.concatenate(parts)) for parts in (ids, lengths))
+        return torchrec.KeyedJaggedTensor.from_lengths_sync(list(batch), *joined)
+
+    names, ranks = list(arrays[0][0]), torch.distributed.get_world_size()
+    configs = [
+        torchrec.EmbeddingBagConfig(rows, width, name, feature_names=[name])
+        for name, (rows, width) in zip(names, workload.shapes, strict=True)
+    ]
+    bags = torchrec.EmbeddingBagCollection(configs, device=torch.device("meta"))
+    options = {"optimizer": OptimType.EXACT_ROWWISE_ADAGRAD, "learning_rate": LR}
+    sharder = EmbeddingBagCollectionSharder(options | {"bounds_check_mode": BoundsCheckMode.NONE})
+    # The widths alternate, so pairs of tables balance the ranks' work.
+    owners = {
+        name: sharding_plan.table_wise(k // 2 % ranks, compute_kernel="fused")
+        for k, name in enumerate(names)
+    }
+    plan = sharding_plan.construct_module_sharding_plan(
+        bags, owners, sharder, local_size=ranks, device_type="cpu"
+    )
+    model = torchrec.distributed.DistributedModelParallel(
+        bags, device=torch.device("cpu"), plan=ShardingPlan({"": plan}), sharders=[sharder]
+    )
+    batches, upstream = cycle(list(map(jagged, arrays[0]))), torch.tensor(arrays[1])
+
+    def step() -> None:
+        model(next(batches)).wait().values().backward(upstream)
+
+    step()
+    sums = model.fused_optimizer.state_dict()["state"].values()
+    own = [shard.tensor for each in sums for part in each.values() for shard in part.local_shards()]
+    assert own and all(each.any() for each in own), "the backward pass did not step the tables"
+    return step
