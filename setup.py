@@ -14,7 +14,8 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 KERNELS = Path("lossext/_kernels")
-GENERATED = Path("build/generated")
+# C that is translated with one NumPy's declarations may not compile with another's headers.
+GENERATED = Path("build/generated", f"numpy-{numpy.__version__}")
 # These hold no arithmetic, and are built for any processor.
 PORTABLE = {"cpu", "memory", "openmp", "threads"}
 
