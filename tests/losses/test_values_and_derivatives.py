@@ -56,7 +56,10 @@ def torch_results(case, arrays, vectors, reduction, sample_weight=None, grad_out
     gradients = torch.autograd.grad(value, leaves, upstream.requires_grad_(), create_graph=True)
     along = sum((g * torch.tensor(v)).sum() for g, v in zip(gradients, vectors, strict=True))
     products = torch.autograd.grad(along, leaves, materialize_grads=True)
-    gradients, products = ([t.numpy(force=True) for t in part] for part in (gradients, products))
+    # Without `clone`, torch 2.9 gives uninitialised memory for a lazy tensor of zeros.
+    gradients, products = (
+        [t.clone().numpy(force=True) for t in part] for part in (gradients, products)
+    )
     return value.detach(), gradients, products
 
 
