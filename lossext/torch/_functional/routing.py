@@ -7,6 +7,7 @@ from typing import ParamSpec
 
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted
 from .._bridge.tensors import kernels_take
@@ -67,6 +68,8 @@ def drop_in_for(
     def decorate(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
         @wraps(function)
         def choose(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+            if is_dynamo_compiling():
+                return choose(*arguments, **keywords)  # see `_published`
             given = (*arguments, *keywords.values()) if keywords else arguments
             try:
                 if kernels_take(given) and not needs_torch_operators(given):
@@ -87,6 +90,8 @@ def addition(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
 
     @wraps(function)
     def checked(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+        if is_dynamo_compiling():
+            return checked(*arguments, **keywords)  # see `_published`
         try:
             if kernels_take((*arguments, *keywords.values())):
                 return function(*arguments, **keywords)
@@ -99,7 +104,7 @@ def addition(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
 
 def _published(wrapper: Callable[_P, Tensor], inner: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
     wrapper.__module__ = "lossext.torch.functional"
-    # torch.compile then traces only the operators that they call. It enters the wrapper only when
-    # that is the function being compiled.
+    # torch.compile then traces only the operators that they call. It still enters a wrapper that is
+    # the very function being compiled, which then calls itself, to be taken whole.
     torch.compiler.allow_in_graph([wrapper, inner])
     return wrapper

@@ -60,7 +60,7 @@ class StandInModule(torch.nn.Module, metaclass=StandIn):
 
     def _extras(self) -> dict[str, Any]:
         """Those of the extra options that are on."""
-        return {name: value for name in self._extra_options if (value := vars(self).get(name))}
+        return {name: value for name in self._extra_options if (value := getattr(self, name, None))}
 
     def _can_restore(self) -> bool:
         return bool(torch_class(type(self))) and not self._extras()
