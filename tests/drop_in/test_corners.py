@@ -189,20 +189,21 @@ def test_half_precision_tables_stay_finite_and_move_on_average():
 INTERRUPTED = """
 import random, signal, numpy as np, torch, lossext, lossext.torch
 signal.signal(signal.SIGALRM, signal.default_int_handler)
-rows = np.arange(20_000)
+rows = np.arange(200)  # few, so that the signal often falls just beside the kernel
 table = torch.zeros(len(rows), 64, requires_grad=True)
 table.grad = torch.ones_like(table).to_sparse(1)
 array = np.zeros((len(rows), 64), "f")
 gradient = lossext.SparseRows(rows, array + 1, array.shape)
 in_torch, in_numpy = lossext.torch.optim.Adagrad([table]), lossext.optim.Adagrad(array)
 random.seed(0)
-for step in [in_torch.step, lambda: in_numpy.step(gradient)] * 40:
+for step in [in_torch.step, lambda: in_numpy.step(gradient)] * 2000:
     try:
-        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.001, 0.01))
+        # It repeats after a second, since Python ignores an error in a finalizer.
+        signal.setitimer(signal.ITIMER_REAL, random.uniform(0.0001, 0.0005), 1)
         while True:
             step()
     except KeyboardInterrupt:
-        pass
+        signal.setitimer(signal.ITIMER_REAL, 0)
 # Each step adds exactly 1 to every sum.
 for state in (in_torch.state[table], in_numpy.state_dict()):
     assert 0 < state["step"] == state["sum"].min() == state["sum"].max(), state

@@ -90,17 +90,20 @@ class RowOptimizer(torch.optim.Optimizer, metaclass=StandIn):
         decay, maximize = float(group.get("weight_decay", 0)), group.get("maximize", False)
         updater.use_rate(lr=float(group["lr"]), weight_decay=decay, maximize=maximize)
         direction, state = self._use_rule(updater, parameter, group, rows)
+        held = self.state[parameter] if state else self.state.get(parameter, {})
+        torch.autograd.graph.increment_version([parameter, *filter(torch.is_tensor, held.values())])
+        is_copy = matrix.data_ptr() != parameter.data_ptr()  # channels last, for example
+        stepped = matrix.view(parameter.shape) if is_copy else None
+        # Ctrl-C surfaces after any call, so each call that completes the step has a `finally`.
         try:
             updater.step(direction.indices, direction.values)
-        finally:  # Ctrl-C surfaces when the kernel returns
+        finally:
             if updater.steps > steps:
-                if state:
-                    self.state[parameter].update(state)
-                if matrix.data_ptr() != parameter.data_ptr():  # channels last, for example
-                    parameter.copy_(matrix.view(parameter.shape))
-                held = self.state.get(parameter, {}).values()
-                changed = [parameter, *(each for each in held if isinstance(each, Tensor))]
-                torch.autograd.graph.increment_version(changed)
+                try:
+                    held.update(state)
+                finally:
+                    if stepped is not None:
+                        parameter.copy_(stepped)
 
     def _use_rule(
         self, updater: Updater, parameter: Tensor, group: Group, rows: SparseRows
