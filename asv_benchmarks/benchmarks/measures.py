@@ -9,6 +9,14 @@ from typing import Any
 Call = Callable[[], Any]
 
 
+def warm_up(call: Call) -> None:
+    """asv sets up afresh before each short sample. The first few calls after that take page faults,
+    until the allocator keeps the memory of their results."""
+    end = time.perf_counter() + 0.05
+    while time.perf_counter() < end:
+        call()
+
+
 def ratio(ours: Call, peer: Call, rounds: int = 7) -> tuple[float, float]:
     """Our median seconds, and the peer's over ours. They alternate in short bursts."""
     times: tuple[list[float], list[float]] = ([], [])

@@ -9,7 +9,7 @@ import lossext as lx
 
 from .embedding_workloads import EMBEDDINGS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
-from .measures import ratio, scratch_bytes
+from .measures import ratio, scratch_bytes, warm_up
 from .sampled_workloads import SAMPLED
 from .table_workloads import TABLES
 
@@ -49,7 +49,7 @@ class _Timed:
         _need(workload.needs)
         self.arrays = workload.arrays()
         self.call = workload.ours(self.arrays)
-        self.call()
+        warm_up(self.call)
 
     def time_call(self, *_: object) -> None:
         self.call()
