@@ -10,8 +10,7 @@ Call = Callable[[], Any]
 
 
 def warm_up(call: Call) -> None:
-    """asv sets up afresh before each short sample. The first few calls after that take page faults,
-    until the allocator keeps the memory of their results."""
+    """The first few calls take page faults, until the allocator keeps their results' memory."""
     end = time.perf_counter() + 0.05
     while time.perf_counter() < end:
         call()

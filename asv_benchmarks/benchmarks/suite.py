@@ -1,6 +1,7 @@
 """What asv tracks. It needs no peer, so that it runs on any commit."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from operator import attrgetter
 
 import numpy as np
@@ -9,7 +10,7 @@ import lossext as lx
 
 from .embedding_workloads import EMBEDDINGS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
-from .measures import ratio, scratch_bytes, warm_up
+from .measures import Call, ratio, scratch_bytes, warm_up
 from .sampled_workloads import SAMPLED
 from .table_workloads import TABLES
 
@@ -39,17 +40,23 @@ def _need(name: str) -> None:
         raise NotImplementedError("this commit lacks it") from None  # which asv takes as a skip
 
 
+@cache  # asv calls setup before every sample, and gives each workload a process of its own
+def _warm_call(name: str) -> Call:
+    workload = _WORKLOADS[name]
+    _need(workload.needs)
+    call = workload.ours(workload.arrays())
+    warm_up(call)
+    return call
+
+
 class _Timed:
     param_names: tuple[str, ...] = ("workload",)
     timeout = 300
-    repeat = (3, 5, 5.0)
+    # With fewer or shorter samples, asv's rank test misses a slowdown on a busy machine.
+    repeat, sample_time = (5, 12, 5.0), 0.05
 
     def setup(self, name: str, *_: object) -> None:
-        workload = _WORKLOADS[name]
-        _need(workload.needs)
-        self.arrays = workload.arrays()
-        self.call = workload.ours(self.arrays)
-        warm_up(self.call)
+        self.call = _warm_call(name)
 
     def time_call(self, *_: object) -> None:
         self.call()
