@@ -5,6 +5,8 @@ reaches the result. The chain rule's products are the operation "chain", in whic
 is 0: sqrt(maximum(x, 0)) has slope 0 for a negative x.
 """
 
+import math
+
 from .graph import Graph, raise_to
 
 
@@ -45,7 +47,7 @@ class _Rules:
             case "negative":
                 return constant(-1)
             case "square":
-                return apply("add", a, a)
+                return self.multiple(2, a)
             case "sqrt":
                 return apply("divide", constant(0.5), y)
             case "absolute":
@@ -59,7 +61,7 @@ class _Rules:
             case "sigmoid":
                 return self.sigmoid_slope(a)
             case "tanh":  # 4 sigmoid'(2a), since 1 - y^2 cancels in the tails
-                return apply("multiply", constant(4), self.sigmoid_slope(apply("add", a, a)))
+                return self.multiple(4, self.sigmoid_slope(self.multiple(2, a)))
         return self.zero  # of sign
 
     def of_two_operands(self, operation: str, y: int, a: int, b: int, da: int, db: int) -> int:
@@ -100,6 +102,8 @@ class _Rules:
         first, second = self.graph.value_of(a), self.graph.value_of(b)
         if first is not None and second is not None:
             return self.graph.constant(first + second)
+        if a == b:
+            return self.multiple(2, a)
         return b if first == 0 else a if second == 0 else self.apply("add", a, b)
 
     def subtract(self, a: int, b: int) -> int:
@@ -116,7 +120,25 @@ class _Rules:
             return self.zero
         if first is not None and second is not None:
             return self.graph.constant(first * second)
-        return b if first == 1 else a if second == 1 else self.apply("chain", a, b)
+        if first is not None and math.isfinite(first):
+            return self.multiple(first, b)
+        if second is not None and math.isfinite(second):
+            return self.multiple(second, a)
+        for one, other in ((a, b), (b, a)):
+            if (half := self.half_of(one)) is not None:
+                return self.multiple(2, self.chain(half, other))
+        return self.apply("chain", a, b)
+
+    def multiple(self, factor: float, a: int) -> int:
+        if (half := self.half_of(a)) is not None and math.isfinite(2 * factor):
+            return self.multiple(2 * factor, half)
+        return a if factor == 1 else self.apply("multiply", self.graph.constant(factor), a)
+
+    def half_of(self, a: int) -> int | None:
+        """b, if a is 2 b. A square's factor of 2 moves outward, where it joins other factors."""
+        step = self.graph.steps[a]
+        is_double = step.operation == "multiply" and self.graph.value_of(step.operands[0]) == 2
+        return step.operands[1] if is_double else None
 
     def where(self, condition: int, a: int, b: int) -> int:
         return a if a == b else self.apply("where", condition, a, b)
