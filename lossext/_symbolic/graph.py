@@ -9,6 +9,7 @@ from typing import NamedTuple
 MOST_STEPS = 256
 X, T = 0, 1  # the places of the first two steps
 
+COMPARISONS = "less", "less_equal", "equal", "not_equal"
 # The operations that a user's formula may hold, by their number of operands.
 _OPERATIONS = {
     1: "negative square sqrt absolute exp expm1 log log1p tanh",

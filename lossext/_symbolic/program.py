@@ -1,11 +1,13 @@
 """An expression and its derivatives as programs for the kernels' interpreter."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from .._kernels.pointwise.formula import PointwiseFormula
-from .._kernels.pointwise.interpreter import Operation, interpreted
+from .._kernels.pointwise.interpreter import FIRST_TERM_ROW, FIRST_WORK_ROW, Operation, interpreted
 from .derivatives import differentiate
 from .graph import Expression, Graph, T, X
+from .passes import Pass, find_passes
 
 # The terms, and those of each kind of Wanted, as _kernels/pointwise/formula.pxd numbers them.
 _LOSS, _DX, _DT, _DXX, _DXT, _DTT = 0, 1, 2, 4, 5, 7
@@ -16,7 +18,8 @@ class Instruction(NamedTuple):
     operation: Operation
     result: int  # a row
     operands: tuple[int, ...]  # rows
-    constant: float = 0.0
+    scale: float
+    shift: float
 
 
 def compile_expression(expression: Expression) -> PointwiseFormula:
@@ -30,28 +33,41 @@ def compile_expression(expression: Expression) -> PointwiseFormula:
         (_DTT, _DT, T),
     ):
         terms[term] = differentiate(graph, terms[of], by)
-    programs = [_program(graph, {term: terms[term] for term in each}) for each in _WANTED]
-    rows = 1 + max(max(T, each.result, *each.operands) for program in programs for each in program)
-    return interpreted(list(programs), rows)
-
-
-def _program(graph: Graph, terms: dict[int, int]) -> list[Instruction]:
-    """Each value takes a row until its last use, so that the rows are few and stay in cache."""
     places = graph.needed_for(terms.values())
-    last_use = {operand: place for place in places for operand in graph.steps[place].operands}
-    kept = {X, T, *terms.values()}
-    rows, row_count = {X: X, T: T}, 2
-    free: list[int] = []
+    constants = [place for place in places if graph.value_of(place) is not None]
+    given = {X: 0, T: 1} | {place: -1 - k for k, place in enumerate(constants)}
+    programs = [_program(graph, {term: terms[term] for term in each}, given) for each in _WANTED]
+    return interpreted(list(programs), [graph.steps[place].constant for place in constants])
+
+
+def _program(graph: Graph, terms: dict[int, int], given: dict[int, int]) -> list[Instruction]:
+    """`given` has the rows of x, t and the constants. Any other value takes a work row until its
+    last use, so that the rows are few and stay in cache."""
+    passes = find_passes(graph, terms.values())
+    rows = given | _term_rows(passes, terms, len(graph.steps))
+    kept = set(rows)
+    last_use = {operand: place for place, each in passes.items() for operand in each.operands}
+    free = list(reversed(range(FIRST_WORK_ROW, FIRST_WORK_ROW + len(passes))))
     program = []
-    for place in places[2:]:
-        operation, operands, constant = graph.steps[place]
-        if not free:
-            free.append(row_count)
-            row_count += 1
+    for place, (operation, operands, scale, shift) in passes.items():
         # Taken before the operands' rows are freed: a loop in place might not vectorise.
-        rows[place] = free.pop()
+        rows[place] = rows[place] if place in kept else free.pop()
         read = tuple(rows[operand] for operand in operands)
-        program.append(Instruction(Operation[operation.upper()], rows[place], read, constant))
+        program.append(Instruction(Operation[operation.upper()], rows[place], read, scale, shift))
         free += [rows[each] for each in sorted(set(operands) - kept) if last_use[each] == place]
-    outputs = [Instruction(Operation.OUTPUT, term, (rows[place],)) for term, place in terms.items()]
-    return program + outputs
+    return program
+
+
+def _term_rows(passes: dict[int, Pass], terms: dict[int, int], unused: int) -> dict[int, int]:
+    """The row of each pass that writes a term. A term without a pass of its own gets one that
+    copies it, at a place from `unused` on."""
+    uses = Counter([*terms.values(), *(read for each in passes.values() for read in each.operands)])
+    rows: dict[int, int] = {}
+    for term, place in terms.items():
+        own = passes.get(place)
+        # The interpreter multiplies the slope's scale by the gradient's factor.
+        if not own or place in rows or (term == _DX and (uses[place] > 1 or own.shift)):
+            passes[unused + term] = Pass("copy", (place,))
+            place = unused + term
+        rows[place] = FIRST_TERM_ROW + term
+    return rows

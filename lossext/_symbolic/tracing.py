@@ -8,9 +8,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .graph import MOST_STEPS, OPERAND_COUNTS, Expression, Graph, T, X, raise_to
+from .graph import COMPARISONS, MOST_STEPS, OPERAND_COUNTS, Expression, Graph, T, X, raise_to
 
-_COMPARISONS = "less", "less_equal", "equal", "not_equal"
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 _SYNONYMS = {"fabs": "absolute", "float_power": "power"}
 # On conditions, which are held as 0 and 1. NumPy adds two of them as "or".
@@ -112,7 +111,7 @@ class Symbol(NDArrayOperatorsMixin):
             name, places = "equal", [places[0], graph.constant(0)]
         if name not in OPERAND_COUNTS:
             _refuse(f"np.{name}")
-        return Symbol(graph, graph.apply(name, *places), is_condition=name in _COMPARISONS)
+        return Symbol(graph, graph.apply(name, *places), is_condition=name in COMPARISONS)
 
     def __bool__(self) -> NoReturn:
         _refuse("Python's `if`, `and`, `or`, `not`, `min` or `max`, which choose for all items")

@@ -151,6 +151,38 @@ def test_operators_in_place_and_on_conditions_mean_what_they_do_in_numpy(rng):
     assert_close(lx.CustomLoss(formula, reduction="none")(x, t), formula(x, t))
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, t: 0.3 - 0.1 * (x * t),
+        lambda x, t: -((x - t) * 0.7 * 1.3 + 0.1) - 0.2,
+        lambda x, t: (d := x * t) * 3 + d,
+        lambda x, t: np.where(x > t, 3, -0.5) * 0.1 + np.where(x < t, 1e9, 0.1),
+        lambda x, t: np.where(np.maximum(x, 0), 3, 1) * t,
+    ],
+)
+def test_steps_that_share_a_pass_round_as_numpys_do(formula, rng):
+    x, t = rng.standard_normal((2, 300))
+    np.testing.assert_array_equal(lx.CustomLoss(formula, reduction="none")(x, t), formula(x, t))
+
+
+@pytest.mark.parametrize(
+    ("formula", "slope"),
+    [
+        (lambda x, t: np.exp(x), np.exp),  # the value's own row
+        (lambda x, t: x * x / 2, lambda x: x),  # an argument
+        (lambda x, t: 3 * x, lambda x: np.full_like(x, 3)),  # a constant
+        (lambda x, t: np.exp(x) + 3 * x, lambda x: np.exp(x) + 3),  # shifted
+        (lambda x, t: 3 * abs(x), lambda x: 3 * np.sign(x)),  # scaled
+    ],
+)
+def test_a_mean_scales_the_slope_alone(formula, slope, rng):
+    x = rng.standard_normal(300)
+    value, gradient = lx.CustomLoss(formula).value_and_grad(x, 0)
+    assert_close(value, formula(x, 0).mean())
+    assert_close(gradient, slope(x) / 300)
+
+
 def test_a_formula_may_be_one_of_its_arguments():
     assert_close(lx.CustomLoss(lambda x, t: t).grad([1.0, 2.0], 0.0, wrt="target"), 1)
 

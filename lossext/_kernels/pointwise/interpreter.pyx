@@ -12,30 +12,32 @@ from ..simd.logistic cimport P, PARTS, logistic
 from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
                            log, log1p, log1p_unit, magnitude, prefetch, prefetch_write, real, root,
                            select, times)
-from .formula cimport (ALL_CURVATURES, DX, LOSS, PITCH, SLOPE, TERMS, Block, PointwiseFormula,
-                       make_formula)
+from .formula cimport ALL_CURVATURES, DT, DX, LOSS, PITCH, TERMS, Block, PointwiseFormula, make_formula
 
 cpdef enum Operation:
-    CONSTANT
-    ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, SQUARE, SQRT, POWER
+    COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, SQUARE, SQRT, POWER
     ABSOLUTE, SIGN, MINIMUM, MAXIMUM
     EXP, EXPM1, LOG, LOG1P, LOGADDEXP, TANH, SIGMOID
     LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, WHERE
     CHAIN  # a product of the chain rule: 0 if either factor is, even if the other is not finite
-    OUTPUT  # its `result` is the number of a term
 
-cdef enum:
-    ARRAY_ROWS = 2  # rows 0 and 1 are x and t, and the rest are work rows
+# Rows 0 and 1 are x and t, and rows -1, -2 and so on each repeat a constant.
+cpdef enum:
+    FIRST_TERM_ROW = 2
+    FIRST_WORK_ROW = FIRST_TERM_ROW + TERMS
 
+# result = operation(operands) scale + shift
 cdef struct Instruction:
     Operation operation
     int result
     int operands[3]
-    double constant
+    double scale, shift
 
 # One program for each kind of Wanted, end to end.
 cdef struct Programs:
     const Instruction* instructions
+    const float* constants32
+    const double* constants64
     int starts[ALL_CURVATURES + 2]
 
 
@@ -66,7 +68,9 @@ cdef inline real sigmoid(real x) noexcept nogil:
 
 
 cdef inline real apply(Operation operation, real a, real b, real c) noexcept nogil:
-    if operation == ADD:
+    if operation == COPY:
+        return a
+    elif operation == ADD:
         return a + b
     elif operation == SUBTRACT:
         return a - b
@@ -118,9 +122,17 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
 
 
 cdef inline real* row(const Block* block, real* terms, int number) noexcept nogil:
-    if number < ARRAY_ROWS:
+    cdef const Programs* programs = <Programs*>block.options
+    if number >= FIRST_TERM_ROW + DT:
+        return terms + (number - FIRST_TERM_ROW) * PITCH
+    if number >= FIRST_TERM_ROW:
+        return <real*>(block.loss if number == FIRST_TERM_ROW + LOSS else block.slope)
+    if number >= 0:
         return <real*>block.array[number]
-    return terms + (TERMS + number - ARRAY_ROWS) * PITCH
+    if real is float:
+        return <real*>programs.constants32 + (-1 - number) * PITCH
+    else:
+        return <real*>programs.constants64 + (-1 - number) * PITCH
 
 
 cdef inline void loop(Operation operation, const Instruction* instruction, const Block* block,
@@ -129,30 +141,22 @@ cdef inline void loop(Operation operation, const Instruction* instruction, const
     cdef const real* b = row(block, terms, instruction.operands[1])
     cdef const real* c = row(block, terms, instruction.operands[2])
     cdef real* result = row(block, terms, instruction.result)
-    cdef real constant = <real>instruction.constant
+    cdef real scale = <real>instruction.scale, shift = <real>instruction.shift
     cdef Py_ssize_t i
-    for i in range(block.n):
-        result[i] = constant if operation == CONSTANT else apply(operation, a[i], b[i], c[i])
-
-
-cdef inline void output(const Instruction* instruction, const Block* block,
-                        real* terms) noexcept nogil:
-    cdef const real* found = row(block, terms, instruction.operands[0])
-    cdef real* to = terms + instruction.result * PITCH
-    cdef real scale = 1
-    cdef Py_ssize_t i
-    if instruction.result == LOSS:
-        to = <real*>block.loss
-    elif instruction.result == DX and block.wanted == SLOPE:
-        to, scale = <real*>block.slope, <real>block.scale
-    for i in range(block.n):
-        to[i] = scale * found[i]
+    if instruction.result == FIRST_TERM_ROW + DX:
+        scale = <real>(instruction.scale * block.scale)
+    if scale == 1 and shift == 0:
+        for i in range(block.n):
+            result[i] = apply(operation, a[i], b[i], c[i])
+    else:
+        for i in range(block.n):
+            result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
 
 
 cdef void execute(const Instruction* instruction, const Block* block, real* terms) noexcept nogil:
     """Each branch names its operation again, so that it compiles to a loop of its own."""
-    if instruction.operation == CONSTANT:
-        loop(CONSTANT, instruction, block, terms)
+    if instruction.operation == COPY:
+        loop(COPY, instruction, block, terms)
     elif instruction.operation == ADD:
         loop(ADD, instruction, block, terms)
     elif instruction.operation == SUBTRACT:
@@ -201,10 +205,8 @@ cdef void execute(const Instruction* instruction, const Block* block, real* term
         loop(NOT_EQUAL, instruction, block, terms)
     elif instruction.operation == WHERE:
         loop(WHERE, instruction, block, terms)
-    elif instruction.operation == CHAIN:
-        loop(CHAIN, instruction, block, terms)
     else:
-        output(instruction, block, terms)
+        loop(CHAIN, instruction, block, terms)
 
 
 cdef inline void run_program(Block* block, real* terms) noexcept nogil:
@@ -236,21 +238,36 @@ cdef void sweep_program(Block* block) noexcept nogil:
         run_program(block, <float*>block.terms)
 
 
-def interpreted(list programs, int rows):
-    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Wanted, and
-    they name fewer than `rows` rows."""
+def interpreted(list programs, list constants):
+    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Wanted."""
     cdef Instruction* to
     cdef Programs options
-    cdef int wanted, k
-    owner = allocate(sum(map(len, programs)) * sizeof(Instruction), <void**>&to)
+    cdef int wanted, k, last_row = FIRST_WORK_ROW - 1
+    instructions = allocate(sum(map(len, programs)) * sizeof(Instruction), <void**>&to)
     options.instructions, options.starts[0] = to, 0
     for wanted in range(ALL_CURVATURES + 1):
         for each in programs[wanted]:
-            to.operation, to.result, to.constant = each.operation, each.result, each.constant
+            to.operation, to.result = each.operation, each.result
+            to.scale, to.shift = each.scale, each.shift
             for k in range(3):
                 to.operands[k] = each.operands[k] if k < len(each.operands) else 0
+            last_row = max(last_row, to.result)
             to += 1
         options.starts[wanted + 1] = to - options.instructions
+    repeated = (repeat_each(constants, <float**>&options.constants32),
+                repeat_each(constants, <double**>&options.constants64))
     cdef PointwiseFormula formula = make_formula(sweep_program, &options, sizeof(options))
-    formula.owner, formula.work_rows = owner, rows - ARRAY_ROWS
+    formula.owner, formula.work_rows = (instructions, repeated), last_row + 1 - FIRST_WORK_ROW
     return formula
+
+
+cdef object repeat_each(list constants, real** rows):
+    """Make a row of each, and return the rows' owner."""
+    cdef Py_ssize_t i, k
+    cdef real constant
+    owner = allocate(len(constants) * PITCH * sizeof(real), <void**>rows)
+    for k in range(len(constants)):
+        constant = <real><double>constants[k]
+        for i in range(PITCH):
+            rows[0][k * PITCH + i] = constant
+    return owner
