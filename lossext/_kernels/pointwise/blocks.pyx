@@ -7,7 +7,7 @@ from ..arrays.operands cimport read, window, write
 from ..arrays.outcomes cimport fail
 from ..arrays.request cimport DIAGONAL, PRODUCT, VALUE, item_factors
 from ..simd.sums cimport add_block, block_sum, is_moderate
-from ..simd.vmath cimport fma, magnitude, real, select, times
+from ..simd.vmath cimport fma, isunordered, magnitude, real, select, times
 from .formula cimport ALL_CURVATURES, ALL_SLOPES, CURVATURE, DX, DXX, DZ, PITCH, SLOPE, TERMS, Block
 
 # Rows of a thread's scratch memory. The formula's terms and work rows come last.
@@ -49,6 +49,16 @@ cdef inline bint any_nan(const real* x, Py_ssize_t n) noexcept nogil:
     cdef int count = 0
     for i in range(n):
         count += x[i] != x[i]
+    return count != 0
+
+
+cdef bint any_kept_nan(const Block* block, const real* weight) noexcept nogil:
+    cdef const real* x = <const real*>block.array[0]
+    cdef const real* t = <const real*>block.array[1]
+    cdef Py_ssize_t i
+    cdef int count = 0
+    for i in range(block.n):
+        count += isunordered(x[i], t[i]) & (weight[i] != 0)
     return count != 0
 
 
@@ -204,7 +214,9 @@ cdef bint try_block(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t 
     # Checked second, since the formula can compute while it waits for memory.
     if job.domain and not in_domain(job, &block, weight, start, outcome):
         return True
-    cdef bint has_nan = block.saw_nan or job.array[2].data and any_nan(<real*>block.array[2], n)
+    # A weight of 0 wipes out all the terms of its item, so a masked NaN needs no care.
+    cdef bint has_nan = (block.saw_nan and (not weight or any_kept_nan(&block, weight))
+                         or job.array[2].data and any_nan(<real*>block.array[2], n))
     if has_nan:
         spread_nans_to_terms(&block, terms)
 
