@@ -106,9 +106,12 @@ def _for_quantile(batch: Batch, tail: float) -> PointwiseFormula:
     share. The constants were chosen to match the libraries' own objectives, which refit leaves."""
     sizes = _residual_sizes(batch)
     typical = _typical(sizes) or 1.0
-    bandwidth = max(float(np.quantile(sizes, 1.6 * tail)) if len(sizes) else 0.0, typical / 100)
-    slope = 1.2 * math.sqrt(tail * (1 - tail))
-    return newton.density(bandwidth=bandwidth, slope=slope, nearest=typical, farthest=4 * typical)
+    near, large = np.quantile(sizes, [1.6 * tail, 0.9]) if len(sizes) else (0.0, 0.0)
+    bandwidth = max(near, typical / 100)
+    spread = math.sqrt(tail * (1 - tail))  # of the gradients
+    slope = min(max(0.35, 1.2 * spread), 1.6 * spread)  # outer quantiles overfit with long steps
+    farthest = max(4 * typical, large)  # so that a long tail of targets is still reached
+    return newton.density(bandwidth=bandwidth, slope=slope, nearest=typical, farthest=farthest)
 
 
 def _residual_sizes(batch: Batch) -> Array:

@@ -9,7 +9,7 @@ import pytest
 import xgboost
 from scipy import optimize, special
 from sklearn import datasets, metrics
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
 from sklearn.utils.estimator_checks import check_estimator
 from statsmodels.datasets import randhie
 from support.helpers import assert_close, printed
@@ -90,6 +90,17 @@ def test_quantiles_are_within_5_percent_of_the_built_in_and_cover_as_well(librar
     )
     assert loss(ours, y) < 1.05 * loss(theirs, y)
     assert abs(np.mean(ours > y) - quantile) < abs(np.mean(theirs > y) - quantile) + 0.03
+
+
+@pytest.mark.parametrize("quantile", [0.05, 0.95])
+def test_lightgbms_outer_quantiles_of_diabetes_are_within_5_percent(quantile):
+    loss, own = lx.PinballLoss(quantile=quantile), {"objective": "quantile", "alpha": quantile}
+    splits = [KFold(4, shuffle=True, random_state=seed) for seed in range(2)]
+    ours, theirs = (
+        loss([cross_val_predict(model, X, Y, cv=cv) for cv in splits], Y)
+        for model in (Regressor(booster("LightGBM"), loss), booster("LightGBM", **own))
+    )
+    assert ours < 1.05 * theirs
 
 
 @each_library
