@@ -1,5 +1,6 @@
 """Losses over many classes."""
 
+from dataclasses import replace
 from typing import Self
 
 import numpy as np
@@ -40,7 +41,14 @@ class NLLKernel(ClassKernel):
 
 
 class CrossEntropyKernel(SoftmaxKernel):
+    is_smoothed: bool = False
+
     overwrites_input = True
+
+    def with_weight(self, weight: Array) -> Self:
+        """The faster formula smooths only where all the classes weigh the same."""
+        weighted = super().with_weight(weight)
+        return replace(weighted, for_labels=None) if self.is_smoothed else weighted
 
     def compute(self, batch: Batch, request: Request) -> float:
         out = request.gradients[0] if request.gradients and batch.labels is None else None
@@ -59,17 +67,18 @@ def cross_entropy_kernel(
     class_weight: Array | None = None,
     any_target: bool = False,
 ) -> CrossEntropyKernel:
-    return CrossEntropyKernel(
+    kernel = CrossEntropyKernel(
         name="CrossEntropyLoss",
         axis=axis,
-        class_weight=class_weight,
         ignore_index=ignore_index,
         formula=cross_entropy.general(
             label_smoothing=label_smoothing, z_loss=z_loss, any_target=any_target
         ),
         saved_product=cross_entropy.saved_product(),
-        for_labels=None if label_smoothing or z_loss else cross_entropy.labelled(),
+        for_labels=None if z_loss else cross_entropy.labelled(label_smoothing=label_smoothing),
+        is_smoothed=label_smoothing > 0,
     )
+    return kernel if class_weight is None else kernel.with_weight(class_weight)
 
 
 class FocalKernel(SoftmaxKernel):

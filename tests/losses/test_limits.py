@@ -148,6 +148,23 @@ def test_cross_entropy_limits(row, target, value, gradient, copies, dtype):
 
 
 @each_type
+@pytest.mark.parametrize(
+    ("row", "label", "value", "gradient"),
+    [
+        ([2, 1, -inf], 0, inf, [0.2 - P, P - 0.1, -0.1]),
+        ([inf, 1, 0], 0, inf, [0.2, -0.1, -0.1]),
+        ([inf, 1, 0], 1, inf, [0.9, -0.8, -0.1]),
+        ([3e38, -3e38, 0], 0, 9e37, [0.2, -0.1, -0.1]),
+        ([inf, inf, 0], 0, nan, [nan] * 3),
+    ],
+)
+def test_smoothed_limits(row, label, value, gradient, dtype):
+    found = lx.CrossEntropyLoss(label_smoothing=0.3).value_and_grad(np.array([row], dtype), [label])
+    assert_near(found[0], value)
+    assert_near(found[1], [gradient])
+
+
+@each_type
 @pytest.mark.parametrize("copies", [1, 37])
 @pytest.mark.parametrize(
     ("student", "teacher", "value"),

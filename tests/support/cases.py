@@ -295,6 +295,7 @@ CLASSWISE = [
             f.cross_entropy,
             f.torch_cross_entropy,
             {},
+            {"label_smoothing": 0.125},
             {"label_smoothing": 0.125, "z_loss": 0.0625},
             axis=1,
             weighted=weighted,

@@ -15,7 +15,19 @@ from .tiles cimport (ITEMS, Tile, dispatch, fetch_ahead, find_max, find_place, f
 # ---- plain labels, to first order
 
 cdef struct Labelled:
-    double gamma
+    double gamma, label_smoothing  # of which at least one is 0
+
+
+cdef inline void sum_distances(const Tile* tile, bint by_item, real share, const real* maximum,
+                               real* work, real* to) noexcept nogil:
+    """share sum(max - x), over each item's classes."""
+    cdef const real* x = <const real*>tile.array[0]
+    cdef Py_ssize_t r, j, i, width = tile.width
+    for r in range(tile.rows):
+        for j in range(width):
+            i = r * width + j
+            work[i] = -share * shifted(x[i], maximum[item_of(by_item, r, j)])
+    find_sum(tile, work, to)
 
 
 cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
@@ -24,6 +36,9 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     f(c) is c, or the focal term for a gamma above 0. The gradient is w f'(c) (p - one_hot). The
     tile gets e = exp(x - max), and 1 / sum(e) joins the item's factor. At the label, p - 1 is minus
     the sum of the other classes, so that a confident right answer keeps its digits.
+
+    Smoothing by s, which comes without class weights, gives each of C classes the target s / C and
+    the label 1 - s more. So e loses s sum(e) / C at each class, and gains s sum(e) at the label.
     """
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* class_weight = <const real*>tile.class_weight
@@ -34,9 +49,16 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     cdef real label_e[ITEMS]
     cdef real others[ITEMS]
     cdef real scale[ITEMS]  # of e, in the gradient
-    cdef real rest, slope, curvature, gamma = <real>(<Labelled*>tile.options).gamma
+    cdef real distances[ITEMS]
+    cdef real lost[ITEMS]  # by each e, to smoothing
+    cdef const Labelled* options = <Labelled*>tile.options
+    cdef real rest, slope, curvature, gamma = <real>options.gamma
+    cdef real share = <real>(options.label_smoothing / tile.classes)
+    cdef real of_label = <real>(1 - options.label_smoothing)
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
     find_max(tile, x, &maximum[0])
+    if share:
+        sum_distances(tile, by_item, share, &maximum[0], e, &distances[0])
     for r in range(tile.rows):
         fetch_ahead(tile, r)
         for j in range(width):
@@ -49,8 +71,16 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     find_sum(tile, e, &others[0])
     for k in range(items):
         rest = unless_tied(others[k] + (label_e[k] - <real>1), maximum[k])
-        value[k] = log1p(rest) - shifted(label_logit[k], maximum[k])
+        value[k] = log1p(rest) - times(of_label, shifted(label_logit[k], maximum[k]))
         scale[k] = <real>1 / (<real>1 + rest)
+    if share:
+        for k in range(items):
+            value[k] += distances[k]
+            lost[k] = share * (others[k] + label_e[k])
+            # Two forms of one number. Each cancels where the other does not.
+            others[k] = select(label_e[k] > others[k],
+                               others[k] - <real>(tile.classes - 1) * lost[k],
+                               of_label * (others[k] + label_e[k]) + lost[k] - label_e[k])
     if gamma:
         for k in range(items):
             value[k] = focal_term(value[k], label_e[k] * scale[k], others[k] * scale[k], gamma,
@@ -62,17 +92,22 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     for k in range(items):
         value[k] = times(factor[k], value[k])
         factor[k] = times(factor[k], scale[k])
-    if tile.order != VALUE:
-        for k in range(items):
-            e[place_of(tile, by_item, k, tile.label[k])] = -others[k]
+    if tile.order == VALUE:
+        return
+    if share:
+        for r in range(tile.rows):
+            for j in range(width):
+                e[r * width + j] -= lost[item_of(by_item, r, j)]
+    for k in range(items):
+        e[place_of(tile, by_item, k, tile.label[k])] = -others[k]
 
 
 cdef void on_labelled(const Tile* tile) noexcept nogil:
     dispatch(tile, labelled_tile[float], labelled_tile[double])
 
 
-def labelled(*, double gamma=0):
-    cdef Labelled options = Labelled(gamma=gamma)
+def labelled(*, double gamma=0, double label_smoothing=0):
+    cdef Labelled options = Labelled(gamma=gamma, label_smoothing=label_smoothing)
     return make_formula(on_labelled, 0, &options, sizeof(options))
 
 
