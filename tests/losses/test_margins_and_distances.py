@@ -210,10 +210,10 @@ def test_errors_name_their_cause(call, error, words):
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e30])
 @pytest.mark.parametrize("angle", [1, 1e-2, 1e-4, 1e-6])
 def test_long_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, rng):
-    a, noise, other = rng.standard_normal((3, 5, 131))
+    a, noise, other = rng.standard_normal((3, 500, 131))
     a, b, c = ((scale * each).astype(np.float32) for each in (a, a + angle * noise, other))
     for loss, arrays in [
-        (lx.CosineEmbeddingLoss(reduction="none"), (a, b, np.float32([1, 1, -1, 1, 0]))),
+        (lx.CosineEmbeddingLoss(reduction="none"), (a, b, np.float32([1, 1, -1, 1, 0] * 100))),
         (lx.TripletMarginLoss(reduction="none", margin=scale, eps=0), (a, c, b)),
     ]:
         wrt = loss._names[: 2 + (len(arrays[2].shape) == 2)]

@@ -6,9 +6,8 @@ its sums, and a second its gradients. Those files have the maths.
 """
 
 from ..arrays.request cimport VALUE
-from ..simd.sums cimport LANES, fold_lanes
 from ..simd.vmath cimport at_least, fma, root
-from .tiles cimport RowFormula, Tile, fill, make_formula
+from .tiles cimport RowFormula, Tile, make_formula
 
 cdef double EPSILON = <float>1e-12  # as in cosine.pyx
 cdef double NEARLY_PARALLEL = 1e-6  # below which 1 - cos has lost too many of float64's digits
@@ -17,32 +16,64 @@ cdef struct Hinge:
     double margin, eps
     long long flat_corner  # whether the slope at the hinge's corner is 0
 
-# The three kinds of sum over an item's features.
-cdef enum Sum:
-    DOT  # of a b
-    SQUARED_DISTANCE  # of (a - b + u)^2
-    SQUARED_GAP  # of (u a - v b)^2
+cdef enum:
+    PRODUCT_LANES = 16  # so that three sums fit in the registers
+
+cdef struct Products:
+    double aa, ab, bb
 
 
-cdef inline double add_term(Sum kind, double a, double b, double u, double v,
-                            double total) noexcept nogil:
-    cdef double gap = (a - b) + u if kind == SQUARED_DISTANCE else u * a - v * b
-    return fma(a, b, total) if kind == DOT else fma(gap, gap, total)
+cdef inline double fold(double* lanes) noexcept nogil:
+    cdef int j
+    for j in range(4):
+        lanes[j] = (lanes[j] + lanes[j + 4]) + (lanes[j + 8] + lanes[j + 12])
+    return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
-cdef inline double sum_of(Sum kind, const float* a, const float* b, double u, double v,
-                          Py_ssize_t n) noexcept nogil:
-    cdef double lanes[LANES]
-    cdef double rest = 0
+cdef inline double element(const float* x, bint from_anchor, const float* anchor, double eps,
+                           Py_ssize_t i) noexcept nogil:
+    return (<double>anchor[i] - x[i]) + eps if from_anchor else x[i]
+
+
+cdef inline Products products_of(const float* a, const float* b, bint from_anchor,
+                                 const float* anchor, double eps, Py_ssize_t n) noexcept nogil:
+    """The dot products of a and b, or of anchor - a + eps and anchor - b + eps. They share a pass,
+    since widening an element costs more than its products."""
+    cdef double aa[PRODUCT_LANES]
+    cdef double ab[PRODUCT_LANES]
+    cdef double bb[PRODUCT_LANES]
+    cdef double x, y
     cdef Py_ssize_t i, j
-    for j in range(LANES):
+    for j in range(PRODUCT_LANES):
+        aa[j], ab[j], bb[j] = 0, 0, 0
+    for i in range(n // PRODUCT_LANES):
+        for j in range(PRODUCT_LANES):
+            x = element(a, from_anchor, anchor, eps, i * PRODUCT_LANES + j)
+            y = element(b, from_anchor, anchor, eps, i * PRODUCT_LANES + j)
+            aa[j], ab[j], bb[j] = fma(x, x, aa[j]), fma(x, y, ab[j]), fma(y, y, bb[j])
+    cdef Products sums = Products(fold(aa), fold(ab), fold(bb))
+    for i in range(n - n % PRODUCT_LANES, n):
+        x, y = element(a, from_anchor, anchor, eps, i), element(b, from_anchor, anchor, eps, i)
+        sums = Products(fma(x, x, sums.aa), fma(x, y, sums.ab), fma(y, y, sums.bb))
+    return sums
+
+
+cdef inline double squared_gap(const float* a, const float* b, double u, double v,
+                               Py_ssize_t n) noexcept nogil:
+    """sum((u a - v b)^2)."""
+    cdef double lanes[PRODUCT_LANES]
+    cdef double gap, rest = 0
+    cdef Py_ssize_t i, j
+    for j in range(PRODUCT_LANES):
         lanes[j] = 0
-    for i in range(n // LANES):
-        for j in range(LANES):
-            lanes[j] = add_term(kind, a[i * LANES + j], b[i * LANES + j], u, v, lanes[j])
-    for i in range(n - n % LANES, n):
-        rest = add_term(kind, a[i], b[i], u, v, rest)
-    return fold_lanes(&lanes[0]) + rest
+    for i in range(n // PRODUCT_LANES):
+        for j in range(PRODUCT_LANES):
+            gap = u * a[i * PRODUCT_LANES + j] - v * b[i * PRODUCT_LANES + j]
+            lanes[j] = fma(gap, gap, lanes[j])
+    for i in range(n - n % PRODUCT_LANES, n):
+        gap = u * a[i] - v * b[i]
+        rest = fma(gap, gap, rest)
+    return fold(lanes) + rest
 
 
 cdef inline const float* vector_of(const Tile* tile, int array, Py_ssize_t item) noexcept nogil:
@@ -51,7 +82,7 @@ cdef inline const float* vector_of(const Tile* tile, int array, Py_ssize_t item)
 
 cdef inline float* gradient_of(const Tile* tile, int array, Py_ssize_t item) noexcept nogil:
     """NULL if it is not wanted."""
-    if tile.order == VALUE or not tile.gradient[array]:
+    if not tile.gradient[array]:
         return NULL
     return <float*>tile.gradient[array] + item * tile.width
 
@@ -69,23 +100,36 @@ cdef void cosine_gradient(const float* a, const float* b, double over_a, double 
             to[i] = <float>((distance * over_a * a[i] - (over_a * a[i] - over_b * b[i])) * over_a)
 
 
+cdef void direct_gradients(const float* a, const float* b, double over_a, double over_b, double cos,
+                           Py_ssize_t n, float* by_a, float* by_b) noexcept nogil:
+    """(B - cos A) / |a| and (A - cos B) / |b|, for vectors that are not nearly parallel."""
+    cdef double of_other = over_a * over_b, x, y
+    cdef double of_a = -cos * over_a * over_a, of_b = -cos * over_b * over_b
+    cdef Py_ssize_t i
+    for i in range(n):
+        x, y = a[i], b[i]
+        by_a[i] = <float>fma(of_a, x, of_other * y)
+        if by_b:
+            by_b[i] = <float>fma(of_b, y, of_other * x)
+
+
 cdef void on_cosine(const Tile* tile) noexcept nogil:
     cdef const Hinge* hinge = <Hinge*>tile.options
     cdef float* value = <float*>tile.value
     cdef float* factor = <float*>tile.factor
     cdef const float* a
     cdef const float* b
+    cdef Products dots
     cdef double over_a, over_b, cos, distance, target
     cdef Py_ssize_t k, n = tile.width
     for k in range(tile.items):
         a, b = vector_of(tile, 0, k), vector_of(tile, 1, k)
-        cos = sum_of(DOT, a, b, 0, 0, n)
-        over_a = 1 / root(sum_of(DOT, a, a, 0, 0, n) + EPSILON)
-        over_b = 1 / root(sum_of(DOT, b, b, 0, 0, n) + EPSILON)
-        cos *= over_a * over_b
+        dots = products_of(a, b, False, NULL, 0, n)
+        over_a, over_b = 1 / root(dots.aa + EPSILON), 1 / root(dots.bb + EPSILON)
+        cos = dots.ab * (over_a * over_b)
         distance, target = 1 - cos, (<float*>tile.item_input[0])[k]
         if distance < NEARLY_PARALLEL:
-            distance = 0.5 * (sum_of(SQUARED_GAP, a, b, over_a, over_b, n)
+            distance = 0.5 * (squared_gap(a, b, over_a, over_b, n)
                               + EPSILON * (over_a * over_a + over_b * over_b))
         value[k], factor[k] = 0, 0
         if distance != distance or target != target:
@@ -94,8 +138,14 @@ cdef void on_cosine(const Tile* tile) noexcept nogil:
             value[k], factor[k] = <float>distance, -1
         elif target == -1 and is_active(hinge, cos - hinge.margin):
             value[k], factor[k] = <float>(cos - hinge.margin), 1
-        cosine_gradient(a, b, over_a, over_b, distance, n, gradient_of(tile, 0, k))
-        cosine_gradient(b, a, over_b, over_a, distance, n, gradient_of(tile, 1, k))
+        if tile.order == VALUE or factor[k] == 0:
+            continue
+        if distance < NEARLY_PARALLEL:
+            cosine_gradient(a, b, over_a, over_b, distance, n, gradient_of(tile, 0, k))
+            cosine_gradient(b, a, over_b, over_a, distance, n, gradient_of(tile, 1, k))
+        else:
+            direct_gradients(a, b, over_a, over_b, cos, n, gradient_of(tile, 0, k),
+                             gradient_of(tile, 1, k))
 
 
 def cosine(*, double margin, bint flat_corner=False):
@@ -106,38 +156,42 @@ def cosine(*, double margin, bint flat_corner=False):
     return formula
 
 
-cdef inline void add_slope(const float* anchor, const float* other, double eps, double scale,
-                           Py_ssize_t n, float* by_anchor, float* by_other) noexcept nogil:
-    """Add scale (anchor - other + eps) to the anchor's gradient; the other's is minus that."""
-    cdef float term
+cdef inline void triplet_gradients(const Tile* tile, Py_ssize_t item, double eps, double over_near,
+                                   double over_far) noexcept nogil:
+    """The positive's is -(anchor - positive + eps) / near, the negative's is (anchor - negative +
+    eps) / far, and the anchor's is minus their sum."""
+    cdef const float* anchor = vector_of(tile, 0, item)
+    cdef const float* positive = vector_of(tile, 1, item)
+    cdef const float* negative = vector_of(tile, 2, item)
+    cdef float* by_anchor = gradient_of(tile, 0, item)
+    cdef float* by_positive = gradient_of(tile, 1, item)
+    cdef float* by_negative = gradient_of(tile, 2, item)
+    cdef float of_positive, of_negative
     cdef Py_ssize_t i
-    for i in range(n):
-        term = <float>(scale * ((<double>anchor[i] - other[i]) + eps))
-        by_anchor[i] += term
-        if by_other:
-            by_other[i] = -term
+    for i in range(tile.width):
+        of_positive = <float>(over_near * ((<double>positive[i] - anchor[i]) - eps))
+        of_negative = <float>(over_far * ((<double>anchor[i] - negative[i]) + eps))
+        by_anchor[i] = -of_positive - of_negative
+        if by_positive:
+            by_positive[i] = of_positive
+        if by_negative:
+            by_negative[i] = of_negative
 
 
 cdef void on_triplet(const Tile* tile) noexcept nogil:
     cdef const Hinge* hinge = <Hinge*>tile.options
-    cdef const float* anchor
-    cdef float* by_anchor
+    cdef Products squares
     cdef double near, far, gap
-    cdef Py_ssize_t k, n = tile.width
+    cdef Py_ssize_t k
     for k in range(tile.items):
-        anchor = vector_of(tile, 0, k)
-        near = root(sum_of(SQUARED_DISTANCE, anchor, vector_of(tile, 1, k), hinge.eps, 0, n))
-        far = root(sum_of(SQUARED_DISTANCE, anchor, vector_of(tile, 2, k), hinge.eps, 0, n))
+        squares = products_of(vector_of(tile, 1, k), vector_of(tile, 2, k), True,
+                              vector_of(tile, 0, k), hinge.eps, tile.width)
+        near, far = root(squares.aa), root(squares.bb)
         gap = (near - far) + hinge.margin
         (<float*>tile.value)[k] = <float>at_least(gap, 0.0)
         (<float*>tile.factor)[k] = is_active(hinge, gap)
-        if tile.order != VALUE:
-            by_anchor = gradient_of(tile, 0, k)
-            fill(by_anchor, n, <float>0)
-            add_slope(anchor, vector_of(tile, 1, k), hinge.eps, 1 / near if near else 0, n,
-                      by_anchor, gradient_of(tile, 1, k))
-            add_slope(anchor, vector_of(tile, 2, k), hinge.eps, -1 / far if far else 0, n,
-                      by_anchor, gradient_of(tile, 2, k))
+        if tile.order != VALUE and is_active(hinge, gap):
+            triplet_gradients(tile, k, hinge.eps, 1 / near if near else 0, 1 / far if far else 0)
 
 
 def triplet(*, double margin, double eps, bint flat_corner=False):
