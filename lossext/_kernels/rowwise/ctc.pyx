@@ -15,8 +15,8 @@ from libc.math cimport INFINITY, NAN, sqrt
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.operands cimport (Frame, Operand, allocate, bind, c_frame, ceil_div, load, load_at,
-                                store)
+from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_memory, c_frame, ceil_div,
+                                load, load_at, store)
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport (at_least, at_most, exp, exp_nonpositive, log1p, log1p_unit, magnitude,
                            select)
@@ -94,7 +94,8 @@ cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwa
     cdef const int64_t* label = job.labels + job.starts[item]
     lattice.count, lattice.width, lattice.row = count, width_for(count), row_for(count)
     lattice.offsets, lattice.repeats = <Py_ssize_t*>memory, memory + lattice.width
-    lattice.operand, lattice.saw_nan = job.scores, False
+    bind_memory(&lattice.operand, NULL, job.scores.kind, job.scores.itemsize, 0)
+    lattice.operand.swapped, lattice.saw_nan = job.scores.swapped, False
     lattice.first, lattice.stride = job.scores.data + item * job.strides[1], job.strides[0]
     memset(lattice.repeats, 0, lattice.width * sizeof(double))
     for s in range(count):
@@ -105,11 +106,28 @@ cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwa
     lattice.offsets[count] = job.blank * job.strides[2]
 
 
-cdef void begin(const Lattice* lattice, double* row) noexcept nogil:
+cdef inline void clear(double* row, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t s
-    for s in range(lattice.row):
+    for s in range(n):
         row[s] = -INFINITY
+
+
+cdef void begin(const Lattice* lattice, double* row) noexcept nogil:
+    clear(row, lattice.row)
     row[0] = 0
+
+
+cdef inline void advance_one(const double* before, double* after) noexcept nogil:
+    """One label has three states, and only two of them are sums."""
+    cdef double first[2]
+    cdef double sums[2]
+    cdef double label = before[LANES + 1]
+    cdef Py_ssize_t s
+    first[0], first[1] = before[0], before[1]
+    for s in range(2):
+        sums[s] = add_logs(first[s], label)
+    clear(after, 3 * LANES)
+    after[0], after[LANES + 1], after[1] = first[0], sums[0], sums[1]
 
 
 cdef inline void advance_few(const double* repeats, const double* before,
@@ -137,6 +155,9 @@ cdef void advance(const Lattice* lattice, const double* before, double* after) n
     cdef Py_ssize_t s, width = lattice.width
     cdef const double* repeats = lattice.repeats
     after[width] = -INFINITY
+    if lattice.count <= 1:
+        advance_one(before, after)
+        return
     if width == LANES:
         advance_few(repeats, before, after)
         return
@@ -183,12 +204,13 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
     cdef Py_ssize_t position = (t * job.batch + item) * job.classes
     cdef const int64_t* label = job.labels + job.starts[item]
     cdef double blanks = 0, factor = job.factors[item]
-    memset(shares, 0, 2 * width * sizeof(double))
+    cdef double* of_labels = shares + count + 1
+    memset(of_labels + count, 0, 3 * sizeof(double))
     for s in range(count + 1):
         shares[s] = alpha[s] + beta[count - s]
     for s in range(count):
-        shares[width + s] = alpha[width + 1 + s] + beta[width + count - s]
-    for s in range(2 * width):
+        of_labels[s] = alpha[width + 1 + s] + beta[width + count - s]
+    for s in range((2 * count + 4) & -4):
         shares[s] = exp_nonpositive(at_most(shares[s] + loss, 0.0))
     if job.behind_softmax:
         load(&job.scores, position, job.classes, gradient)
@@ -198,7 +220,7 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
         memset(gradient, 0, job.classes * sizeof(double))
     for s in range(count):
         blanks += shares[s]
-        gradient[label[s]] -= factor * shares[width + s]
+        gradient[label[s]] -= factor * of_labels[s]
     gradient[job.blank] -= factor * (blanks + shares[count])
     store(&job.out, position, job.classes, gradient)
 
