@@ -219,6 +219,8 @@ cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noe
     # With many classes far apart, short runs would be more streams than memory can follow.
     streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= LONG_ROW
     size_tiles(job, STREAMED_TILE_BYTES if streams else TILE_BYTES)
+    if not job.layout.by_item and job.group_items % job.tile_items == 0:
+        job.layout.width = job.tile_items
 
 
 cdef void size_tiles(Job* job, Py_ssize_t tile_bytes) noexcept:
@@ -286,7 +288,7 @@ cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, F
     drop_axis(items, axis)
     job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
     job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
-    job.layout.items, job.layout.classes = items.size, frame.shape[axis]
+    job.layout.items, job.layout.classes, job.layout.width = items.size, frame.shape[axis], 0
     job.group_items = max(items.size, 1)
     for a in range(EXTRAS):
         job.item_input[a].data = job.saved_factor[a].data = NULL

@@ -9,6 +9,7 @@ cdef enum:
 cdef struct Layout:
     Py_ssize_t items, classes
     bint by_item
+    Py_ssize_t width  # of every tile, where they lie class after class and are all alike; or else 0
     Py_ssize_t spare  # the offset of a tile through which other types are transposed, or ABSENT
 
 # An array with a class axis, and where its current tile lies.

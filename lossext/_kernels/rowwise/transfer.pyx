@@ -10,7 +10,15 @@ cdef extern from "simd/transpose.h" nogil:
 
 
 cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like) noexcept nogil:
-    return (layout.by_item or layout.classes == 1) and operand.dense and holds(operand, like)
+    if not holds(operand, like):
+        return False
+    if layout.by_item or layout.classes == 1 or layout.width == layout.items:
+        return operand.dense
+    # In C order, with the shape (tiles, classes, width).
+    cdef Py_ssize_t run = layout.width * sizeof(real)
+    return (operand.ndim == 3 and operand.shape[0] == layout.classes and operand.strides[0] == run
+            and operand.strides[1] == layout.classes * run
+            and operand.shape[2] == layout.width and operand.strides[2] == sizeof(real))
 
 
 cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil:
@@ -23,6 +31,24 @@ cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept
 cdef inline char* item_address(const Operand* operand, Py_ssize_t item) noexcept nogil:
     """In an array that lies transposed."""
     return operand.data + item * operand.strides[1]
+
+
+cdef inline real* first_run(const Layout* layout, const Operand* operand, Py_ssize_t start,
+                            Py_ssize_t n, real* like, Py_ssize_t* pitch) noexcept nogil:
+    """The first class's memory if each class of these items is a run of `real`, or else NULL.
+    `pitch` gets the elements from one class's run to the next."""
+    cdef Py_ssize_t offset, last = operand.ndim - 1, length = operand.shape[last]
+    if not (holds(operand, like) and operand.strides[last] == sizeof(real)
+            and start % length + n <= length):
+        return NULL
+    if operand.dense:
+        pitch[0] = layout.items
+    elif operand.shape[0] == layout.classes and operand.strides[0] % sizeof(real) == 0:
+        pitch[0] = operand.strides[0] // <Py_ssize_t>sizeof(real)
+    else:
+        return NULL
+    locate(operand, start, 1, &offset)
+    return <real*>(operand.data + offset)
 
 
 cdef real* tile_of(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
@@ -40,7 +66,8 @@ cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
     cdef const Operand* operand = &tiled.operand
     cdef real* to = tile_of(layout, tiled, start, scratch)
     cdef real* packed
-    cdef Py_ssize_t c, classes = layout.classes
+    cdef const real* run
+    cdef Py_ssize_t c, k, pitch = 0, classes = layout.classes
     if tiled.offset == IN_PLACE or not operand.data:  # absent, or filled by the caller
         return to
     if layout.by_item:
@@ -52,26 +79,20 @@ cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
             decode(operand.kind, item_address(operand, start), n * classes, packed)
         transpose(packed, n, classes, to, sizeof(real))
     else:
+        run = first_run(layout, operand, start, n, to, &pitch)
         for c in range(classes):
-            load(operand, c * layout.items + start, n, to + c * n)
+            if run:
+                for k in range(n):
+                    to[c * n + k] = run[c * pitch + k]
+            else:
+                load(operand, c * layout.items + start, n, to + c * n)
     return to
-
-
-cdef inline real* run_window(const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                             real* buffer) noexcept nogil:
-    """The array's own memory if these positions are one run of `real` there, or else the buffer."""
-    cdef Py_ssize_t offset, length = operand.shape[operand.ndim - 1]
-    if not (holds(operand, buffer) and operand.strides[operand.ndim - 1] == sizeof(real)
-            and start % length + n <= length):
-        return buffer
-    locate(operand, start, 1, &offset)
-    return <real*>(operand.data + offset)
 
 
 cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
                      real* tile, const real* factor, char* scratch) noexcept nogil:
     """Store the tile times each item's factor. The tile is used up."""
-    cdef Py_ssize_t k, c, classes = layout.classes
+    cdef Py_ssize_t k, c, pitch = 0, classes = layout.classes
     cdef real* row
     cdef real* to
     cdef real scale
@@ -85,13 +106,13 @@ cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t st
             store(operand, start * classes, n * classes, tile)
         return
     cdef bint transposed = lies_transposed(layout, operand)
-    cdef bint in_place = tile == window(operand, start * classes, <real*>NULL)
+    cdef real* run = NULL if transposed else first_run(layout, operand, start, n, tile, &pitch)
     for c in range(classes):
         row = tile + c * n
-        to = row if transposed else run_window(operand, c * layout.items + start, n, row)
+        to = run + c * pitch if run else row
         for k in range(n):
             to[k] = times(factor[k], row[k])
-        if to == row and not (transposed or in_place):
+        if not (run or transposed):
             store(operand, c * layout.items + start, n, row)
     if transposed and holds(operand, tile):
         transpose(tile, classes, n, item_address(operand, start), sizeof(real))
