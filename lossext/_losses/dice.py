@@ -49,8 +49,9 @@ class DiceKernel(RowKernel):
         if request.order != Order.VALUE:
             shape = groups, 2 if request.order == Order.GRADIENT else 5, classes
             coefficients = np.empty(shape, FLOAT64 if request.in_float64 else FLOAT32)
+        saved = self._room_for_slopes(batch, request)
         value = dice_ratios.evaluate(
-            self._find_sums(batch, request, groups, classes),
+            self._find_sums(batch, request, (groups, classes), saved),
             batch.like,
             request,
             coefficients,
@@ -59,17 +60,35 @@ class DiceKernel(RowKernel):
             beta=self.beta,
         )
         if coefficients is not None:
-            self._find_derivatives(batch, request, coefficients)
+            self._find_derivatives(batch, request, coefficients, saved)
         return value
 
-    def _find_sums(self, batch: Batch, request: Request, groups: int, classes: int) -> Array:
+    def _room_for_slopes(self, batch: Batch, request: Request) -> Array | None:
+        """The input's gradient, if that is all that is wanted and it can hold the sigmoid's slopes
+        between the passes."""
+        out, by_target = (*request.gradients, None, None)[:2]
+        if not self.sigmoid or batch.resizing or out is None or by_target is not None:
+            return None
+        is_whole = out.dtype == (FLOAT64 if request.in_float64 else FLOAT32)
+        return out if is_whole and request.order == Order.GRADIENT else None
+
+    def _find_sums(
+        self, batch: Batch, request: Request, shape: tuple[int, int], saved: Array | None
+    ) -> Array:
+        groups, classes = shape
         sums = np.zeros((groups, 4 if request.vectors else 2, classes))
         first_pass = Request(Order.VALUE, request.in_float64, vectors=request.vectors)
+        if saved is not None:
+            first_pass = first_pass._replace(order=Order.GRADIENT, gradients=(saved,))
         self.run(self.formula, batch, first_pass, Extras(class_sums=sums, groups=groups))
         return sums
 
-    def _find_derivatives(self, batch: Batch, request: Request, coefficients: Array) -> None:
+    def _find_derivatives(
+        self, batch: Batch, request: Request, coefficients: Array, saved: Array | None
+    ) -> None:
         make = sigmoid_dice.derivatives if self.sigmoid else dice.derivatives
+        if saved is not None:
+            make, batch = sigmoid_dice.from_saved, replace(batch, arrays=(saved, batch.arrays[1]))
         formula = make(alpha=self.alpha, beta=self.beta, coefficients=coefficients)
         unweighted = request._replace(weight=None, scale=1.0, upstream=None, values=None)
         self.run(formula, batch, unweighted, Extras(groups=len(coefficients)))

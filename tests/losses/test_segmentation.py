@@ -154,6 +154,39 @@ def test_dices_family_is_monais(per_sample, sigmoid, rng):
         assert_close(gradient, torch.autograd.grad(expected, x)[0], 1e-10)
 
 
+@pytest.mark.parametrize("shape", [(3, 1, 700), (3, 4, 700), (2, 200, 16), (5, 130)], ids=str)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_binary_dices_gradient_alone_is_monais(shape, layout, rng):
+    x, mask = rng.standard_normal(shape, np.float32), rng.random(shape) < 0.3
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    theirs = monai.DiceLoss(sigmoid=True, batch=True)
+    theirs(leaf[..., None], torch.tensor(mask)[..., None].double()).backward()
+    assert_close(lx.DiceLoss(sigmoid=True).grad(LAYOUTS[layout](x), mask), leaf.grad)
+
+
+@pytest.mark.parametrize("shape", [(3, 700, 16), (1, 700, 16), (2, 3, 256), (2, 700, 32)], ids=str)
+@pytest.mark.parametrize("smoothing", [0, 0.1, 1])
+def test_samples_that_lie_as_tiles_match_torch(shape, smoothing, rng):
+    x = rng.standard_normal(shape, np.float32)
+    labels = rng.integers(0, shape[1], shape[::2])
+    labels[0, 3] = -100
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    exact = torch.nn.functional.cross_entropy(leaf, torch.tensor(labels), label_smoothing=smoothing)
+    exact.backward()
+    for out in (None, x):
+        value, gradient = lx.CrossEntropyLoss(label_smoothing=smoothing).value_and_grad(
+            x, labels, out=out
+        )
+        assert_close(value, exact.detach())
+        assert_close(gradient, leaf.grad)
+
+
+def test_smoothing_many_classes_takes_under_8_mb_a_thread(rng):
+    x, labels = rng.standard_normal((2, 50257, 32), np.float32), np.ones((2, 32), int)
+    loss = lx.CrossEntropyLoss(label_smoothing=0.1)
+    assert scratch_bytes(lambda: loss.grad(x, labels)) < 8e6 * lx.get_num_threads()
+
+
 def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
     x, t = [[[-4.0, 4.0]]], [[[1, 0]]]
     for loss, words in ((lx.DiceLoss(), "sigmoid=True"), (lx.SoftmaxFocalLoss(), "SigmoidFocal")):

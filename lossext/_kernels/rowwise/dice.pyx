@@ -3,14 +3,12 @@ carries them to x."""
 
 from ..arrays.domains import UNIT_INTERVAL
 
-from ..arrays.operands cimport data_of
 from ..arrays.request cimport DIAGONAL, PRODUCT
 from ..simd.vmath cimport real
-from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
-                       find_product_by_target, find_slope_step)
+from .overlap cimport (BASE, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
+                       find_product_by_target, find_slope_step, make_dice)
 from .softmax cimport SUMMARY, TOP_COMPLEMENT, centre, softmax
-from .tiles cimport (ITEMS, RowFormula, Tile, dispatch, fill, find_dot, item_of, make_formula,
-                     place_of)
+from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, item_of, place_of
 
 
 cdef inline const real* target_of(const Tile* tile, bint by_item, real* one_hot) noexcept nogil:
@@ -48,7 +46,7 @@ cdef inline void sums_tile(const Tile* tile, bint by_item, real* value) noexcept
         error[i] = error_of(a, b, p[i], one - p[i], t[i])
         overlap[i] = p[i] * t[i]
     for k in range(tile.items):
-        i, value[k] = top[k], 0
+        i = top[k]
         error[i] = error_of(a, b, p[i], summary[TOP_COMPLEMENT + k], t[i])
     add_sums(tile, 0, error, overlap)
     if tile.vector[0]:
@@ -61,8 +59,7 @@ cdef void on_sums(const Tile* tile) noexcept nogil:
 
 
 def sums(*, double alpha, double beta):
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=NULL, rows=0)
-    return make_formula(on_sums, 3, &options, sizeof(options), (None, UNIT_INTERVAL))
+    return make_dice(on_sums, 3, alpha, beta, None, (None, UNIT_INTERVAL))
 
 
 cdef inline void diagonal(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
@@ -122,7 +119,6 @@ cdef inline void derivatives_tile(const Tile* tile, bint by_item, real* value) n
     cdef real summary[SUMMARY]
     cdef Py_ssize_t top[ITEMS]
     softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
-    fill(value, tile.items, <real>0)
     affine(tile, by_item, dice_of(tile).a, BASE, t, slope)
     times_jacobian(tile, by_item, p, top, slope, <real*>tile.gradient[0])
     if tile.gradient[1]:
@@ -138,9 +134,4 @@ cdef void on_derivatives(const Tile* tile) noexcept nogil:
 
 
 def derivatives(*, double alpha, double beta, coefficients):
-    """They are C-ordered, in the type computed in."""
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients),
-                             rows=coefficients.shape[1])
-    cdef RowFormula formula = make_formula(on_derivatives, 5, &options, sizeof(options))
-    formula.owner = coefficients
-    return formula
+    return make_dice(on_derivatives, 5, alpha, beta, coefficients, ())

@@ -14,6 +14,7 @@ cdef enum:
 
 cdef struct Job:
     OnTile on_tile
+    bint has_no_values
     const Options* options
     const Domain* domain
     Request request

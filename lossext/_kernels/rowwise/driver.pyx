@@ -45,6 +45,11 @@ cdef enum:
 
 # ---- one tile
 
+cdef inline bint is_bare(const Job* job) noexcept nogil:
+    """Whether there is nothing to do for each item, which with few classes is much of the work."""
+    return job.has_no_values and not job.labels.operand.data
+
+
 cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, int64_t* label,
                     Py_ssize_t start, Py_ssize_t n) noexcept nogil:
     """Read what the formula is given, and point it at what it fills."""
@@ -57,8 +62,11 @@ cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, i
     tile.class_weight, tile.label = job.class_weight, label if job.labels.operand.data else NULL
     tile.weight = per_item + WEIGHT_ROW * ITEMS
     tile.value, tile.factor = per_item + VALUE_ROW * ITEMS, per_item + FACTOR_ROW * ITEMS
-    fill(<real*>tile.factor, n, <real>1)
-    read_labels(&job.labels, &job.request.weight, start, n, label, <real*>tile.weight)
+    if is_bare(job):
+        tile.weight = NULL
+    else:
+        fill(<real*>tile.factor, n, <real>1)
+        read_labels(&job.labels, &job.request.weight, start, n, label, <real*>tile.weight)
     for a in range(ARRAYS):
         tile.array[a] = read_tile(layout, &job.array[a], start, n, scratch)
         tile.vector[a] = read_tile(layout, &job.vector[a], start, n, scratch)
@@ -94,7 +102,9 @@ cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssi
         for r in range(tile.rows):
             for j in range(tile.width):
                 k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
-                if is_outside(&job.domain[array], x[r * tile.width + j]) and weight[k] != 0:
+                if weight and weight[k] == 0:
+                    continue
+                if is_outside(&job.domain[array], x[r * tile.width + j]):
                     fail(outcome, array, (start + k) * tile.classes + c if tile.by_item
                          else c * job.layout.items + start + k)
     return not outcome.failed
@@ -130,14 +140,18 @@ cdef void write_values(const Job* job, const Tile* tile, real* value, Py_ssize_t
         store(&job.request.values, start, n, value)
 
 
+cdef inline bint needs_writing(const Job* job, const Tiled* tiled) noexcept nogil:
+    return tiled.operand.data != NULL and not (tiled.offset == IN_PLACE and is_bare(job))
+
+
 cdef void write_derivatives(const Job* job, const Tile* tile, const real* factor,
                             Py_ssize_t start, char* scratch) noexcept nogil:
     cdef int a
     for a in range(ARRAYS):
-        if job.gradient[a].operand.data:
+        if needs_writing(job, &job.gradient[a]):
             write_tile(&job.layout, &job.gradient[a].operand, start, tile.items,
                        <real*>tile.gradient[a], factor, scratch)
-        if job.product[a].operand.data:
+        if needs_writing(job, &job.product[a]):
             write_tile(&job.layout, &job.product[a].operand, start, tile.items,
                        <real*>tile.product[a], factor, scratch)
 
@@ -171,7 +185,13 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
     if not in_domain(job, &tile, <real*>tile.weight, start, outcome):
         return
     job.on_tile(&tile)
-    write_values(job, &tile, <real*>tile.value, start, outcome)
+    if is_bare(job):
+        if tile.order != VALUE:
+            fill(factor, n, <real>1)
+            write_derivatives(job, &tile, factor, start, <char*>scratch)
+        return
+    if not job.has_no_values:
+        write_values(job, &tile, <real*>tile.value, start, outcome)
     if tile.order == VALUE:
         return
     item_factors(&job.request, <real*>tile.weight, start, n, factor)
@@ -287,6 +307,7 @@ cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, F
     items[0] = frame[0]
     drop_axis(items, axis)
     job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
+    job.has_no_values = formula.has_no_values
     job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
     job.layout.items, job.layout.classes, job.layout.width = items.size, frame.shape[axis], 0
     job.group_items = max(items.size, 1)

@@ -10,8 +10,9 @@
 # coefficients per class that dice_ratios.pyx finds between a pass for the sums and a pass for the
 # derivatives.
 
+from ..arrays.operands cimport data_of
 from ..simd.vmath cimport real
-from .tiles cimport Tile, add_by_class, class_of
+from .tiles cimport OnTile, RowFormula, Tile, add_by_class, class_of, make_formula
 
 cdef struct Dice:
     double a, b
@@ -21,6 +22,16 @@ cdef struct Dice:
 # A STEP is how a coefficient moves along the vectors.
 cdef enum:
     BASE, MATCH, BASE_STEP, MATCH_STEP, INVERSE_DENOMINATOR, COEFFICIENTS
+
+
+cdef inline RowFormula make_dice(OnTile on_tile, int work_tiles, double alpha, double beta,
+                                 object coefficients, tuple domains):
+    """`coefficients` are None, or C-ordered in the type computed in."""
+    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients),
+                             rows=0 if coefficients is None else coefficients.shape[1])
+    cdef RowFormula formula = make_formula(on_tile, work_tiles, &options, sizeof(options), domains)
+    formula.owner, formula.has_no_values = coefficients, True
+    return formula
 
 
 cdef inline const Dice* dice_of(const Tile* tile) noexcept nogil:

@@ -3,13 +3,12 @@ dp/dx = p q and d2p/dx2 = p q (q - p) carry them to x."""
 
 from ..arrays.domains import UNIT_INTERVAL
 
-from ..arrays.operands cimport data_of
 from ..arrays.request cimport DIAGONAL, PRODUCT
 from ..simd.logistic cimport P, PARTS, Q, logistic
 from ..simd.vmath cimport real
-from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
-                       find_product_by_target, find_slope_step)
-from .tiles cimport RowFormula, Tile, dispatch, fill, make_formula
+from .overlap cimport (BASE, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
+                       find_product_by_target, find_slope_step, make_dice)
+from .tiles cimport Tile, dispatch
 
 # The work tiles.
 cdef enum:
@@ -26,24 +25,27 @@ cdef inline void sigmoid(const Tile* tile, real* p, real* q) noexcept nogil:
 
 
 cdef inline void sums_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
-    """Adds error and overlap to the class sums and, given vectors, how those move along them."""
+    """Adds error and overlap to the class sums and, given vectors, how those move along them.
+
+    Its gradient is dp/dx, which `from_saved` can finish without a second sigmoid.
+    """
     cdef const real* t = <const real*>tile.array[1]
     cdef const real* u = <const real*>tile.vector[0]
     cdef real* p = <real*>tile.work[P_TILE]
     cdef real* q = <real*>tile.work[Q_TILE]
     cdef real* error = <real*>tile.work[SLOPE_TILE]
-    cdef real* overlap = <real*>tile.gradient[0]
+    cdef real* overlap = <real*>tile.work[STEP_TILE]
+    cdef real* p_slope = <real*>tile.gradient[0]
     cdef real a = <real>dice_of(tile).a, b = <real>dice_of(tile).b
     cdef Py_ssize_t i, count = tile.rows * tile.width
-    fill(value, tile.items, <real>0)
     sigmoid(tile, p, q)
     for i in range(count):
         error[i] = error_of(a, b, p[i], q[i], t[i])
-        overlap[i] = p[i] * t[i]
+        overlap[i], p_slope[i] = p[i] * t[i], p[i] * q[i]
     add_sums(tile, 0, error, overlap)
     if u:
         for i in range(count):
-            overlap[i] = p[i] * q[i] * u[i]
+            overlap[i] = p_slope[i] * u[i]
         add_steps(tile, p, t, overlap, error)
 
 
@@ -52,8 +54,7 @@ cdef void on_sums(const Tile* tile) noexcept nogil:
 
 
 def sums(*, double alpha, double beta):
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=NULL, rows=0)
-    return make_formula(on_sums, STEP_TILE, &options, sizeof(options), (None, UNIT_INTERVAL))
+    return make_dice(on_sums, WORK_TILES, alpha, beta, None, (None, UNIT_INTERVAL))
 
 
 cdef inline void find_products(const Tile* tile, bint by_item, const real* p, const real* q,
@@ -82,7 +83,6 @@ cdef inline void derivatives_tile(const Tile* tile, bint by_item, real* value) n
     cdef real* gradient = <real*>tile.gradient[0]
     cdef real* diagonal = <real*>tile.product[0]
     cdef Py_ssize_t i, count = tile.rows * tile.width
-    fill(value, tile.items, <real>0)
     sigmoid(tile, p, q)
     affine(tile, by_item, dice_of(tile).a, BASE, t, slope)
     for i in range(count):
@@ -102,9 +102,22 @@ cdef void on_derivatives(const Tile* tile) noexcept nogil:
 
 
 def derivatives(*, double alpha, double beta, coefficients):
-    """They are C-ordered, in the type computed in."""
-    cdef Dice options = Dice(a=2 * alpha, b=2 * beta, coefficients=data_of(coefficients),
-                             rows=coefficients.shape[1])
-    cdef RowFormula formula = make_formula(on_derivatives, WORK_TILES, &options, sizeof(options))
-    formula.owner = coefficients
-    return formula
+    return make_dice(on_derivatives, WORK_TILES, alpha, beta, coefficients, ())
+
+
+cdef inline void from_saved_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+    """The gradient by x alone. The first array holds dp/dx."""
+    cdef const real* p_slope = <const real*>tile.array[0]
+    cdef real* gradient = <real*>tile.gradient[0]
+    cdef Py_ssize_t i
+    affine(tile, by_item, dice_of(tile).a, BASE, <const real*>tile.array[1], gradient)
+    for i in range(tile.rows * tile.width):
+        gradient[i] *= p_slope[i]
+
+
+cdef void on_from_saved(const Tile* tile) noexcept nogil:
+    dispatch(tile, from_saved_tile[float], from_saved_tile[double])
+
+
+def from_saved(*, double alpha, double beta, coefficients):
+    return make_dice(on_from_saved, 0, alpha, beta, coefficients, ())

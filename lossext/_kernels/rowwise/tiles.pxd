@@ -41,7 +41,7 @@ cdef struct Tile:
     const void* array[ARRAYS]  # tiles
     const void* vector[ARRAYS]  # tiles
     const int64_t* label  # per item
-    const void* weight  # per item
+    const void* weight  # per item; NULL only for a formula that has no values
     const void* item_input[EXTRAS]  # per item
     const void* class_weight  # per class
 
@@ -67,6 +67,7 @@ cdef class RowFormula(Formula):
     cdef OnTile on_tile
     cdef int work_tiles
     cdef bint needs_by_item
+    cdef bint has_no_values  # nor factors, as in a loss whose own items are the classes
 
 
 cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size,

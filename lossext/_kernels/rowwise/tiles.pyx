@@ -156,12 +156,14 @@ cdef void find_dot(const Tile* tile, const real* weight, const real* x, real* to
 
 
 cdef void add_by_class(const Tile* tile, const real* x, double* to) noexcept nogil:
-    """Each item counts by its weight."""
+    """Each item counts by its weight, if there are weights."""
     cdef const real* weight = <const real*>tile.weight
     cdef Py_ssize_t r, j, width = tile.width
     for r in range(tile.rows):
         if tile.by_item:
             for j in range(width):
-                to[j] += times(weight[r], x[r * width + j])
-        else:
+                to[j] += times(weight[r], x[r * width + j]) if weight else x[r * width + j]
+        elif weight:
             to[r] += run_sum(weight, x + r * width, 0, width, True)
+        else:
+            to[r] += run_sum(weight, x + r * width, 0, width, False)
