@@ -2,7 +2,6 @@ from libc.stdint cimport int32_t, int64_t
 
 from ..arrays.operands cimport Operand
 from ..arrays.outcomes cimport Outcome
-from ..runtime.threads cimport Work
 from .rows cimport Table
 from .segments cimport Segments
 from .updates cimport Update
@@ -40,8 +39,6 @@ cdef struct Sum:
     Py_ssize_t member_bytes
 
 cdef void clear_sum(Sum* job) noexcept nogil
-cdef Py_ssize_t sum_member_bytes(Py_ssize_t width, bint updates) noexcept nogil
-cdef Py_ssize_t piece_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil
-cdef Work piece_work(Sum* job) noexcept nogil
-cdef Work sum_work(Sum* job) noexcept nogil
+cdef Py_ssize_t lone_update_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil
+cdef void run_lone_update(Sum* job, char* memory) noexcept nogil
 cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1

@@ -12,11 +12,11 @@ from libc.string cimport memcpy, memset
 
 from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport fail, fresh_outcome
-from ..runtime.threads cimport run_all, team_size
+from ..runtime.threads cimport Work, run_all, run_here, team_size
 from ..simd.vmath cimport real, select
 from .row_sums cimport RUN, SKIP, add_rows, rows_ahead_in_sums
 from .rows cimport MOST_AHEAD, prefetch_for_writing, prefetch_row, read_row, row_window, write_row
-from .segments cimport MOST_PER_TASK, first_from, start_of
+from .segments cimport MOST_PER_TASK, first_from, most_tasks, start_of
 from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
 
 cdef enum:
@@ -300,6 +300,20 @@ cdef Work sum_work(Sum* job) noexcept nogil:
 
 
 # ---- running jobs
+
+cdef Py_ssize_t lone_update_bytes(Py_ssize_t entries, Py_ssize_t width) noexcept nogil:
+    return (piece_bytes(entries, width) + whole_lines(most_tasks(entries) * sizeof(Outcome))
+            + sum_member_bytes(width, True))
+
+
+cdef void run_lone_update(Sum* job, char* memory) noexcept nogil:
+    """A job that has an update, all on this thread."""
+    job.pieces = <double*>carve(&memory, piece_bytes(job.segments.entries, job.table.width))
+    job.outcomes = <Outcome*>carve(&memory, job.segments.tasks * sizeof(Outcome))
+    job.scratch, job.member_bytes = memory, 0
+    run_here(piece_work(job))
+    run_here(sum_work(job))
+
 
 cdef inline Py_ssize_t needed_piece_bytes(const Sum* job) noexcept nogil:
     return piece_bytes(job.segments.entries, job.table.width) if any_long(&job.segments) else 0

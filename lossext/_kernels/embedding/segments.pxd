@@ -3,6 +3,7 @@
 from libc.stdint cimport int64_t
 
 cdef enum:
+    FEWEST_PER_TASK = 16
     MOST_PER_TASK = 1024
 
 cdef struct Segments:
@@ -17,7 +18,12 @@ cdef inline void cut_segments(Segments* segments, const int64_t* starts, Py_ssiz
     """`width` is that of the rows that the entries stand for."""
     segments.starts, segments.count, segments.entries = starts, count, entries
     segments.length = entries // max(count, 1)
-    share_out(segments, max(16, min(<Py_ssize_t>MOST_PER_TASK, 131072 // max(width, 1))))
+    cdef Py_ssize_t fit = min(<Py_ssize_t>MOST_PER_TASK, 131072 // max(width, 1))
+    share_out(segments, max(<Py_ssize_t>FEWEST_PER_TASK, fit))
+
+
+cdef inline Py_ssize_t most_tasks(Py_ssize_t entries) noexcept nogil:
+    return entries // FEWEST_PER_TASK + 1
 
 
 cdef inline void share_out(Segments* segments, Py_ssize_t per_task) noexcept nogil:

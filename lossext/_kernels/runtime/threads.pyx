@@ -92,18 +92,23 @@ cdef void serve_queue(void* context, Py_ssize_t index, int member) noexcept nogi
         work.task(work.job, ticket - before, member)
 
 
-cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
-    """Several jobs in one parallel region. Their tasks differ in cost, so a thread takes one at a
-    time."""
+cdef void run_one_by_one(const Work* works, Py_ssize_t count, int team) noexcept nogil:
+    """For tasks that differ in cost: a thread takes one at a time, in order."""
     cdef Queue queue = Queue(works, count, 0)
     cdef Py_ssize_t k, tasks = 0
     for k in range(count):
         tasks += works[k].tasks
-    team = <int>max(1, min(<Py_ssize_t>team, tasks))
-    if count == 1:
-        run(works.task, works.job, tasks, team)
-    elif tasks:
+    team = <int>min(<Py_ssize_t>team, tasks)
+    if tasks:
         run(serve_queue, &queue, team, team)
+
+
+cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
+    """Several jobs in one parallel region."""
+    if count == 1:
+        run(works.task, works.job, works.tasks, <int>max(1, min(<Py_ssize_t>team, works.tasks)))
+    else:
+        run_one_by_one(works, count, team)
 
 
 cdef struct Stages:

@@ -7,17 +7,14 @@ applies them in the batch's order, so a row's result does not depend on how many
 from libc.stdint cimport uint32_t, uint64_t
 
 from ..arrays.operands cimport INT64, bind_memory, carve, whole_lines
-from ..arrays.outcomes cimport Outcome
 from ..embedding.grouping cimport (
     Grouping, give_grouping_memory, grouping_work, plan_grouping, sum_groups,
 )
 from ..embedding.row_sums cimport SKIP
 from ..embedding.rows cimport is_direct, prefetch_for_writing, prefetch_row
-from ..embedding.segment_sum cimport (
-    Sum, clear_sum, piece_bytes, piece_work, sum_member_bytes, sum_work,
-)
+from ..embedding.segment_sum cimport Sum, clear_sum, lone_update_bytes, run_lone_update
 from ..embedding.updates cimport SGD
-from ..runtime.threads cimport Work
+from ..runtime.threads cimport run_here
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples
 from ..simd.vmath cimport fma, real
 
@@ -86,17 +83,6 @@ cdef inline bint add_one_by_one(const Update* update, const Entries* entries, co
     return True
 
 
-cdef inline void do_alone(Work work) noexcept nogil:
-    cdef Py_ssize_t task
-    for task in range(work.tasks):
-        work.task(work.job, task, 0)
-
-
-cdef inline Py_ssize_t outcome_bytes(Py_ssize_t entries) noexcept nogil:
-    """A segment sum's task has at least 16 entries."""
-    return whole_lines((entries // 16 + 1) * sizeof(Outcome))
-
-
 cdef void sum_and_update(Update* update, const Entries* entries, const int64_t* picked,
                          Py_ssize_t count, char* memory) noexcept nogil:
     cdef Grouping grouping
@@ -109,23 +95,19 @@ cdef void sum_and_update(Update* update, const Entries* entries, const int64_t* 
     grouping.padding, grouping.labels = -1, picked
     plan_grouping(&grouping, count, update.table.rows, 1)
     give_grouping_memory(&grouping, &memory)
-    do_alone(grouping_work(&grouping))
+    run_here(grouping_work(&grouping))
     clear_sum(&job)
     sum_groups(&job, &grouping, width)
     job.table, job.update, job.in_float64 = entries.vectors, update, update.in_float64
     job.spread.source, job.spread.share = <int64_t*>entries.source, <void*>entries.share
-    job.pieces = <double*>carve(&memory, piece_bytes(count, width))
-    job.outcomes = <Outcome*>carve(&memory, outcome_bytes(count))
-    job.scratch, job.member_bytes = memory, 0
-    do_alone(piece_work(&job))
-    do_alone(sum_work(&job))
+    run_lone_update(&job, memory)
 
 
 cdef Py_ssize_t owner_bytes(Py_ssize_t entries, const Update* update) noexcept nogil:
     cdef Grouping grouping
-    return (2 * whole_lines((entries + 1) * sizeof(int64_t)) + outcome_bytes(entries)
+    return (2 * whole_lines((entries + 1) * sizeof(int64_t))
             + plan_grouping(&grouping, entries, update.table.rows, 1)
-            + piece_bytes(entries, update.table.width) + sum_member_bytes(update.table.width, True))
+            + lone_update_bytes(entries, update.table.width))
 
 
 cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Entries* entries,
