@@ -72,6 +72,32 @@ def test_same_bits_on_any_number_of_threads(dtype, rng, on_threads):
     assert_same_bits(*on_threads(train))
 
 
+def test_many_tables_step_as_each_would_alone(rng, on_threads):
+    """Each is then one task on one or two threads, and is shared by seven."""
+    shapes = {f"t{k}": (2 + 7 * k**3, 8 + k) for k in range(12)}
+    modes, optimizer = {"t3": "mean"}, OPTIMIZERS["RowwiseAdagrad"]
+    features = {name: rng.integers(0, rows, (3000, 2)) for name, (rows, _) in shapes.items()}
+    features["t5"] = features["t5"], None, rng.random((3000, 2))
+    features["again"] = rng.integers(0, 9, 3000)
+    upstream = rng.standard_normal((3000, 171), np.float32)
+
+    def train():
+        tables = lx.Tables(shapes, optimizer=optimizer, shared={"again": "t1"}, mode=modes)
+        before = everything(tables)
+        with pytest.raises(IndexError, match="feature 't0'"):
+            tables.step(upstream, features | {"t0": features["t0"] + 1})
+        assert_same_bits(everything(tables), before)
+        tables.step(upstream, features)
+        return tables
+
+    trained = on_threads(train)
+    assert_same_bits(*map(everything, trained))
+    for name in shapes.keys() - {"t1"}:
+        alone = lx.Tables({name: shapes[name]}, optimizer=optimizer, mode=modes.get(name, "sum"))
+        alone.step(upstream[:, trained[0].columns[name]], {name: features[name]})
+        assert_same_bits(alone.weights[name], trained[0].weights[name])
+
+
 def test_first_values_depend_on_the_seed_the_name_and_the_row():
     table = lx.Tables({"a": (4000, 50)}).weights["a"]
     others = lx.Tables({"b": (4000, 50), "a": (100, 50)}).weights

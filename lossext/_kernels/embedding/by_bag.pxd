@@ -2,13 +2,14 @@ from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport Operand
 from ..arrays.outcomes cimport Outcome
+from ..runtime.threads cimport Work
 from .bags cimport Bags, Mode
 from .rows cimport Table
 from .segment_sum cimport Spread
 from .segments cimport Segments
 
 cdef enum Goal:
-    MAXIMA, SPREAD, WEIGHT_GRADIENT
+    CHECK, MAXIMA, SPREAD, WEIGHT_GRADIENT
 
 cdef struct ByBag:
     Goal goal
@@ -29,4 +30,5 @@ cdef struct ByBag:
     Outcome* outcomes
 
 cdef void bind_by_bag(ByBag* job, Goal goal, Bags bags, bint in_float64) noexcept
+cdef Work by_bag_work(ByBag* job) noexcept nogil
 cdef int run_by_bag(ByBag* jobs, Py_ssize_t count) except -1

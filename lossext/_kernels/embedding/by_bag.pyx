@@ -11,7 +11,7 @@ from libc.string cimport memset
 
 from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport BLOCK, fail, fresh_outcome
-from ..runtime.threads cimport Work, run_all, team_size
+from ..runtime.threads cimport run_all, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .rows cimport bind_table, prefetch_row, read_row, row_bytes, row_window, rows_ahead, write_row
@@ -139,6 +139,23 @@ cdef void copy_ids(const ByBag* job, Py_ssize_t first, Py_ssize_t end,
                 fail(outcome, 0, first + i)
 
 
+cdef void check_ids(const ByBag* job, Py_ssize_t first, Py_ssize_t end,
+                    Reader* reader) noexcept nogil:
+    cdef const int64_t* ids
+    cdef uint64_t rows = job.table.rows
+    cdef int64_t bad = 0
+    cdef Py_ssize_t i, n, start = first
+    while start < end:
+        n = min(end - start, <Py_ssize_t>BLOCK)
+        ids = read_whole(&job.indices, start, n, reader.buffer)
+        for i in range(n):
+            bad |= <uint64_t>ids[i] >= rows
+        start += n
+    if bad:
+        for i in range(first, end):
+            row_at(job, reader, i)  # which notes the failure
+
+
 cdef void find_weight_gradient(const ByBag* job, Reader* reader, Py_ssize_t bag, Py_ssize_t first,
                                Py_ssize_t end, real* scratch) noexcept nogil:
     """d = upstream . row for a sum. For a mean with total weight W, (d - sum(weight d) / W) / W."""
@@ -172,6 +189,9 @@ cdef void do_bags(const ByBag* job, Py_ssize_t task, real* scratch) noexcept nog
     reader.start, reader.end, reader.outcome = 0, 0, &job.outcomes[task]
     reader.ahead = rows_ahead(&job.table) if reads_rows(job) else 0
     first, end = start_of(&job.bags, first_bag), start_of(&job.bags, end_bag)
+    if job.goal == CHECK:
+        check_ids(job, first, end, &reader)
+        return
     if job.ids and first < end:
         copy_ids(job, first, end, reader.outcome)
     for bag in range(first_bag, end_bag):
@@ -187,7 +207,7 @@ cdef void do_bags(const ByBag* job, Py_ssize_t task, real* scratch) noexcept nog
 
 
 cdef inline bint reads_rows(const ByBag* job) noexcept nogil:
-    return job.goal != SPREAD or job.mode == Mode.MAX
+    return job.goal != CHECK and (job.goal != SPREAD or job.mode == Mode.MAX)
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
@@ -207,6 +227,10 @@ cdef void bind_by_bag(ByBag* job, Goal goal, Bags bags, bint in_float64) noexcep
     job.first_source, job.source_step, job.ids = 0, 1, NULL
 
 
+cdef Work by_bag_work(ByBag* job) noexcept nogil:
+    return Work(task, job, job.bags.tasks)
+
+
 cdef int run_by_bag(ByBag* jobs, Py_ssize_t count) except -1:
     """Raises BadElement, with a job's place and a flat position."""
     cdef Py_ssize_t k, index, tasks = 0, work = 0, member_bytes = 0
@@ -223,7 +247,7 @@ cdef int run_by_bag(ByBag* jobs, Py_ssize_t count) except -1:
     cdef Outcome* outcomes = <Outcome*>memory
     for k in range(count):
         jobs[k].scratch, jobs[k].member_bytes, jobs[k].outcomes = scratch, member_bytes, outcomes
-        works[k] = Work(task, &jobs[k], jobs[k].bags.tasks)
+        works[k] = by_bag_work(&jobs[k])
         outcomes += works[k].tasks
     with nogil:
         run_all(works, count, team)
