@@ -96,6 +96,18 @@ def transposed(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return normal(rng, shape[::-1]).T
 
 
+def cropped(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, (*shape[:-1], shape[-1] + 8))[..., 4:-4]
+
+
+def strided(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, (*shape, 2))[..., 0]
+
+
+def subnormal(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return normal(rng, shape) * np.float32(1e-40)
+
+
 def large_labels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return labels(rng, (*shape[:2], *(4 * length for length in shape[2:])))
 
@@ -309,6 +321,18 @@ CLIFFS: dict[str, LossWorkload] = {
         "MSELoss", (8, 21, 64, 64), (channels_last, normal)
     ),
     "MSE 524288x1 against 524288x2": _odd("MSELoss", (2**19, 2), (one_column, normal)),
+    **{
+        f"{name} {'x'.join(map(str, shape))} {view.__name__}": _odd(
+            f"{name}Loss", shape, (view,) * 2
+        )
+        for name in ("MSE", "SmoothL1")
+        for shape, view in [
+            ((1024, 1000), cropped),
+            ((32768, 24), cropped),
+            ((1024, 1000), strided),
+            ((1024, 1000), subnormal),
+        ]
+    },
     "CosineEmbedding 1x4000000": _odd(
         "CosineEmbeddingLoss", (1, 4_000_000), (normal, normal, row_signs), wrt=("input1", "input2")
     ),
@@ -316,6 +340,10 @@ CLIFFS: dict[str, LossWorkload] = {
         "TripletMarginLoss", (1, 4_000_000), (normal,) * 3, wrt=("anchor", "positive", "negative")
     ),
     "CrossEntropy 8x32000x16": W(_CE, (8, 32000, 16), (normal, labels), 1.3),
+    "CrossEntropy 2x50257x32 probabilities": _odd(_CE, (2, 50257, 32), (normal, unit)),
+    "CrossEntropy 2x50257x32 smoothed": _odd(
+        _CE, (2, 50257, 32), (normal, labels), options={"label_smoothing": 0.1}
+    ),
     "CrossEntropy 256x16384 transposed": W(_CE, (256, 16384), (transposed, labels), 1.3),
     "CrossEntropy 60000x64 float16": W(_CE, (60000, 64), (float16, labels), 1.3),
     "CrossEntropy 60000x64 bfloat16": W(_CE, (60000, 64), (bfloat16, labels), 1.3),
