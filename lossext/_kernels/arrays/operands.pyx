@@ -223,6 +223,9 @@ cdef inline void copy_runs(const Operand* operand, Py_ssize_t start, Py_ssize_t 
             memcpy(&repeated, run, sizeof(word))
             for i in range(length):
                 packed[i] = repeated
+        elif stride == 2 * sizeof(word):  # a constant stride lets the loop vectorise
+            for i in range(length):
+                memcpy(packed + i, run + 2 * i * sizeof(word), sizeof(word))
         else:
             for i in range(length):
                 memcpy(packed + i, run + i * stride, sizeof(word))
