@@ -116,6 +116,7 @@ _TARGETS = {
     "CrossEntropy 512x50257": 2.5,
     "MSE 64 elements": 0.75,
     "CrossEntropy 64 elements": 0.75,
+    "NLL 64 elements": 0.75,
 }
 PROGRAMS = {
     **{f"drop-in {name}": Program(partial(_loss, name), aim) for name, aim in _TARGETS.items()},

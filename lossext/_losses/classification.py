@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, check_shape, empty_in_order, float_type, same_elements
+from .._core.arrays import Array, Scalar, check_shape, empty_in_order, float_type, same_elements
 from .._core.request import Order, Request
 from .._core.weights import sum_weights
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
@@ -34,6 +34,13 @@ class NLLKernel(ClassKernel):
 
     def compute(self, batch: Batch, request: Request) -> float:
         return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request)
+
+    def compute_plain(
+        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
+    ) -> tuple[Scalar, Array | None] | None:
+        if (ignored := self.plainly_ignored()) is None:
+            return None
+        return nll.evaluate_plain(arrays, ignored, mean, with_gradient, grad_output)
 
     def save_hessian(self, batch: Batch, request: Request) -> Product:
         dtype = float_type(batch.arrays[0])

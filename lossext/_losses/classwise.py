@@ -119,6 +119,10 @@ class ClassKernel(Kernel):
             )
         return self.without_labels(arrays, weight)
 
+    def plainly_ignored(self) -> int | None:
+        """The ignored label, if the options allow `compute_plain`."""
+        return self.ignore_index if self.class_weight is None and self.axis in (1, -1) else None
+
     def _items(self, scores: Array) -> tuple[int, Array]:
         axis, like = items_along(self.axis, scores)
         if self.class_weight is not None and len(self.class_weight) != scores.shape[axis]:
@@ -246,10 +250,8 @@ class SoftmaxKernel(RowKernel):
     def compute_plain(
         self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
     ) -> tuple[Scalar, Array | None] | None:
-        formula, ignored = self.for_labels, self.ignore_index
-        if formula is None or ignored is None or self.class_weight is not None:
-            return None
-        if self.axis not in (1, -1):
+        formula, ignored = self.for_labels, self.plainly_ignored()
+        if formula is None or ignored is None:
             return None
         found = driver.evaluate_plain(formula, arrays, ignored, mean, with_gradient, grad_output)
         return None if found and math.isinf(found[0]) else found

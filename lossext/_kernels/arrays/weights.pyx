@@ -13,6 +13,9 @@ from .outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
 
 cnp.import_array()
 
+cdef enum:
+    PLAIN_ITEMS = 16384  # the most whose labels one thread checks
+
 cdef struct Job:
     Labels labels
     Operand weight
@@ -33,6 +36,30 @@ cdef int unpack_labels(Labels* to, object labels, const Frame* items) except -1:
     if labels.class_weight is not None:
         to.class_weight = <double*>cnp.PyArray_DATA(labels.class_weight)
     return 0
+
+
+cdef Py_ssize_t count_plain_labels(object scores, object labels, int64_t ignored):
+    """How many are kept. 0 unless the scores are a small C-ordered matrix of float32 or float64,
+    with a valid int64 label for each row."""
+    if not (cnp.PyArray_CheckExact(scores) and cnp.PyArray_CheckExact(labels)):
+        return 0
+    cdef cnp.ndarray x = <cnp.ndarray>scores, t = <cnp.ndarray>labels
+    if not (cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_TYPE(x) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
+            and cnp.PyArray_ISCARRAY_RO(t) and cnp.PyArray_TYPE(t) == cnp.NPY_INT64
+            and x.ndim == 2 and t.ndim == 1 and x.shape[0] == t.shape[0] <= PLAIN_ITEMS):
+        return 0
+    cdef const int64_t* label = <int64_t*>t.data
+    cdef Py_ssize_t k, kept = 0, valid = 0
+    for k in range(t.shape[0]):
+        kept += label[k] != ignored
+        valid += (label[k] != ignored) & (0 <= label[k] < x.shape[1])
+    return kept if kept == valid else 0
+
+
+cdef void bind_plain_labels(Labels* to, object labels, const Frame* items, Py_ssize_t classes,
+                            int64_t ignored) noexcept:
+    bind(&to.operand, labels, items)
+    to.classes, to.class_weight, to.ignored, to.excused = classes, NULL, ignored, ignored
 
 
 cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, Py_ssize_t start,

@@ -16,7 +16,7 @@ from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, dat
 from ..arrays.outcomes cimport conclude, fail, fresh_outcome
 from ..arrays.request cimport (PRODUCT, SAVE, VALUE, item_factors, plain_request, scalar_like, slot,
                                unpack_request)
-from ..arrays.weights cimport read_labels, unpack_labels
+from ..arrays.weights cimport bind_plain_labels, count_plain_labels, read_labels, unpack_labels
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport real, select, times
@@ -376,24 +376,6 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
     return run_job(&job, &frame, request.divisor, <double*>data_of(class_sums))
 
 
-cdef Py_ssize_t count_plain_labels(object scores, object labels, int64_t ignored):
-    """How many are kept. 0 unless the scores are a small C-ordered matrix of float32 or float64,
-    with a valid int64 label for each row."""
-    if not (cnp.PyArray_CheckExact(scores) and cnp.PyArray_CheckExact(labels)):
-        return 0
-    cdef cnp.ndarray x = <cnp.ndarray>scores, t = <cnp.ndarray>labels
-    if not (cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_TYPE(x) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
-            and cnp.PyArray_ISCARRAY_RO(t) and cnp.PyArray_TYPE(t) == cnp.NPY_INT64
-            and x.ndim == 2 and t.ndim == 1 and x.shape[0] == t.shape[0] <= ITEMS):
-        return 0
-    cdef const int64_t* label = <int64_t*>t.data
-    cdef Py_ssize_t k, kept = 0, valid = 0
-    for k in range(t.shape[0]):
-        kept += label[k] != ignored
-        valid += (label[k] != ignored) & (0 <= label[k] < x.shape[1])
-    return kept if kept == valid else 0
-
-
 def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, bint mean,
                    bint with_gradient, double grad_output):
     """The commonest small call with its checks compiled: the sum or the mean over rows of scores
@@ -407,9 +389,7 @@ def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, b
     cdef double divisor = kept if mean else 1
     start_job(&job, formula, scores, 1, &frame, &items)
     plain_request(&job.request, scores, with_gradient, grad_output / divisor)
-    bind(&job.labels.operand, arrays[1], &items)
-    job.labels.classes, job.labels.class_weight = job.layout.classes, NULL
-    job.labels.ignored = job.labels.excused = ignored
+    bind_plain_labels(&job.labels, arrays[1], &items, job.layout.classes, ignored)
     if with_gradient:
         gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
     choose_tiles(&job, &frame, 1, formula.needs_by_item)

@@ -11,9 +11,10 @@ from libc.string cimport memset
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
                                 frame_like, load_at, locate, move_axis, store, store_at)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors, slot,
-                               unpack_request)
-from ..arrays.weights cimport Labels, read_labels, unpack_labels, weigh_classes
+from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors,
+                               plain_request, scalar_like, slot, unpack_request)
+from ..arrays.weights cimport (Labels, bind_plain_labels, count_plain_labels, read_labels,
+                               unpack_labels, weigh_classes)
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum, is_moderate
 from ..simd.vmath cimport real, select, times
@@ -126,28 +127,57 @@ cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     job.outcomes[task] = outcome
 
 
+cdef void bind_input(Job* job, cnp.ndarray input, int axis, Frame* frame, Frame* items) noexcept:
+    frame_like(items, input)
+    frame[0] = items[0]
+    job.classes = input.shape[axis]
+    job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
+    job.by_item = frame.order[frame.ndim - 1] == axis
+    move_axis(frame, axis, frame.ndim - 1 if job.by_item else 0)
+    drop_axis(items, axis)
+    bind_scores(&job.input, input, items, axis)
+    job.size = items.size
+
+
+cdef double run_job(Job* job, const Frame* items, double divisor) except? -1:
+    cdef Py_ssize_t tasks = ceil_div(job.size, job.task_items)
+    cdef Py_ssize_t work = job.size * (8 + (job.classes // 4 if job.out.first.data else 0))
+    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
+    with nogil:
+        run(item_task, job, tasks, team_size(tasks, work))
+    return conclude(job.outcomes, tasks, divisor, items)
+
+
 def evaluate(cnp.ndarray input, int axis, labels, request):
     """Fill the request's outputs and return its reduced value."""
     cdef Job job
     cdef Frame items, frame
-    frame_like(&items, input)
-    frame = items
-    job.classes = input.shape[axis]
-    job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
-    job.by_item = frame.order[frame.ndim - 1] == axis
-    move_axis(&frame, axis, frame.ndim - 1 if job.by_item else 0)
+    bind_input(&job, input, axis, &frame, &items)
     out = slot(request.products if is_second_order(request.order) else request.gradients, 0)
     bind(&job.stale, None if request.zeroed else out, &frame)
-    drop_axis(&items, axis)
     unpack_request(&job.request, request, &items)
     unpack_labels(&job.labels, labels, &items)
-    bind_scores(&job.input, input, &items, axis)
     bind_scores(&job.vector, slot(request.vectors, 0), &items, axis)
     bind_scores(&job.out, out, &items, axis)
-    job.size = items.size
-    cdef Py_ssize_t tasks = ceil_div(items.size, job.task_items)
-    cdef Py_ssize_t work = 8 * items.size + (frame.size // 4 if job.out.first.data else 0)
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
-    with nogil:
-        run(item_task, &job, tasks, team_size(tasks, work))
-    return conclude(job.outcomes, tasks, request.divisor, &items)
+    return run_job(&job, &items, request.divisor)
+
+
+def evaluate_plain(tuple arrays, int64_t ignored, bint mean, bint with_gradient,
+                   double grad_output):
+    """As the row driver's function of this name."""
+    cdef Py_ssize_t kept = count_plain_labels(arrays[0], arrays[1], ignored)
+    if not kept:
+        return None
+    cdef cnp.ndarray scores = <cnp.ndarray>arrays[0], gradient = None
+    cdef Job job
+    cdef Frame items, frame
+    cdef double divisor = kept if mean else 1
+    if with_gradient:
+        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
+    bind_input(&job, scores, 1, &frame, &items)
+    bind(&job.stale, gradient, &frame)
+    plain_request(&job.request, scores, with_gradient, grad_output / divisor)
+    bind_plain_labels(&job.labels, arrays[1], &items, job.classes, ignored)
+    bind_scores(&job.vector, None, &items, 1)
+    bind_scores(&job.out, gradient, &items, 1)
+    return scalar_like(run_job(&job, &items, divisor), scores), gradient
