@@ -35,6 +35,12 @@ def test_multilabel_margin_matches_torch_with_few_labels_and_many(classes, tied,
     assert_as_torch(lx.MultiLabelMarginLoss, F.multilabel_margin_loss, arrays)
 
 
+def test_multilabel_margin_matches_torch_with_few_labels_in_long_rows(rng):
+    x, labels = rng.standard_normal((3, 2500)), np.full((3, 2500), -1)
+    labels[:, :4] = [2499, 0, 1024, 1023]
+    assert_as_torch(lx.MultiLabelMarginLoss, F.multilabel_margin_loss, (x, labels))
+
+
 def test_multilabel_margin_takes_a_million_classes():
     """Half are labels, so a quadratic method would need 250 billion comparisons."""
     half = 500_000

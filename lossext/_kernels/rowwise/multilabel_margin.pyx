@@ -5,6 +5,8 @@ Array 1 lists each item's labels up to the first -1. They are checked unless the
 """
 
 from libc.math cimport NAN
+from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from ..simd.vmath cimport at_least, is_infinite, real, select, times
 from .softmax cimport shifted
@@ -12,6 +14,7 @@ from .tiles cimport RowFormula, Tile, fill, find_sum, make_formula
 
 cdef enum:
     FEW_LABELS = 192  # up to here, comparing each with every class beats sorting them
+    CACHED_CLASSES = 1024  # which every label meets before the next ones are read
 
 # The work tiles.
 cdef enum:
@@ -86,16 +89,23 @@ cdef inline void few_labels(const real* x, const real* listed, Py_ssize_t count,
                             const Tile* tile, real* slope, real* terms) noexcept nogil:
     cdef const real* rival = <real*>tile.work[RIVAL_TILE]
     cdef real one = 1, zero = 0, label_score, gap
-    cdef Py_ssize_t i, j, classes = tile.classes
+    cdef Py_ssize_t i, j, end, start = 0
     cdef int beaten
+    cdef int64_t totals[FEW_LABELS]
+    memset(totals, 0, count * sizeof(int64_t))
+    while start < tile.classes:
+        end = min(start + CACHED_CLASSES, tile.classes)
+        for j in range(count):
+            label_score, beaten = x[<Py_ssize_t>listed[j]], 0
+            for i in range(start, end):
+                gap = times(rival[i], at_least((x[i] - label_score) + one, zero))
+                terms[i] += gap
+                slope[i] += select(gap > 0, one, zero)
+                beaten += gap > 0
+            totals[j] += beaten
+        start = end
     for j in range(count):
-        label_score, beaten = x[<Py_ssize_t>listed[j]], 0
-        for i in range(classes):
-            gap = times(rival[i], at_least((x[i] - label_score) + one, zero))
-            terms[i] += gap
-            slope[i] += select(gap > 0, one, zero)
-            beaten += gap > 0
-        slope[<Py_ssize_t>listed[j]] -= beaten
+        slope[<Py_ssize_t>listed[j]] -= totals[j]
 
 
 cdef inline void margin_tile(const Tile* tile, real* value) noexcept nogil:
@@ -117,7 +127,7 @@ cdef inline void margin_tile(const Tile* tile, real* value) noexcept nogil:
         while count < classes and 0 <= listed[count] < classes:
             rival[<Py_ssize_t>listed[count]] = 0
             count += 1
-        if count <= FEW_LABELS and classes < 1 << 30:
+        if count <= FEW_LABELS:
             few_labels(x, listed, count, tile, slope, terms)
         elif count:
             many_labels(x, listed, count, tile, slope, terms)
