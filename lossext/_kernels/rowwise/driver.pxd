@@ -42,7 +42,8 @@ cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, F
                     Frame* items) noexcept
 cdef int unpack(Job* job, const Frame* items, request, labels, class_weight,
                 cnp.ndarray class_sums, Py_ssize_t groups) except -1
-cdef void size_tiles(Job* job, Py_ssize_t tile_bytes) noexcept
+cdef Py_ssize_t items_in(const Job* job, Py_ssize_t tile_bytes) noexcept
+cdef void size_tiles(Job* job, Py_ssize_t tile_items) noexcept
 cdef Py_ssize_t reserve_tile(Job* job) noexcept
 cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
                    tuple products, tuple saved) except -1

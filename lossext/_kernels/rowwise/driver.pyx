@@ -30,7 +30,8 @@ cdef enum:
     STREAMED_TILE_BYTES = 163840
     TASK_ELEMENTS = 32768
     NARROWEST = 16  # items across a tile
-    LONG_ROW = 96  # classes from which vectors go along an item
+    MANY_STREAMS = 96
+    MUCH_SCRATCH = 8 << 20  # bytes of a thread
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
 
 # Rows of ITEMS numbers, one for each item of a tile.
@@ -225,31 +226,40 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
 
 # ---- cutting the work
 
-cdef void choose_tiles(Job* job, Frame* frame, int axis, bint needs_by_item) noexcept:
-    """Choose the layout and size of the tiles, and order the frame to match."""
+cdef Py_ssize_t choose_tiles(Job* job, Frame* frame, int axis, RowFormula formula) noexcept:
+    """Choose the layout and size of the tiles, and order the frame to match. Returns how many items
+    lie side by side in memory, between one class and the next."""
     cdef Py_ssize_t items = job.layout.items, classes = job.layout.classes
     cdef Py_ssize_t side_by_side = 1
     cdef int k = frame.ndim - 1
     while frame.order[k] != axis:
         side_by_side *= frame.shape[frame.order[k]]
         k -= 1
-    job.layout.by_item = (classes >= LONG_ROW and side_by_side < NARROWEST
-                          or items < NARROWEST // 2 or classes > INT_MAX or needs_by_item)
+    job.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
+                          or items < NARROWEST // 2 or classes > INT_MAX or formula.needs_by_item)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
     # With many classes far apart, short runs would be more streams than memory can follow.
-    streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= LONG_ROW
-    size_tiles(job, STREAMED_TILE_BYTES if streams else TILE_BYTES)
-    if not job.layout.by_item and job.group_items % job.tile_items == 0:
-        job.layout.width = job.tile_items
+    streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= MANY_STREAMS
+    cut_evenly(job, items_in(job, STREAMED_TILE_BYTES if streams else TILE_BYTES))
+    return side_by_side
 
 
-cdef void size_tiles(Job* job, Py_ssize_t tile_bytes) noexcept:
+cdef void cut_evenly(Job* job, Py_ssize_t tile_items) noexcept:
+    size_tiles(job, tile_items)
+    is_even = not job.layout.by_item and job.group_items % job.tile_items == 0
+    job.layout.width = job.tile_items if is_even else 0
+
+
+cdef Py_ssize_t items_in(const Job* job, Py_ssize_t tile_bytes) noexcept:
+    cdef Py_ssize_t item_bytes = job.layout.classes * (8 if job.request.in_float64 else 4)
+    cdef Py_ssize_t fit = min(tile_bytes // item_bytes, <Py_ssize_t>ITEMS)
+    return fit if job.layout.by_item else max(fit // NARROWEST, 1) * NARROWEST
+
+
+cdef void size_tiles(Job* job, Py_ssize_t tile_items) noexcept:
     cdef Py_ssize_t items = job.group_items, classes = job.layout.classes
     cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4
-    cdef Py_ssize_t fit = min(tile_bytes // (classes * itemsize), <Py_ssize_t>ITEMS)
-    if not job.layout.by_item:
-        fit = max(fit // NARROWEST, 1) * NARROWEST
-    job.tile_items = max(min(fit, items), 1)
+    job.tile_items = max(min(tile_items, items), 1)
     job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * classes)
     if job.sums:
         job.task_items *= ceil_div(SUMMED_ITEMS, job.task_items)
@@ -371,8 +381,16 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
     for a in range(EXTRAS):
         bind(&job.item_input[a], slot(item_inputs, a), &items)
         bind(&job.saved_factor[a], slot(saved_factors, a), &items)
-    choose_tiles(&job, &frame, axis, formula.needs_by_item)
+    cdef Py_ssize_t side_by_side = choose_tiles(&job, &frame, axis, formula)
     place_all(&job, &frame, arrays, request.vectors, request.gradients, request.products, saved)
+    cdef Job wide
+    if job.member_bytes > MUCH_SCRATCH and NARROWEST < side_by_side <= ITEMS:
+        wide = job  # a tile of all the items that lie side by side may need no copy
+        cut_evenly(&wide, side_by_side)
+        place_all(&wide, &frame, arrays, request.vectors, request.gradients, request.products,
+                  saved)
+        if wide.member_bytes < job.member_bytes:
+            job = wide
     return run_job(&job, &frame, request.divisor, <double*>data_of(class_sums))
 
 
@@ -392,6 +410,6 @@ def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, b
     bind_plain_labels(&job.labels, arrays[1], &items, job.layout.classes, ignored)
     if with_gradient:
         gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    choose_tiles(&job, &frame, 1, formula.needs_by_item)
+    choose_tiles(&job, &frame, 1, formula)
     place_all(&job, &frame, (scores,), (), (gradient,), (), ())
     return scalar_like(run_job(&job, &frame, divisor, NULL), scores), gradient

@@ -20,7 +20,7 @@ from ..arrays.operands cimport (Frame, Operand, bind, c_frame, ceil_div, data_of
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport fma, prefetch, real, times
-from .driver cimport (TILE_BYTES, Job, add_class_sums, do_tile, give_memory, place_all,
+from .driver cimport (TILE_BYTES, Job, add_class_sums, do_tile, give_memory, items_in, place_all,
                       reserve_tile, size_tiles, start_job, unpack)
 from .tiles cimport ITEMS, RowFormula, fill
 
@@ -369,7 +369,7 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, cn
     unpack(job, &items, request, labels, class_weight, class_sums, groups)
     job.layout.by_item = False
     move_axis(&frame, axis, 0)
-    size_tiles(job, TILE_BYTES)
+    size_tiles(job, items_in(job, TILE_BYTES))
     place_all(job, &frame, (None, *arrays[1:]), (), (None, *gradients[1:]), (), ())
     job.array[0].offset = reserve_tile(job)
     resized.tiles = job.member_bytes

@@ -67,6 +67,7 @@ cdef class RowFormula(Formula):
     cdef OnTile on_tile
     cdef int work_tiles
     cdef bint needs_by_item
+    cdef Py_ssize_t long_row  # classes from which vectors go along an item, if those lie together
     cdef bint has_no_values  # nor factors, as in a loss whose own items are the classes
 
 

@@ -9,6 +9,7 @@ from ..simd.vmath cimport at_least, real, times
 cdef enum:
     # Additions in `real` before a sum moves to float64.
     RUN = BLOCK // LANES
+    LONG_ROW = 96
     FEW = 8  # terms, which are quicker to add one by one than to fold
 
 
@@ -21,7 +22,7 @@ cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options
     cdef RowFormula formula = RowFormula()
     assert work_tiles <= WORK
     formula.describe(options, size, domains)
-    formula.on_tile, formula.work_tiles = on_tile, work_tiles
+    formula.on_tile, formula.work_tiles, formula.long_row = on_tile, work_tiles, LONG_ROW
     return formula
 
 
