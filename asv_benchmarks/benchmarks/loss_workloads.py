@@ -339,6 +339,12 @@ CLIFFS: dict[str, LossWorkload] = {
     "TripletMargin 1x4000000": _odd(
         "TripletMarginLoss", (1, 4_000_000), (normal,) * 3, wrt=("anchor", "positive", "negative")
     ),
+    **{
+        f"CosineEmbedding {rows}x{width} transposed": _odd(
+            "CosineEmbeddingLoss", (rows, width), (transposed, transposed, row_signs)
+        )
+        for rows, width in [(16, 250_000), (16384, 256)]
+    },
     "CrossEntropy 8x32000x16": W(_CE, (8, 32000, 16), (normal, labels), 1.3),
     "CrossEntropy 2x50257x32 probabilities": _odd(_CE, (2, 50257, 32), (normal, unit)),
     "CrossEntropy 2x50257x32 smoothed": _odd(

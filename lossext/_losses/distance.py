@@ -19,14 +19,12 @@ from .classwise import Extras, RowKernel, items_along
 from .kernel import Arrays, Batch
 from .signatures import OfTriplets, OfTwoInputs
 
-_LONG = 32  # features, from which vector code can go along an item
-
 
 class DistanceKernel(RowKernel):
     """The vectors' arrays broadcast when the result has the shape of one of them. Any arrays after
     those hold a number per item."""
 
-    for_singles: RowFormula | None = None  # a faster formula for long float32 vectors
+    for_singles: RowFormula | None = None  # a faster formula for float32 vectors
 
     has_diagonal = False
     needs_float64: ClassVar[bool] = False  # for `formula`
@@ -64,7 +62,7 @@ class DistanceKernel(RowKernel):
         )
         extras = Extras(item_inputs=batch.arrays[count:])
         whole, value = replace(batch, arrays=vectors), math.inf
-        if self.for_singles and self._are_long_singles(vectors, request):
+        if self.for_singles and self._are_singles(vectors, request):
             value = self.run(self.for_singles, whole, full, extras)
         if math.isinf(value):  # and so also if an item's loss has overflowed float32
             full = full._replace(in_float64=request.in_float64 or self.needs_float64)
@@ -78,9 +76,9 @@ class DistanceKernel(RowKernel):
                 out[...] = np.zeros((), out.dtype)  # the loss is a step function of such an array
         return value
 
-    def _are_long_singles(self, vectors: Arrays, request: Request) -> bool:
+    def _are_singles(self, vectors: Arrays, request: Request) -> bool:
         singles = not request.in_float64 and all(each.itemsize <= 4 for each in vectors)
-        return singles and request.order <= Order.GRADIENT and vectors[0].shape[-1] >= _LONG
+        return singles and request.order <= Order.GRADIENT
 
 
 class CosineKernel(DistanceKernel):

@@ -215,9 +215,10 @@ def test_errors_name_their_cause(call, error, words):
 
 @pytest.mark.parametrize("scale", [1e-25, 1, 1e30])
 @pytest.mark.parametrize("angle", [1, 1e-2, 1e-4, 1e-6])
-def test_long_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, rng):
-    a, noise, other = rng.standard_normal((3, 500, 131))
-    a, b, c = ((scale * each).astype(np.float32) for each in (a, a + angle * noise, other))
+@pytest.mark.parametrize(("width", "order"), [(131, "C"), (131, "F"), (7, "C")])
+def test_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, width, order, rng):
+    a, noise, other = rng.standard_normal((3, 500, width))
+    a, b, c = ((scale * each).astype(np.float32, order) for each in (a, a + angle * noise, other))
     for loss, arrays in [
         (lx.CosineEmbeddingLoss(reduction="none"), (a, b, np.float32([1, 1, -1, 1, 0] * 100))),
         (lx.TripletMarginLoss(reduction="none", margin=scale, eps=0), (a, c, b)),
@@ -225,7 +226,7 @@ def test_long_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, r
         wrt = loss._names[: 2 + (len(arrays[2].shape) == 2)]
         value, gradients = loss.value_and_grad(*arrays, wrt=wrt)
         exact, slopes = loss.value_and_grad(*(each.astype(float) for each in arrays), wrt=wrt)
-        np.testing.assert_allclose(value, exact, rtol=3e-7)
+        np.testing.assert_allclose(value, exact.astype(np.float32), rtol=3e-7)
         for found, expected in zip(gradients, slopes, strict=True):
             bound = 3e-7 * np.abs(expected).max(1, keepdims=True) + 1e-44
             assert (np.abs(found - expected) <= bound).all()
@@ -235,3 +236,11 @@ def test_a_very_wide_row_needs_no_work_tiles(rng):
     a, b = rng.standard_normal((2, 1, 4_000_000), np.float32)
     assert scratch_bytes(lambda: lx.CosineEmbeddingLoss().grad(a, b, [1])) < 100_000
     assert scratch_bytes(lambda: lx.TripletMarginLoss().grad(a, b, b)) < 100_000
+
+
+@pytest.mark.parametrize("shape", [(16, 250_000), (40, 100_000)], ids=str)
+def test_wide_rows_in_fortran_order_are_read_where_they_lie(shape, rng):
+    a, b = (rng.standard_normal(shape[::-1], np.float32).T for _ in range(2))
+    loss, target = lx.CosineEmbeddingLoss(), np.ones(len(a))
+    assert scratch_bytes(lambda: loss.grad(a, b, target)) < 100_000
+    assert_close(loss.grad(a, b, target), loss.grad(a.astype(float, "C"), b, target))

@@ -1,13 +1,13 @@
-"""The cosine loss and the Euclidean triplet loss of long float32 vectors, to first order.
+"""The cosine loss and the Euclidean triplet loss of float32 vectors, to first order.
 
 float64 holds the square of any float32, and a sum of them with digits to spare. So, unlike
-cosine.pyx and triplet.pyx, these need no rescaling and no work tiles: one pass over an item finds
+cosine.pyx and triplet.pyx, these need no rescaling and no work tiles: one pass over a tile finds
 its sums, and a second its gradients. Those files have the maths.
 """
 
 from ..arrays.request cimport VALUE
-from ..simd.vmath cimport at_least, fma, root
-from .tiles cimport RowFormula, Tile, make_formula
+from ..simd.vmath cimport at_least, fma, isunordered, root, select
+from .tiles cimport ITEMS, OnTile, RowFormula, Tile, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # as in cosine.pyx
 cdef double NEARLY_PARALLEL = 1e-6  # below which 1 - cos has lost too many of float64's digits
@@ -17,10 +17,38 @@ cdef struct Hinge:
     long long flat_corner  # whether the slope at the hinge's corner is 0
 
 cdef enum:
-    PRODUCT_LANES = 16  # so that three sums fit in the registers
+    LANES = 16  # so that three sums fit in the registers
 
+# Which two vectors u and v are multiplied, for the tile's arrays a, b and c.
+cdef enum Pair:
+    THEMSELVES  # a and b
+    UNIT_DIFFERENCE  # a / |a| - b / |b|, twice
+    FROM_ANCHOR  # a - b + eps and a - c + eps
+
+# For each item of a tile.
 cdef struct Products:
-    double aa, ab, bb
+    double uu[ITEMS]
+    double uv[ITEMS]
+    double vv[ITEMS]
+
+cdef struct Vectors:
+    const float* a
+    const float* b
+    const float* c
+    const double* over_a  # 1 / |a|, for each item
+    const double* over_b
+    double eps
+
+
+cdef inline void add_products(Pair pair, const Vectors* x, Py_ssize_t i, Py_ssize_t item,
+                              double* uu, double* uv, double* vv) noexcept nogil:
+    """They share a pass, since widening an element costs more than its products."""
+    cdef double u = x.a[i], v = x.b[i]
+    if pair == UNIT_DIFFERENCE:
+        u = v = u * x.over_a[item] - v * x.over_b[item]
+    elif pair == FROM_ANCHOR:
+        u, v = (u - v) + x.eps, (u - x.c[i]) + x.eps
+    uu[0], uv[0], vv[0] = fma(u, u, uu[0]), fma(u, v, uv[0]), fma(v, v, vv[0])
 
 
 cdef inline double fold(double* lanes) noexcept nogil:
@@ -30,173 +58,183 @@ cdef inline double fold(double* lanes) noexcept nogil:
     return (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
 
 
-cdef inline double element(const float* x, bint from_anchor, const float* anchor, double eps,
-                           Py_ssize_t i) noexcept nogil:
-    return (<double>anchor[i] - x[i]) + eps if from_anchor else x[i]
-
-
-cdef inline Products products_of(const float* a, const float* b, bint from_anchor,
-                                 const float* anchor, double eps, Py_ssize_t n) noexcept nogil:
-    """The dot products of a and b, or of anchor - a + eps and anchor - b + eps. They share a pass,
-    since widening an element costs more than its products."""
-    cdef double aa[PRODUCT_LANES]
-    cdef double ab[PRODUCT_LANES]
-    cdef double bb[PRODUCT_LANES]
-    cdef double x, y
+cdef inline void products_of_item(Pair pair, const Vectors* x, Py_ssize_t k, Py_ssize_t n,
+                                  Products* to) noexcept nogil:
+    cdef double uu[LANES]
+    cdef double uv[LANES]
+    cdef double vv[LANES]
     cdef Py_ssize_t i, j
-    for j in range(PRODUCT_LANES):
-        aa[j], ab[j], bb[j] = 0, 0, 0
-    for i in range(n // PRODUCT_LANES):
-        for j in range(PRODUCT_LANES):
-            x = element(a, from_anchor, anchor, eps, i * PRODUCT_LANES + j)
-            y = element(b, from_anchor, anchor, eps, i * PRODUCT_LANES + j)
-            aa[j], ab[j], bb[j] = fma(x, x, aa[j]), fma(x, y, ab[j]), fma(y, y, bb[j])
-    cdef Products sums = Products(fold(aa), fold(ab), fold(bb))
-    for i in range(n - n % PRODUCT_LANES, n):
-        x, y = element(a, from_anchor, anchor, eps, i), element(b, from_anchor, anchor, eps, i)
-        sums = Products(fma(x, x, sums.aa), fma(x, y, sums.ab), fma(y, y, sums.bb))
-    return sums
+    for j in range(LANES):
+        uu[j], uv[j], vv[j] = 0, 0, 0
+    for i in range(n // LANES):
+        for j in range(LANES):
+            add_products(pair, x, k * n + i * LANES + j, k, &uu[j], &uv[j], &vv[j])
+    to.uu[k], to.uv[k], to.vv[k] = fold(uu), fold(uv), fold(vv)
+    for i in range(n - n % LANES, n):
+        add_products(pair, x, k * n + i, k, &to.uu[k], &to.uv[k], &to.vv[k])
 
 
-cdef inline double squared_gap(const float* a, const float* b, double u, double v,
-                               Py_ssize_t n) noexcept nogil:
-    """sum((u a - v b)^2)."""
-    cdef double lanes[PRODUCT_LANES]
-    cdef double gap, rest = 0
-    cdef Py_ssize_t i, j
-    for j in range(PRODUCT_LANES):
-        lanes[j] = 0
-    for i in range(n // PRODUCT_LANES):
-        for j in range(PRODUCT_LANES):
-            gap = u * a[i * PRODUCT_LANES + j] - v * b[i * PRODUCT_LANES + j]
-            lanes[j] = fma(gap, gap, lanes[j])
-    for i in range(n - n % PRODUCT_LANES, n):
-        gap = u * a[i] - v * b[i]
-        rest = fma(gap, gap, rest)
-    return fold(lanes) + rest
-
-
-cdef inline const float* vector_of(const Tile* tile, int array, Py_ssize_t item) noexcept nogil:
-    return <const float*>tile.array[array] + item * tile.width
-
-
-cdef inline float* gradient_of(const Tile* tile, int array, Py_ssize_t item) noexcept nogil:
-    """NULL if it is not wanted."""
-    if not tile.gradient[array]:
-        return NULL
-    return <float*>tile.gradient[array] + item * tile.width
+cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vectors x,
+                               Products* to) noexcept nogil:
+    cdef Py_ssize_t r, j, width = tile.width
+    if by_item:
+        for r in range(tile.rows):
+            products_of_item(pair, &x, r, width, to)
+        return
+    for j in range(width):
+        to.uu[j], to.uv[j], to.vv[j] = 0, 0, 0
+    for r in range(tile.rows):
+        for j in range(width):
+            add_products(pair, &x, r * width + j, j, &to.uu[j], &to.uv[j], &to.vv[j])
 
 
 cdef inline bint is_active(const Hinge* hinge, double gap) noexcept nogil:
-    return gap > 0 or gap == 0 and not hinge.flat_corner
+    return (gap > 0) | ((gap == 0) & (not hinge.flat_corner))
 
 
-cdef void cosine_gradient(const float* a, const float* b, double over_a, double over_b,
-                          double distance, Py_ssize_t n, float* to) noexcept nogil:
-    """((1 - cos) A - (A - B)) / |a|, for the unit vectors A and B."""
-    cdef Py_ssize_t i
-    if to:
-        for i in range(n):
-            to[i] = <float>((distance * over_a * a[i] - (over_a * a[i] - over_b * b[i])) * over_a)
+cdef inline bint is_idle(const Tile* tile, bint by_item, Py_ssize_t r) noexcept nogil:
+    """Whether a run's gradient will be multiplied by 0, and so need not be found."""
+    return by_item and (<float*>tile.factor)[r] == 0
 
 
-cdef void direct_gradients(const float* a, const float* b, double over_a, double over_b, double cos,
-                           Py_ssize_t n, float* by_a, float* by_b) noexcept nogil:
-    """(B - cos A) / |a| and (A - cos B) / |b|, for vectors that are not nearly parallel."""
-    cdef double of_other = over_a * over_b, x, y
-    cdef double of_a = -cos * over_a * over_a, of_b = -cos * over_b * over_b
-    cdef Py_ssize_t i
-    for i in range(n):
-        x, y = a[i], b[i]
-        by_a[i] = <float>fma(of_a, x, of_other * y)
-        if by_b:
-            by_b[i] = <float>fma(of_b, y, of_other * x)
+cdef RowFormula make_distance(OnTile on_tile, Hinge options):
+    cdef RowFormula formula = make_formula(on_tile, 0, &options, sizeof(options))
+    formula.long_row = 2 * LANES  # the arithmetic is too light to pay for transposing
+    return formula
+
+
+# ---- cosine
+
+cdef inline void cosine_gradients(const Tile* tile, bint by_item, bint nearly_parallel, Vectors x,
+                                  const double* cos, const double* distance) noexcept nogil:
+    """(B - cos A) / |a| by a, for the unit vectors A and B. Where that would cancel, it is
+    ((1 - cos) A - (A - B)) / |a|. Likewise by b."""
+    cdef float* by_a = <float*>tile.gradient[0]
+    cdef float* by_b = <float*>tile.gradient[1]
+    cdef double a, b, of_a, of_b
+    cdef Py_ssize_t r, j, i, k, width = tile.width
+    for r in range(tile.rows):
+        if is_idle(tile, by_item, r):
+            continue
+        for j in range(width):
+            i, k = r * width + j, item_of(by_item, r, j)
+            a, b = x.a[i], x.b[i]
+            if nearly_parallel:
+                a, b = a * x.over_a[k], b * x.over_b[k]
+                of_a = (distance[k] * a - (a - b)) * x.over_a[k]
+                of_b = (distance[k] * b - (b - a)) * x.over_b[k]
+            else:
+                of_a = fma(-cos[k] * x.over_a[k] * x.over_a[k], a, x.over_a[k] * x.over_b[k] * b)
+                of_b = fma(-cos[k] * x.over_b[k] * x.over_b[k], b, x.over_a[k] * x.over_b[k] * a)
+            by_a[i] = <float>of_a
+            if by_b:
+                by_b[i] = <float>of_b
+
+
+cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
+    cdef const Hinge* hinge = <Hinge*>tile.options
+    cdef const float* target = <float*>tile.item_input[0]
+    cdef float* value = <float*>tile.value
+    cdef float* factor = <float*>tile.factor
+    cdef Products products
+    cdef double over_a[ITEMS]
+    cdef double over_b[ITEMS]
+    cdef double cos[ITEMS]
+    cdef double distance[ITEMS]  # 1 - cos
+    cdef double loss, gap
+    cdef Vectors x = Vectors(<float*>tile.array[0], <float*>tile.array[1], NULL, &over_a[0],
+                             &over_b[0], 0)
+    cdef Py_ssize_t k, parallel = 0
+    find_products(tile, by_item, THEMSELVES, x, &products)
+    for k in range(tile.items):
+        over_a[k] = 1 / root(products.uu[k] + EPSILON)
+        over_b[k] = 1 / root(products.vv[k] + EPSILON)
+        cos[k] = products.uv[k] * (over_a[k] * over_b[k])
+        distance[k] = 1 - cos[k]
+        parallel += distance[k] < NEARLY_PARALLEL
+    if parallel:
+        find_products(tile, by_item, UNIT_DIFFERENCE, x, &products)
+        for k in range(tile.items):
+            gap = products.uu[k] + EPSILON * (over_a[k] * over_a[k] + over_b[k] * over_b[k])
+            distance[k] = select(distance[k] < NEARLY_PARALLEL, 0.5 * gap, distance[k])
+    for k in range(tile.items):
+        gap = cos[k] - hinge.margin
+        loss = select(target[k] == 1, distance[k], select(target[k] == -1, at_least(gap, 0.0), 0.0))
+        value[k] = <float>select(isunordered(distance[k], <double>target[k]),
+                                 distance[k] + target[k], loss)
+        factor[k] = ((target[k] == -1) & is_active(hinge, gap)) - (target[k] == 1)
+    if tile.order != VALUE and parallel:
+        cosine_gradients(tile, by_item, True, x, &cos[0], &distance[0])
+    elif tile.order != VALUE:
+        cosine_gradients(tile, by_item, False, x, &cos[0], &distance[0])
 
 
 cdef void on_cosine(const Tile* tile) noexcept nogil:
-    cdef const Hinge* hinge = <Hinge*>tile.options
-    cdef float* value = <float*>tile.value
-    cdef float* factor = <float*>tile.factor
-    cdef const float* a
-    cdef const float* b
-    cdef Products dots
-    cdef double over_a, over_b, cos, distance, target
-    cdef Py_ssize_t k, n = tile.width
-    for k in range(tile.items):
-        a, b = vector_of(tile, 0, k), vector_of(tile, 1, k)
-        dots = products_of(a, b, False, NULL, 0, n)
-        over_a, over_b = 1 / root(dots.aa + EPSILON), 1 / root(dots.bb + EPSILON)
-        cos = dots.ab * (over_a * over_b)
-        distance, target = 1 - cos, (<float*>tile.item_input[0])[k]
-        if distance < NEARLY_PARALLEL:
-            distance = 0.5 * (squared_gap(a, b, over_a, over_b, n)
-                              + EPSILON * (over_a * over_a + over_b * over_b))
-        value[k], factor[k] = 0, 0
-        if distance != distance or target != target:
-            value[k] = <float>(distance + target)
-        elif target == 1:
-            value[k], factor[k] = <float>distance, -1
-        elif target == -1 and is_active(hinge, cos - hinge.margin):
-            value[k], factor[k] = <float>(cos - hinge.margin), 1
-        if tile.order == VALUE or factor[k] == 0:
-            continue
-        if distance < NEARLY_PARALLEL:
-            cosine_gradient(a, b, over_a, over_b, distance, n, gradient_of(tile, 0, k))
-            cosine_gradient(b, a, over_b, over_a, distance, n, gradient_of(tile, 1, k))
-        else:
-            direct_gradients(a, b, over_a, over_b, cos, n, gradient_of(tile, 0, k),
-                             gradient_of(tile, 1, k))
+    if tile.by_item:
+        cosine_tile(tile, True)
+    else:
+        cosine_tile(tile, False)
 
 
 def cosine(*, double margin, bint flat_corner=False):
     """It needs the targets as an item input."""
     cdef Hinge options = Hinge(margin=margin, eps=0, flat_corner=flat_corner)
-    cdef RowFormula formula = make_formula(on_cosine, 0, &options, sizeof(options))
-    formula.needs_by_item = True
-    return formula
+    return make_distance(on_cosine, options)
 
 
-cdef inline void triplet_gradients(const Tile* tile, Py_ssize_t item, double eps, double over_near,
-                                   double over_far) noexcept nogil:
+# ---- triplet
+
+cdef inline void triplet_gradients(const Tile* tile, bint by_item, Vectors x,
+                                   const double* over_near, const double* over_far) noexcept nogil:
     """The positive's is -(anchor - positive + eps) / near, the negative's is (anchor - negative +
     eps) / far, and the anchor's is minus their sum."""
-    cdef const float* anchor = vector_of(tile, 0, item)
-    cdef const float* positive = vector_of(tile, 1, item)
-    cdef const float* negative = vector_of(tile, 2, item)
-    cdef float* by_anchor = gradient_of(tile, 0, item)
-    cdef float* by_positive = gradient_of(tile, 1, item)
-    cdef float* by_negative = gradient_of(tile, 2, item)
+    cdef float* by_anchor = <float*>tile.gradient[0]
+    cdef float* by_positive = <float*>tile.gradient[1]
+    cdef float* by_negative = <float*>tile.gradient[2]
     cdef float of_positive, of_negative
-    cdef Py_ssize_t i
-    for i in range(tile.width):
-        of_positive = <float>(over_near * ((<double>positive[i] - anchor[i]) - eps))
-        of_negative = <float>(over_far * ((<double>anchor[i] - negative[i]) + eps))
-        by_anchor[i] = -of_positive - of_negative
-        if by_positive:
-            by_positive[i] = of_positive
-        if by_negative:
-            by_negative[i] = of_negative
+    cdef Py_ssize_t r, j, i, k, width = tile.width
+    for r in range(tile.rows):
+        if is_idle(tile, by_item, r):
+            continue
+        for j in range(width):
+            i, k = r * width + j, item_of(by_item, r, j)
+            of_positive = <float>(over_near[k] * ((<double>x.b[i] - x.a[i]) - x.eps))
+            of_negative = <float>(over_far[k] * ((<double>x.a[i] - x.c[i]) + x.eps))
+            by_anchor[i] = -of_positive - of_negative
+            if by_positive:
+                by_positive[i] = of_positive
+            if by_negative:
+                by_negative[i] = of_negative
 
 
-cdef void on_triplet(const Tile* tile) noexcept nogil:
+cdef inline void triplet_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef const Hinge* hinge = <Hinge*>tile.options
+    cdef Vectors x = Vectors(<float*>tile.array[0], <float*>tile.array[1], <float*>tile.array[2],
+                             NULL, NULL, hinge.eps)
     cdef Products squares
+    cdef double over_near[ITEMS]
+    cdef double over_far[ITEMS]
     cdef double near, far, gap
     cdef Py_ssize_t k
+    find_products(tile, by_item, FROM_ANCHOR, x, &squares)
     for k in range(tile.items):
-        squares = products_of(vector_of(tile, 1, k), vector_of(tile, 2, k), True,
-                              vector_of(tile, 0, k), hinge.eps, tile.width)
-        near, far = root(squares.aa), root(squares.bb)
+        near, far = root(squares.uu[k]), root(squares.vv[k])
         gap = (near - far) + hinge.margin
         (<float*>tile.value)[k] = <float>at_least(gap, 0.0)
         (<float*>tile.factor)[k] = is_active(hinge, gap)
-        if tile.order != VALUE and is_active(hinge, gap):
-            triplet_gradients(tile, k, hinge.eps, 1 / near if near else 0, 1 / far if far else 0)
+        over_near[k], over_far[k] = select(near == 0, 0.0, 1 / near), select(far == 0, 0.0, 1 / far)
+    if tile.order != VALUE:
+        triplet_gradients(tile, by_item, x, &over_near[0], &over_far[0])
+
+
+cdef void on_triplet(const Tile* tile) noexcept nogil:
+    if tile.by_item:
+        triplet_tile(tile, True)
+    else:
+        triplet_tile(tile, False)
 
 
 def triplet(*, double margin, double eps, bint flat_corner=False):
     """For p = 2, without swap."""
     cdef Hinge options = Hinge(margin=margin, eps=eps, flat_corner=flat_corner)
-    cdef RowFormula formula = make_formula(on_triplet, 0, &options, sizeof(options))
-    formula.needs_by_item = True
-    return formula
+    return make_distance(on_triplet, options)
