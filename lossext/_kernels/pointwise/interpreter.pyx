@@ -12,7 +12,8 @@ from ..simd.logistic cimport P, PARTS, logistic
 from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
                            log, log1p, log1p_unit, magnitude, prefetch, prefetch_write, real, root,
                            select, times)
-from .formula cimport ALL_CURVATURES, DT, DX, LOSS, PITCH, TERMS, Block, PointwiseFormula, make_formula
+from .formula cimport (ALL_CURVATURES, DT, DX, LOSS, PITCH, TERMS, Block, PointwiseFormula,
+                       make_formula)
 
 cpdef enum Operation:
     COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, SQUARE, SQRT, POWER
