@@ -247,6 +247,17 @@ def test_a_block_that_ends_one_item_into_the_next_image(case, rng):
         assert_close(out, loss.grad(LAYOUTS["channels-last"](arrays[0]), *arrays[1:]))
 
 
+@each(CLASSWISE)
+def test_samples_that_are_tiles_give_what_other_layouts_do(case, rng):
+    for shape in [(3, 250, 16), (1, 5, 40)]:
+        arrays, loss = case.arrays(rng, shape, np.float32), case.loss(shape)
+        vectors = vectors_for(case, rng, arrays)
+        moved = [LAYOUTS["strided"](array) for array in arrays]
+        found = (flatten(everything(case, loss, given, vectors)) for given in (arrays, moved))
+        for actual, wanted in zip(*found, strict=True):
+            assert_close(actual, wanted)
+
+
 @each([case for case in CLASSWISE if case.kind is lx.CrossEntropyLoss])
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_cross_entropy_overwrites_its_logits(case, dtype, rng):
