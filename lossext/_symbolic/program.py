@@ -65,9 +65,14 @@ def _term_rows(passes: dict[int, Pass], terms: dict[int, int], unused: int) -> d
     rows: dict[int, int] = {}
     for term, place in terms.items():
         own = passes.get(place)
-        # The interpreter multiplies the slope's scale by the gradient's factor.
-        if not own or place in rows or (term == _DX and (uses[place] > 1 or own.shift)):
+        if not own or place in rows or (term == _DX and not _takes_factor(own, uses[place])):
             passes[unused + term] = Pass("copy", (place,))
             place = unused + term
         rows[place] = FIRST_TERM_ROW + term
     return rows
+
+
+def _takes_factor(slope: Pass, uses: int) -> bool:
+    """Whether the interpreter may multiply this pass's scale by the gradient's factor. In float32
+    that factor is between 1e-30 and 1e30, and their product must stay a normal number."""
+    return uses == 1 and not slope.shift and 1e-7 < abs(slope.scale) < 1e7

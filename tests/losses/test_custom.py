@@ -183,6 +183,13 @@ def test_a_mean_scales_the_slope_alone(formula, slope, rng):
     assert_close(gradient, slope(x) / 300)
 
 
+@pytest.mark.parametrize(("factor", "x", "upstream"), [(1e-36, 1e9, 1e-9), (1e30, 1e-9, 1e12)])
+def test_an_extreme_factor_and_grad_output_do_not_meet(factor, x, upstream):
+    loss = lx.CustomLoss(lambda x, t: factor * x**4, reduction="sum")
+    found = loss.grad(np.float32([x]), np.float32(0), grad_output=upstream)
+    assert_close(found, [4 * factor * x**3 * upstream])
+
+
 def test_a_formula_may_be_one_of_its_arguments():
     assert_close(lx.CustomLoss(lambda x, t: t).grad([1.0, 2.0], 0.0, wrt="target"), 1)
 
