@@ -173,9 +173,9 @@ def evaluate_plain(tuple arrays, int64_t ignored, bint mean, bint with_gradient,
     cdef Frame items, frame
     cdef double divisor = kept if mean else 1
     if with_gradient:
-        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
+        gradient = cnp.PyArray_ZEROS(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
     bind_input(&job, scores, 1, &frame, &items)
-    bind(&job.stale, gradient, &frame)
+    bind(&job.stale, None, &frame)
     plain_request(&job.request, scores, with_gradient, grad_output / divisor)
     bind_plain_labels(&job.labels, arrays[1], &items, job.classes, ignored)
     bind_scores(&job.vector, None, &items, 1)
