@@ -14,7 +14,8 @@ from ..arrays.outcomes cimport BLOCK, fail, fresh_outcome
 from ..runtime.threads cimport run_all, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
-from .rows cimport bind_table, prefetch_row, read_row, row_bytes, row_window, rows_ahead, write_row
+from .rows cimport (bind_table, check_ids, prefetch_row, read_row, row_bytes, row_window,
+                    rows_ahead, write_row)
 from .segments cimport first_from, start_of
 
 # The indices and weights near a position.
@@ -123,39 +124,6 @@ cdef inline void find_spread(const ByBag* job, Reader* reader, Py_ssize_t bag, P
             share[position] = <real>scale
 
 
-cdef void copy_ids(const ByBag* job, Py_ssize_t first, Py_ssize_t end,
-                   Outcome* outcome) noexcept nogil:
-    cdef int64_t* to = job.ids + first
-    cdef const int64_t* ids = read_whole(&job.indices, first, end - first, to)
-    cdef uint64_t rows = job.table.rows
-    cdef int64_t bad = 0
-    cdef Py_ssize_t i
-    for i in range(end - first):
-        to[i] = ids[i]
-        bad |= <uint64_t>ids[i] >= rows
-    if bad:
-        for i in range(end - first):
-            if <uint64_t>to[i] >= rows:
-                fail(outcome, 0, first + i)
-
-
-cdef void check_ids(const ByBag* job, Py_ssize_t first, Py_ssize_t end,
-                    Reader* reader) noexcept nogil:
-    cdef const int64_t* ids
-    cdef uint64_t rows = job.table.rows
-    cdef int64_t bad = 0
-    cdef Py_ssize_t i, n, start = first
-    while start < end:
-        n = min(end - start, <Py_ssize_t>BLOCK)
-        ids = read_whole(&job.indices, start, n, reader.buffer)
-        for i in range(n):
-            bad |= <uint64_t>ids[i] >= rows
-        start += n
-    if bad:
-        for i in range(first, end):
-            row_at(job, reader, i)  # which notes the failure
-
-
 cdef void find_weight_gradient(const ByBag* job, Reader* reader, Py_ssize_t bag, Py_ssize_t first,
                                Py_ssize_t end, real* scratch) noexcept nogil:
     """d = upstream . row for a sum. For a mean with total weight W, (d - sum(weight d) / W) / W."""
@@ -189,11 +157,10 @@ cdef void do_bags(const ByBag* job, Py_ssize_t task, real* scratch) noexcept nog
     reader.start, reader.end, reader.outcome = 0, 0, &job.outcomes[task]
     reader.ahead = rows_ahead(&job.table) if reads_rows(job) else 0
     first, end = start_of(&job.bags, first_bag), start_of(&job.bags, end_bag)
+    if job.goal == CHECK or job.ids:
+        check_ids(&job.indices, first, end, job.table.rows, job.ids, reader.outcome)
     if job.goal == CHECK:
-        check_ids(job, first, end, &reader)
         return
-    if job.ids and first < end:
-        copy_ids(job, first, end, reader.outcome)
     for bag in range(first_bag, end_bag):
         first, end = start_of(&job.bags, bag), start_of(&job.bags, bag + 1)
         if job.goal == SPREAD:

@@ -10,7 +10,8 @@ from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outco
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport at_least, exp_nonpositive, log, magnitude
-from .rows cimport Table, bind_table, prefetch_row, read_row, row_bytes, rows_ahead, write_row
+from .rows cimport (Table, bind_table, check_ids, prefetch_row, read_row, row_bytes, rows_ahead,
+                    write_row)
 
 cnp.import_array()
 
@@ -108,21 +109,9 @@ cdef int over_rows(Job* job, cnp.ndarray table, cnp.ndarray indices, bint renorm
 
 cdef void check_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef const Job* job = <Job*>context
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* row
-    cdef uint64_t largest, rows = job.table.rows
-    cdef Py_ssize_t i, n, start = task * job.per_task, end = min(start + job.per_task, job.size)
+    cdef Py_ssize_t start = task * job.per_task, end = min(start + job.per_task, job.size)
     job.outcomes[task] = fresh_outcome()
-    while start < end and not job.outcomes[task].failed:
-        n, largest = min(end - start, <Py_ssize_t>BLOCK), 0
-        row = read_whole(&job.indices, start, n, buffer)
-        for i in range(n):
-            largest = max(largest, <uint64_t>row[i])
-        if largest >= rows:
-            for i in range(n):
-                if <uint64_t>row[i] >= rows:
-                    fail(&job.outcomes[task], 0, start + i)
-        start += n
+    check_ids(&job.indices, start, end, job.table.rows, NULL, &job.outcomes[task])
 
 
 def check_rows(cnp.ndarray indices, Py_ssize_t rows):
