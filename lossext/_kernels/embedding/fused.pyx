@@ -25,8 +25,7 @@ from ..arrays.outcomes cimport Outcome
 from ..runtime.threads cimport Work, run_here, run_one_by_one, team_size
 from .bags cimport Bags, Mode
 from .by_bag cimport CHECK, SPREAD, ByBag, bind_by_bag, by_bag_work, run_by_bag
-from .grouping cimport (Grouping, give_grouping_memory, grouping_work, plan_grouping, run_groupings,
-                        sum_groups)
+from .grouping cimport Grouping, group_here, plan_grouping, run_groupings, sum_groups
 from .rows cimport bind_packed
 from .segment_sum cimport Spread, Sum, clear_sum, lone_update_bytes, run_lone_update, run_sums
 from .segments cimport most_tasks
@@ -143,9 +142,7 @@ cdef void table_task(void* context, Py_ssize_t index, int member) noexcept nogil
         k = step.next_lookup[k]
 
     bind_grouping(&grouping, uses)
-    plan_grouping(&grouping, uses.size, grouping.table_rows, 1)
-    give_grouping_memory(&grouping, &memory)
-    run_here(grouping_work(&grouping))
+    group_here(&grouping, &memory)
     if grouping.bad_position >= 0:  # another thread has written to the ids since their check
         return
 

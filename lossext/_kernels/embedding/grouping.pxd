@@ -3,7 +3,6 @@ from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport Operand
 from ..arrays.outcomes cimport Outcome
-from ..runtime.threads cimport Work
 from .segment_sum cimport Sum
 
 cdef struct Grouping:
@@ -29,8 +28,7 @@ cdef struct Grouping:
 
 cdef Py_ssize_t plan_grouping(Grouping* job, Py_ssize_t size, int64_t table_rows,
                               int team) noexcept nogil
-cdef void give_grouping_memory(Grouping* job, char** memory) noexcept nogil
-cdef Work grouping_work(Grouping* job) noexcept nogil
+cdef void group_here(Grouping* job, char** memory) noexcept nogil
 cdef void sum_groups(Sum* total, const Grouping* job, Py_ssize_t width) noexcept nogil
 cdef object run_groupings(Grouping* jobs, Py_ssize_t count)
 cdef object group_ids(Grouping* job, cnp.ndarray ids, int64_t table_rows, int64_t padding)

@@ -16,7 +16,7 @@ from ..arrays.operands cimport (
     INT64, Frame, allocate, bind, bind_memory, c_frame, carve, ceil_div, read_whole, whole_lines,
 )
 from ..arrays.outcomes cimport BLOCK, fail, fresh_outcome
-from ..runtime.threads cimport run, run_all, team_size
+from ..runtime.threads cimport Work, run, run_all, team_size
 from .segments cimport cut_segments
 
 cnp.import_array()
@@ -213,9 +213,11 @@ cdef void give_grouping_memory(Grouping* job, char** memory) noexcept nogil:
     job.outcomes = <Outcome*>carve(memory, job.team * sizeof(Outcome))
 
 
-cdef Work grouping_work(Grouping* job) noexcept nogil:
-    """The whole of a job whose team is 1, as one task."""
-    return Work(group, job, 1)
+cdef void group_here(Grouping* job, char** memory) noexcept nogil:
+    """From within another task, in memory that `plan_grouping` sized for a team of 1."""
+    plan_grouping(job, job.size, job.table_rows, 1)
+    give_grouping_memory(job, memory)
+    group(job, 0, 0)
 
 
 cdef void sum_groups(Sum* total, const Grouping* job, Py_ssize_t width) noexcept nogil:
@@ -247,7 +249,7 @@ cdef object run_groupings(Grouping* jobs, Py_ssize_t count):
             if jobs[k].team > 1:
                 group(&jobs[k], 0, 0)
             else:
-                works[small] = grouping_work(&jobs[k])
+                works[small] = Work(group, &jobs[k], 1)
                 small += 1
         run_all(works, small, team)
     for k in range(count):

@@ -7,14 +7,11 @@ applies them in the batch's order, so a row's result does not depend on how many
 from libc.stdint cimport uint32_t, uint64_t
 
 from ..arrays.operands cimport INT64, bind_memory, carve, whole_lines
-from ..embedding.grouping cimport (
-    Grouping, give_grouping_memory, grouping_work, plan_grouping, sum_groups,
-)
+from ..embedding.grouping cimport Grouping, group_here, plan_grouping, sum_groups
 from ..embedding.row_sums cimport SKIP
 from ..embedding.rows cimport is_direct, prefetch_for_writing, prefetch_row
 from ..embedding.segment_sum cimport Sum, clear_sum, lone_update_bytes, run_lone_update
 from ..embedding.updates cimport SGD
-from ..runtime.threads cimport run_here
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples
 from ..simd.vmath cimport fma, real
 
@@ -93,9 +90,8 @@ cdef void sum_and_update(Update* update, const Entries* entries, const int64_t* 
         rows[k] = entries.row[picked[k]]
     bind_memory(&grouping.ids, rows, INT64, sizeof(int64_t), count)
     grouping.padding, grouping.labels = -1, picked
-    plan_grouping(&grouping, count, update.table.rows, 1)
-    give_grouping_memory(&grouping, &memory)
-    run_here(grouping_work(&grouping))
+    grouping.size, grouping.table_rows = count, update.table.rows
+    group_here(&grouping, &memory)
     clear_sum(&job)
     sum_groups(&job, &grouping, width)
     job.table, job.update, job.in_float64 = entries.vectors, update, update.in_float64
