@@ -11,8 +11,8 @@ the cosine's own; the item's factor of 1, -1 or 0 makes them the loss's.
 from libc.math cimport INFINITY
 
 from ..arrays.request cimport PRODUCT, VALUE
-from ..simd.vmath cimport at_least, isunordered, root, select
-from .norms cimport rescale
+from ..simd.vmath cimport root, select
+from .norms cimport cosine_loss, rescale
 from .tiles cimport ITEMS, Tile, fill, find_dot, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # rounded as torch rounds it
@@ -121,16 +121,11 @@ cdef inline void find_values(const Tile* tile, const double* cos,
     cdef const double* target = <double*>tile.item_input[0]
     cdef double* value = <double*>tile.value
     cdef double* factor = <double*>tile.factor
-    cdef double gap, margin = (<Cosine*>tile.options).margin
-    cdef bint active, flat_corner = (<Cosine*>tile.options).flat_corner
+    cdef Cosine options = (<Cosine*>tile.options)[0]
     cdef Py_ssize_t k
     for k in range(tile.items):
-        gap = cos[k] - margin
-        value[k] = select(target[k] == 1, distance[k],
-                          select(target[k] == -1, at_least(gap, 0.0), 0.0))
-        value[k] = select(isunordered(distance[k], target[k]), distance[k] + target[k], value[k])
-        active = (gap > 0) | ((gap == 0) & (not flat_corner))
-        factor[k] = select(target[k] == 1, -1.0, select((target[k] == -1) & active, 1.0, 0.0))
+        value[k] = cosine_loss(distance[k], cos[k] - options.margin, target[k],
+                               options.flat_corner, &factor[k])
 
 
 cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:

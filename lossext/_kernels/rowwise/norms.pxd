@@ -1,7 +1,21 @@
 # What the losses on distances share. A tile's classes are then the features of vectors.
 
-from ..simd.vmath cimport magnitude, real, select
+from ..simd.vmath cimport at_least, isunordered, magnitude, real, select
 from .tiles cimport Tile, find_max, item_of
+
+
+cdef inline bint is_active(double gap, bint flat_corner) noexcept nogil:
+    """Whether max(0, gap) has a slope."""
+    return (gap > 0) | ((gap == 0) & (not flat_corner))
+
+
+cdef inline double cosine_loss(double distance, double gap, double target, bint flat_corner,
+                               real* slope) noexcept nogil:
+    """Of an item with distance = 1 - cos and gap = cos - margin. `slope` gets dL/dcos."""
+    cdef double loss = select(target == 1, distance, select(target == -1, at_least(gap, 0.0), 0.0))
+    slope[0] = select(target == 1, -<real>1,
+                      select((target == -1) & is_active(gap, flat_corner), <real>1, <real>0))
+    return select(isunordered(distance, target), distance + target, loss)
 
 
 cdef inline real sign_of(real x) noexcept nogil:

@@ -6,7 +6,8 @@ its sums, and a second its gradients. Those files have the maths.
 """
 
 from ..arrays.request cimport VALUE
-from ..simd.vmath cimport at_least, fma, isunordered, root, select
+from ..simd.vmath cimport at_least, fma, root, select
+from .norms cimport cosine_loss, is_active
 from .tiles cimport ITEMS, OnTile, RowFormula, Tile, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # as in cosine.pyx
@@ -88,10 +89,6 @@ cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vector
             add_products(pair, &x, r * width + j, j, &to.uu[j], &to.uv[j], &to.vv[j])
 
 
-cdef inline bint is_active(const Hinge* hinge, double gap) noexcept nogil:
-    return (gap > 0) | ((gap == 0) & (not hinge.flat_corner))
-
-
 cdef inline bint is_idle(const Tile* tile, bint by_item, Py_ssize_t r) noexcept nogil:
     """Whether a run's gradient will be multiplied by 0, and so need not be found."""
     return by_item and (<float*>tile.factor)[r] == 0
@@ -141,7 +138,7 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef double over_b[ITEMS]
     cdef double cos[ITEMS]
     cdef double distance[ITEMS]  # 1 - cos
-    cdef double loss, gap
+    cdef double gap
     cdef Vectors x = Vectors(<float*>tile.array[0], <float*>tile.array[1], NULL, &over_a[0],
                              &over_b[0], 0)
     cdef Py_ssize_t k, parallel = 0
@@ -158,11 +155,8 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
             gap = products.uu[k] + EPSILON * (over_a[k] * over_a[k] + over_b[k] * over_b[k])
             distance[k] = select(distance[k] < NEARLY_PARALLEL, 0.5 * gap, distance[k])
     for k in range(tile.items):
-        gap = cos[k] - hinge.margin
-        loss = select(target[k] == 1, distance[k], select(target[k] == -1, at_least(gap, 0.0), 0.0))
-        value[k] = <float>select(isunordered(distance[k], <double>target[k]),
-                                 distance[k] + target[k], loss)
-        factor[k] = ((target[k] == -1) & is_active(hinge, gap)) - (target[k] == 1)
+        value[k] = <float>cosine_loss(distance[k], cos[k] - hinge.margin, target[k],
+                                      hinge.flat_corner, &factor[k])
     if tile.order != VALUE and parallel:
         cosine_gradients(tile, by_item, True, x, &cos[0], &distance[0])
     elif tile.order != VALUE:
@@ -221,7 +215,7 @@ cdef inline void triplet_tile(const Tile* tile, bint by_item) noexcept nogil:
         near, far = root(squares.uu[k]), root(squares.vv[k])
         gap = (near - far) + hinge.margin
         (<float*>tile.value)[k] = <float>at_least(gap, 0.0)
-        (<float*>tile.factor)[k] = is_active(hinge, gap)
+        (<float*>tile.factor)[k] = is_active(gap, hinge.flat_corner)
         over_near[k], over_far[k] = select(near == 0, 0.0, 1 / near), select(far == 0, 0.0, 1 / far)
     if tile.order != VALUE:
         triplet_gradients(tile, by_item, x, &over_near[0], &over_far[0])
