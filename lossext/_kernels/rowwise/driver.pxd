@@ -1,42 +1,11 @@
 cimport numpy as cnp
 
-from ..arrays.formulas cimport ARRAYS, Domain, Options
-from ..arrays.operands cimport Frame, Operand
-from ..arrays.outcomes cimport Outcome
-from ..arrays.request cimport Request
-from ..arrays.weights cimport Labels
-from ..simd.vmath cimport real
-from .tiles cimport EXTRAS, WORK, OnTile, RowFormula
-from .transfer cimport Layout, Tiled
+from ..arrays.operands cimport Frame
+from .one_tile cimport Job
+from .tiles cimport RowFormula
 
 cdef enum:
     TILE_BYTES = 24576
-
-cdef struct Job:
-    OnTile on_tile
-    bint has_no_values
-    const Options* options
-    const Domain* domain
-    Request request
-    Labels labels
-    Layout layout
-    const void* class_weight
-    Tiled array[ARRAYS]
-    Tiled vector[ARRAYS]
-    Tiled gradient[ARRAYS]
-    Tiled product[ARRAYS]
-    Tiled saved[EXTRAS]
-    Operand item_input[EXTRAS]
-    Operand saved_factor[EXTRAS]
-    Py_ssize_t work[WORK]  # offsets into a thread's scratch
-    int work_tiles
-    Py_ssize_t tile_items, task_items
-    Py_ssize_t group_items, group_tasks  # a group has sums of its own; no task spans two
-    char* scratch
-    Py_ssize_t tile_bytes, member_bytes
-    double* class_sums  # `sums` of them for each task
-    Py_ssize_t sums
-    Outcome* outcomes
 
 cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
                     Frame* items) noexcept
@@ -49,5 +18,3 @@ cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tu
                    tuple products, tuple saved) except -1
 cdef object give_memory(Job* job, Py_ssize_t tasks, int team)
 cdef void add_class_sums(const Job* job, Py_ssize_t tasks, double* to) noexcept nogil
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
-                  double* class_sums, Outcome* outcome) noexcept nogil

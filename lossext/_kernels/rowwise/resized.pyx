@@ -20,8 +20,9 @@ from ..arrays.operands cimport (Frame, Operand, bind, c_frame, ceil_div, data_of
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport fma, prefetch, real, times
-from .driver cimport (TILE_BYTES, Job, add_class_sums, do_tile, give_memory, items_in, place_all,
-                      reserve_tile, size_tiles, start_job, unpack)
+from .driver cimport (TILE_BYTES, add_class_sums, give_memory, items_in, place_all, reserve_tile,
+                      size_tiles, start_job, unpack)
+from .one_tile cimport Job, do_tile
 from .tiles cimport ITEMS, RowFormula, fill
 
 cnp.import_array()
