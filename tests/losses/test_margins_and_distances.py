@@ -226,7 +226,8 @@ def test_float32_vectors_keep_the_digits_that_float64_finds(scale, angle, width,
         wrt = loss._names[: 2 + (len(arrays[2].shape) == 2)]
         value, gradients = loss.value_and_grad(*arrays, wrt=wrt)
         exact, slopes = loss.value_and_grad(*(each.astype(float) for each in arrays), wrt=wrt)
-        np.testing.assert_allclose(value, exact.astype(np.float32), rtol=3e-7)
+        # A subnormal value can be no nearer than half of float32's smallest step.
+        np.testing.assert_allclose(value, exact, rtol=3e-7, atol=2.0**-150)
         for found, expected in zip(gradients, slopes, strict=True):
             bound = 3e-7 * np.abs(expected).max(1, keepdims=True) + 1e-44
             assert (np.abs(found - expected) <= bound).all()
