@@ -25,7 +25,7 @@ FAULTS = [
     ("rowwise/nll", "c * job.size + start, c", "c * job.size + start + 1, c"),
     ("rowwise/nll", "end - start <= length", "end - start <= length + 1"),
     ("rowwise/cross_entropy", "(z_loss + z_loss)", "z_loss"),
-    ("rowwise/tiles", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
+    ("rowwise/reductions", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
     ("rowwise/transfer", "start % length + n <= length", "start % length + n <= length + 1"),
     ("rowwise/resized", "0.5 * axis.scale - 0.5", "0.5 * axis.scale"),
     ("rowwise/margin", "select(gap > 0, one, zero))", "select(gap >= 0, one, zero))"),

@@ -200,4 +200,4 @@ def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
 
 def test_dice_holds_a_few_numbers_for_each_class(rng):
     x = rng.random((1, 500_000), np.float32)
-    assert scratch_bytes(lambda: lx.DiceLoss().grad(x, [3])) < 8 * 8 * x.size
+    assert scratch_bytes(lambda: lx.DiceLoss().grad(x, [3])) < 4 * 8 * x.size

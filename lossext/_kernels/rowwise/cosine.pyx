@@ -13,7 +13,9 @@ from libc.math cimport INFINITY
 from ..arrays.request cimport PRODUCT, VALUE
 from ..simd.vmath cimport root, select
 from .norms cimport cosine_loss, rescale
-from .tiles cimport ITEMS, Tile, fill, find_dot, item_of, make_formula
+from .reductions cimport find_dot
+from .sweeps cimport begin_together, end_together
+from .tiles cimport ITEMS, Tile, fill, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # rounded as torch rounds it
 
@@ -144,8 +146,10 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
         normalise(tile, by_item, <const double*>tile.array[a], unit[a], inverse_norm[a], difference)
     for i in range(tile.rows * tile.width):
         difference[i] = unit[0][i] - unit[1][i]
+    begin_together(tile)
     find_dot(tile, difference, difference, &distance[0])
     find_dot(tile, unit[0], unit[1], &cos[0])
+    end_together(tile)
     for k in range(tile.items):  # EPSILON leaves A and B a little short of length 1
         distance[k] = 0.5 * (distance[k] + EPSILON * (inverse_norm[0][k] * inverse_norm[0][k]
                                                       + inverse_norm[1][k] * inverse_norm[1][k]))

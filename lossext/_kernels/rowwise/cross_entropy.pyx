@@ -6,11 +6,12 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport exp_nonpositive, log1p, real, select, times
+from .reductions cimport find_max, find_sum, find_top, pick
 from .softmax cimport (LOG_SUM, MAX, SUMMARY, TOP_COMPLEMENT, centre, focal_term, hessian_diagonal,
                        hessian_product, negative_log_p, shifted, softmax, unless_tied)
+from .sweeps cimport begin_together, end_together
 from .targets cimport add_gradient_for, find_target, sum_apart, weigh
-from .tiles cimport (ITEMS, Tile, dispatch, fetch_ahead, find_max, find_place, find_sum, item_of,
-                     make_formula, place_of)
+from .tiles cimport ITEMS, Tile, dispatch, fetch_ahead, item_of, make_formula
 
 # ---- plain labels, to first order
 
@@ -57,6 +58,7 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     cdef real of_label = <real>(1 - options.label_smoothing)
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
     find_max(tile, x, &maximum[0])
+    begin_together(tile)
     if share:
         sum_distances(tile, by_item, share, &maximum[0], e, &distances[0])
     for r in range(tile.rows):
@@ -64,11 +66,9 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
         for j in range(width):
             i = r * width + j
             e[i] = exp_nonpositive(shifted(x[i], maximum[item_of(by_item, r, j)]))
-    for k in range(items):
-        i = place_of(tile, by_item, k, tile.label[k])
-        label_logit[k], label_e[k] = x[i], e[i]
-        e[i] = 0
-    find_sum(tile, e, &others[0])
+    pick(tile, x, tile.label_place, &label_logit[0])
+    sum_apart(tile, tile.label_place, e, &label_e[0], &others[0])
+    end_together(tile)
     for k in range(items):
         rest = unless_tied(others[k] + (label_e[k] - <real>1), maximum[k])
         value[k] = log1p(rest) - times(of_label, shifted(label_logit[k], maximum[k]))
@@ -99,7 +99,7 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
             for j in range(width):
                 e[r * width + j] -= lost[item_of(by_item, r, j)]
     for k in range(items):
-        e[place_of(tile, by_item, k, tile.label[k])] = -others[k]
+        e[tile.label_place[k]] = -others[k]
 
 
 cdef void on_labelled(const Tile* tile) noexcept nogil:
@@ -190,9 +190,11 @@ cdef inline void general_tile(const Tile* tile, bint by_item, real* value) noexc
 
     find_target(tile, by_item, scale, <real>(general.label_smoothing / tile.classes), target,
                 &label_weight[0])
+    begin_together(tile)
     softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
     sum_apart(tile, top, target, &top_target[0], &other_targets[0])
     sum_shifted_logits(tile, by_item, target, &summary[0], value)
+    end_together(tile)
     for k in range(items):
         total = top_target[k] + other_targets[k]
         log_sum_exp = summary[MAX + k] + summary[LOG_SUM + k]
@@ -247,8 +249,7 @@ cdef inline void saved_product_tile(const Tile* tile, bint by_item, real* value)
     cdef real mean[ITEMS]
     cdef Py_ssize_t top[ITEMS]
     cdef Py_ssize_t k
-    find_max(tile, p, &largest[0])
-    find_place(tile, p, &largest[0], top)
+    find_top(tile, p, &largest[0], top)
     centre(tile, by_item, p, top, <const real*>tile.array[1], to, &mean[0])
     hessian_product(tile, by_item, p, jacobian_weight, outer_weight, to, &mean[0], to)
     for k in range(tile.items):

@@ -8,16 +8,17 @@ from ..simd.vmath cimport real
 from .overlap cimport (BASE, add_steps, add_sums, affine, dice_of, error_of, find_curvature,
                        find_product_by_target, find_slope_step, make_dice)
 from .softmax cimport SUMMARY, TOP_COMPLEMENT, centre, softmax
-from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, item_of, place_of
+from .targets cimport sum_apart
+from .tiles cimport ITEMS, Tile, dispatch, fill, item_of
 
 
-cdef inline const real* target_of(const Tile* tile, bint by_item, real* one_hot) noexcept nogil:
+cdef inline const real* target_of(const Tile* tile, real* one_hot) noexcept nogil:
     cdef Py_ssize_t i
     if not tile.label:
         return <const real*>tile.array[1]
     fill(one_hot, tile.rows * tile.width, <real>0)
     for i in range(tile.items):
-        one_hot[place_of(tile, by_item, i, tile.label[i])] = 1
+        one_hot[tile.label_place[i]] = 1
     return one_hot
 
 
@@ -36,7 +37,7 @@ cdef inline void sums_tile(const Tile* tile, bint by_item, real* value) noexcept
     cdef real* p = <real*>tile.gradient[0]
     cdef real* error = <real*>tile.work[0]
     cdef real* overlap = <real*>tile.work[1]
-    cdef const real* t = target_of(tile, by_item, <real*>tile.work[2])
+    cdef const real* t = target_of(tile, <real*>tile.work[2])
     cdef real one = 1, a = <real>dice_of(tile).a, b = <real>dice_of(tile).b
     cdef real summary[SUMMARY]
     cdef Py_ssize_t top[ITEMS]
@@ -75,10 +76,9 @@ cdef inline void diagonal(const Tile* tile, bint by_item, const real* p, const P
     find_curvature(tile, by_item, t, slope, p_h)
     for i in range(tile.rows * width):
         p_h[i] *= p[i]
-    for k in range(tile.items):
-        at_top[k] = p_h[top[k]] * p[top[k]]
-        p_h[top[k]] = 0
-    find_dot(tile, p, p_h, &rest[0])
+    for i in range(tile.rows * width):
+        to[i] = p[i] * p_h[i]
+    sum_apart(tile, top, to, &at_top[0], &rest[0])
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
@@ -115,7 +115,7 @@ cdef inline void find_products(const Tile* tile, bint by_item, const real* p, co
 cdef inline void derivatives_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
     cdef real* p = <real*>tile.work[0]
     cdef real* slope = <real*>tile.work[1]  # by p
-    cdef const real* t = target_of(tile, by_item, <real*>tile.work[2])
+    cdef const real* t = target_of(tile, <real*>tile.work[2])
     cdef real summary[SUMMARY]
     cdef Py_ssize_t top[ITEMS]
     softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])

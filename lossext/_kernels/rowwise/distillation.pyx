@@ -10,8 +10,10 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport exp_remainder, expm1_small, magnitude, real, select, times
+from .reductions cimport find_dot, find_sum, pick
 from .softmax cimport LOG_SUM, MAX, SUMMARY, centre, hessian_diagonal, shifted, softmax
-from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, find_sum, item_of, make_formula
+from .sweeps cimport begin_together, end_together
+from .tiles cimport ITEMS, Tile, dispatch, fill, item_of, make_formula
 
 cdef struct Distillation:
     double temperature
@@ -38,14 +40,15 @@ cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* stud
     cdef real* log_ratio = <real*>tile.work[U_TILE]
     cdef real* difference = <real*>tile.gradient[0]
     cdef real one = 1, log_q, if_far, if_close, u
+    cdef real top_x[ITEMS]
     cdef real top_gap[ITEMS]
     cdef real top_u[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
+    pick(tile, x, q_top, &top_x[0])
     for k in range(tile.items):
-        i = q_top[k]
-        top_gap[k] = t[i] - x[i]
+        top_gap[k] = teacher[MAX + k] - top_x[k]
         top_u[k] = ((student[LOG_SUM + k] - teacher[LOG_SUM + k])
-                    - shifted(x[i], student[MAX + k]) * scale)
+                    - shifted(top_x[k], student[MAX + k]) * scale)
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
@@ -151,9 +154,11 @@ cdef inline void distillation_tile(const Tile* tile, bint by_item, real* value) 
     cdef Py_ssize_t q_top[ITEMS]
     cdef Py_ssize_t k, items = tile.items
 
+    begin_together(tile)
     softmax(tile, by_item, <const real*>tile.array[0], scale, p, p_top, &student[0])
     softmax(tile, by_item, <const real*>tile.array[1], scale, <real*>tile.work[Q_TILE], q_top,
             &teacher[0])
+    end_together(tile)
     fill(jacobian_weight, items, <real>1 if tile.order == SAVE else scale)
     fill(outer_weight, items, <real>0)
     if tile.order == SAVE:

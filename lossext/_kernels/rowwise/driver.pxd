@@ -14,7 +14,6 @@ cdef int unpack(Job* job, const Frame* items, request, labels, class_weight,
 cdef Py_ssize_t items_in(const Job* job, Py_ssize_t tile_bytes) noexcept
 cdef void size_tiles(Job* job, Py_ssize_t tile_items) noexcept
 cdef Py_ssize_t reserve_tile(Job* job) noexcept
-cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
-                   tuple products, tuple saved) except -1
+cdef int place_all(Job* job, const Frame* frame, tuple given) except -1
 cdef object give_memory(Job* job, Py_ssize_t tasks, int team)
 cdef void add_class_sums(const Job* job, Py_ssize_t tasks, double* to) noexcept nogil

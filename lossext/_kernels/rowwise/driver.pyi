@@ -2,6 +2,7 @@ from ..._core.arrays import Array, Scalar
 from ..._core.request import Labels, Request
 from .tiles import RowFormula
 
+def set_limits(scratch: int, section: int) -> tuple[int, int]: ...
 def evaluate(
     formula: RowFormula,
     arrays: tuple[Array, ...],

@@ -2,7 +2,7 @@
 
 Items are cut into tiles that fit the first-level cache (tiles.pxd), and a task is a run of tiles of
 about TASK_ELEMENTS elements. A task works through them a tile at a time (one_tile.pyx), and the
-tasks' sums are added in order.
+tasks' sums are added in order. Rows too long for that go to sections.pyx.
 """
 
 cimport numpy as cnp
@@ -18,6 +18,7 @@ from ..arrays.request cimport plain_request, scalar_like, slot, unpack_request
 from ..arrays.weights cimport bind_plain_labels, count_plain_labels, unpack_labels
 from ..runtime.threads cimport run, team_size
 from .one_tile cimport do_tile
+from .sections cimport run_in_sections, size_sections
 from .tiles cimport EXTRAS, ITEMS, RowFormula
 from .transfer cimport ABSENT, IN_PLACE, Tiled, lies_as_tile, lies_transposed
 
@@ -28,8 +29,18 @@ cdef enum:
     TASK_ELEMENTS = 32768
     NARROWEST = 16  # items across a tile
     MANY_STREAMS = 96  # classes
-    MUCH_SCRATCH = 8 << 20  # bytes of a thread
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
+
+cdef Py_ssize_t most_scratch = 7 << 20  # bytes of a thread, for whole rows
+cdef Py_ssize_t section_bytes = 16384
+
+
+def set_limits(Py_ssize_t scratch, Py_ssize_t section):
+    """For tests, which cut short rows into sections. Returns the limits that held before."""
+    global most_scratch, section_bytes
+    before = most_scratch, section_bytes
+    most_scratch, section_bytes = scratch, section
+    return before
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
@@ -45,9 +56,9 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     while start < end and not outcome.failed:
         n = min(end - start, job.tile_items)
         if job.request.in_float64:
-            do_tile(job, <double*>scratch, start, n, &factor[0], class_sums, &outcome)
+            do_tile(job, <double*>scratch, start, n, NULL, &factor[0], class_sums, &outcome)
         else:
-            do_tile(job, <float*>scratch, start, n, <float*>factor, class_sums, &outcome)
+            do_tile(job, <float*>scratch, start, n, NULL, <float*>factor, class_sums, &outcome)
         start += n
     job.outcomes[index] = outcome
 
@@ -64,7 +75,8 @@ cdef Py_ssize_t choose_tiles(Job* job, Frame* frame, int axis, RowFormula formul
         side_by_side *= frame.shape[frame.order[k]]
         k -= 1
     job.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
-                          or items < NARROWEST // 2 or classes > INT_MAX or formula.needs_by_item)
+                          or items < NARROWEST // 2 or classes > INT_MAX
+                          or formula.needs_whole_rows)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
     # With many classes far apart, short runs would be more streams than memory can follow.
     streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= MANY_STREAMS
@@ -114,8 +126,9 @@ cdef void place(Job* job, Tiled* tiled, object array, const Frame* frame) noexce
             job.layout.spare = reserve_tile(job)
 
 
-cdef int place_all(Job* job, const Frame* frame, tuple arrays, tuple vectors, tuple gradients,
-                   tuple products, tuple saved) except -1:
+cdef int place_all(Job* job, const Frame* frame, tuple given) except -1:
+    cdef tuple arrays, vectors, gradients, products, saved
+    arrays, vectors, gradients, products, saved = given
     cdef Tiled* gradient
     cdef int a
     job.member_bytes, job.layout.spare = 0, ABSENT
@@ -148,7 +161,7 @@ cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, F
     job.has_no_values = formula.has_no_values
     job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
     job.layout.items, job.layout.classes, job.layout.width = items.size, frame.shape[axis], 0
-    job.group_items = max(items.size, 1)
+    job.group_items, job.layout.in_sections = max(items.size, 1), False
     for a in range(EXTRAS):
         job.item_input[a].data = job.saved_factor[a].data = NULL
 
@@ -189,6 +202,26 @@ cdef double run_job(Job* job, const Frame* frame, double divisor, double* class_
     return conclude(job.outcomes, tasks, divisor, frame)
 
 
+cdef inline bint is_lean(const Job* job) noexcept:
+    return job.member_bytes + 8 * job.sums <= most_scratch
+
+
+cdef double cut_and_run(Job* job, Frame* frame, int axis, RowFormula formula, tuple given,
+                        double divisor, double* class_sums) except? -1:
+    """Use the first way of cutting the work that needs little enough scratch memory."""
+    cdef Py_ssize_t side_by_side = choose_tiles(job, frame, axis, formula)
+    place_all(job, frame, given)
+    if not is_lean(job) and NARROWEST < side_by_side <= ITEMS and not formula.needs_whole_rows:
+        cut_evenly(job, side_by_side)  # a tile of all those items may need no copy
+        place_all(job, frame, given)
+    if is_lean(job) or formula.needs_whole_rows or not job.layout.items:
+        return run_job(job, frame, divisor, class_sums)
+    size_sections(job, side_by_side, section_bytes)
+    place_all(job, frame, given)
+    cdef Outcome outcome = run_in_sections(job, side_by_side, class_sums)
+    return conclude(&outcome, 1, divisor, frame)
+
+
 def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
              class_weight=None, tuple item_inputs=(), tuple saved=(), tuple saved_factors=(),
              cnp.ndarray class_sums=None, Py_ssize_t groups=1):
@@ -209,17 +242,9 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
     for a in range(EXTRAS):
         bind(&job.item_input[a], slot(item_inputs, a), &items)
         bind(&job.saved_factor[a], slot(saved_factors, a), &items)
-    cdef Py_ssize_t side_by_side = choose_tiles(&job, &frame, axis, formula)
-    place_all(&job, &frame, arrays, request.vectors, request.gradients, request.products, saved)
-    cdef Job wide
-    if job.member_bytes > MUCH_SCRATCH and NARROWEST < side_by_side <= ITEMS:
-        wide = job  # a tile of all the items that lie side by side may need no copy
-        cut_evenly(&wide, side_by_side)
-        place_all(&wide, &frame, arrays, request.vectors, request.gradients, request.products,
-                  saved)
-        if wide.member_bytes < job.member_bytes:
-            job = wide
-    return run_job(&job, &frame, request.divisor, <double*>data_of(class_sums))
+    given = arrays, request.vectors, request.gradients, request.products, saved
+    return cut_and_run(&job, &frame, axis, formula, given, request.divisor,
+                       <double*>data_of(class_sums))
 
 
 def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, bint mean,
@@ -238,6 +263,6 @@ def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, b
     bind_plain_labels(&job.labels, arrays[1], &items, job.layout.classes, ignored)
     if with_gradient:
         gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    choose_tiles(&job, &frame, 1, formula)
-    place_all(&job, &frame, (scores,), (), (gradient,), (), ())
-    return scalar_like(run_job(&job, &frame, divisor, NULL), scores), gradient
+    value = cut_and_run(&job, &frame, 1, formula, ((scores,), (), (gradient,), (), ()), divisor,
+                        NULL)
+    return scalar_like(value, scores), gradient

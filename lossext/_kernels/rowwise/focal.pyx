@@ -13,10 +13,11 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport real, select, times
+from .reductions cimport find_sum, find_top
 from .softmax cimport SUMMARY, TOP_COMPLEMENT, centre, focal_term, negative_log_p, softmax
+from .sweeps cimport begin_together, end_together
 from .targets cimport add_gradient_for, find_target, sum_apart, weigh
-from .tiles cimport (ITEMS, Tile, dispatch, fill, find_max, find_place, find_sum, item_of,
-                     make_formula)
+from .tiles cimport ITEMS, Tile, dispatch, fill, item_of, make_formula
 
 cdef struct Focal:
     double gamma
@@ -127,8 +128,10 @@ cdef inline void focal_tile(const Tile* tile, bint by_item, real* value) noexcep
     for i in range(size):
         f[i] *= target[i]
         a[i] = target[i] * slope[i]
+    begin_together(tile)
     find_sum(tile, f, value)
     find_sum(tile, a, a_sum)
+    end_together(tile)
     fill(<real*>tile.saved_factor[1], tile.items, one)
     for k in range(tile.items):
         factor[k] = select(label_weight[k] == 0, zero, one)
@@ -167,8 +170,7 @@ cdef inline void saved_product_tile(const Tile* tile, bint by_item, real* value)
     cdef real mean[ITEMS]
     cdef Py_ssize_t top[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    find_max(tile, p, &top_p[0])
-    find_place(tile, p, &top_p[0], top)
+    find_top(tile, p, &top_p[0], top)
     for i in range(tile.rows * width):
         p_copy[i] = p[i]
     sum_apart(tile, top, p_copy, &top_p[0], &summary[TOP_COMPLEMENT])

@@ -5,22 +5,23 @@ from ..arrays.domains import UNIT_INTERVAL
 from ..arrays.request cimport DIAGONAL, VALUE
 from ..simd.logistic cimport NLL_P, NLL_Q, P, PARTS, Q, logistic, logistic_slope
 from ..simd.vmath cimport at_least, is_infinite, real, select, times
+from .reductions cimport find_sum, pick
 from .targets cimport weigh
-from .tiles cimport ITEMS, Tile, dispatch, find_sum, item_of, make_formula, place_of
+from .tiles cimport ITEMS, Tile, dispatch, item_of, make_formula
 
 cdef struct MultiMargin:
     double power, margin
 
 
-cdef inline void sum_to_label(const Tile* tile, bint by_item, real* x, real sign) noexcept nogil:
+cdef inline void sum_to_label(const Tile* tile, real* x, real sign) noexcept nogil:
     """Each label's place gets `sign` times the sum of the other classes."""
     cdef real total[ITEMS]
     cdef Py_ssize_t k
     for k in range(tile.items):
-        x[place_of(tile, by_item, k, tile.label[k])] = 0
+        x[tile.label_place[k]] = 0
     find_sum(tile, x, &total[0])
     for k in range(tile.items):
-        x[place_of(tile, by_item, k, tile.label[k])] = sign * total[k]
+        x[tile.label_place[k]] = sign * total[k]
 
 
 cdef inline void margin_second_order(const Tile* tile, bint by_item, const real* slope,
@@ -33,15 +34,14 @@ cdef inline void margin_second_order(const Tile* tile, bint by_item, const real*
     if tile.order == DIAGONAL:
         for i in range(tile.rows * width):
             to[i] = select(slope[i] > 0, curvature, <real>0)
-        sum_to_label(tile, by_item, to, <real>1)
+        sum_to_label(tile, to, <real>1)
         return
-    for k in range(tile.items):
-        label_step[k] = u[place_of(tile, by_item, k, tile.label[k])]
+    pick(tile, u, tile.label_place, &label_step[0])
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
             to[i] = select(slope[i] > 0, curvature, <real>0) * (u[i] - label_step[k])
-    sum_to_label(tile, by_item, to, -<real>1)
+    sum_to_label(tile, to, -<real>1)
 
 
 cdef inline void multi_margin_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
@@ -56,8 +56,8 @@ cdef inline void multi_margin_tile(const Tile* tile, bint by_item, real* value) 
     cdef real margin = <real>options.margin, power = <real>options.power, one = 1, zero = 0, gap
     cdef real label_score[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
+    pick(tile, x, tile.label_place, &label_score[0])
     for k in range(items):
-        label_score[k] = x[place_of(tile, by_item, k, tile.label[k])]
         factor[k] = (class_weight[tile.label[k]] if class_weight else one) / <real>tile.classes
     for r in range(tile.rows):
         for j in range(width):
@@ -66,15 +66,14 @@ cdef inline void multi_margin_tile(const Tile* tile, bint by_item, real* value) 
             slope[i] = select(power == 2, gap + gap, select(gap > 0, one, zero))
             terms[i] = gap * select(power == 2, gap, one)
     for k in range(items):  # the label has no term, but passes on a NaN
-        i = place_of(tile, by_item, k, tile.label[k])
-        terms[i] = select(label_score[k] == label_score[k], zero, label_score[k])
+        terms[tile.label_place[k]] = select(label_score[k] == label_score[k], zero, label_score[k])
     find_sum(tile, terms, value)
     for k in range(items):
         value[k] = times(factor[k], value[k])
     if tile.product[0]:
         margin_second_order(tile, by_item, slope, power * (power - one))
     if tile.order != VALUE:
-        sum_to_label(tile, by_item, slope, -one)
+        sum_to_label(tile, slope, -one)
 
 
 cdef void on_multi_margin(const Tile* tile) noexcept nogil:

@@ -9,8 +9,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from ..simd.vmath cimport at_least, is_infinite, real, select, times
+from .reductions cimport find_sum
 from .softmax cimport shifted
-from .tiles cimport RowFormula, Tile, fill, find_sum, make_formula
+from .tiles cimport RowFormula, Tile, fill, make_formula
 
 cdef enum:
     FEW_LABELS = 192  # up to here, comparing each with every class beats sorting them
@@ -148,5 +149,5 @@ cdef void on_margin(const Tile* tile) noexcept nogil:
 
 def multilabel_margin():
     cdef RowFormula formula = make_formula(on_margin, WORK_TILES, NULL, 0)
-    formula.needs_by_item = True
+    formula.needs_whole_rows = True
     return formula

@@ -1,7 +1,8 @@
 # What the losses on distances share. A tile's classes are then the features of vectors.
 
 from ..simd.vmath cimport at_least, isunordered, magnitude, real, select
-from .tiles cimport Tile, find_max, item_of
+from .reductions cimport find_max
+from .tiles cimport Tile, item_of
 
 
 cdef inline bint is_active(double gap, bint flat_corner) noexcept nogil:

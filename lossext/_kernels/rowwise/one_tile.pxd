@@ -4,7 +4,7 @@ from ..arrays.outcomes cimport Outcome
 from ..arrays.request cimport Request
 from ..arrays.weights cimport Labels
 from ..simd.vmath cimport real
-from .tiles cimport EXTRAS, WORK, OnTile
+from .tiles cimport EXTRAS, OnTile, Section, WORK
 from .transfer cimport Layout, Tiled
 
 cdef struct Job:
@@ -25,7 +25,7 @@ cdef struct Job:
     Operand saved_factor[EXTRAS]
     Py_ssize_t work[WORK]  # offsets into a thread's scratch
     int work_tiles
-    Py_ssize_t tile_items, task_items
+    Py_ssize_t tile_items, task_items, section_classes
     Py_ssize_t group_items, group_tasks  # a group has sums of its own; no task spans two
     char* scratch
     Py_ssize_t tile_bytes, member_bytes
@@ -33,5 +33,5 @@ cdef struct Job:
     Py_ssize_t sums
     Outcome* outcomes
 
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
-                  double* class_sums, Outcome* outcome) noexcept nogil
+cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, Section* section,
+                  real* factor, double* class_sums, Outcome* outcome) noexcept nogil

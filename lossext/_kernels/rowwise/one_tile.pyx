@@ -1,6 +1,6 @@
 """One tile of a loss over classes: read the arrays, run the formula, weigh and write its results.
 
-driver.pyx and resized.pyx cut the work into tiles.
+driver.pyx, sections.pyx and resized.pyx cut the work into tiles.
 """
 
 from libc.stdint cimport int64_t
@@ -12,8 +12,9 @@ from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors
 from ..arrays.weights cimport read_labels
 from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport select, times
-from .tiles cimport ITEMS, Tile, class_of, fill, find_dot, item_of
-from .transfer cimport IN_PLACE, read_tile, stream_of, tile_of, write_tile
+from .reductions cimport find_dot
+from .tiles cimport ITEMS, Tile, class_of, fill, item_of, place_of
+from .transfer cimport IN_PLACE, memory_of, read_tile, stream_of, write_tile
 
 # Rows of ITEMS numbers, one for each item of a tile.
 cdef enum:
@@ -30,14 +31,22 @@ cdef inline bint is_bare(const Job* job) noexcept nogil:
     return job.has_no_values and not job.labels.operand.data
 
 
+cdef inline void shape_tile(const Job* job, Tile* tile, Py_ssize_t start, Py_ssize_t n,
+                            Section* section) noexcept nogil:
+    tile.first_item, tile.items, tile.group = start, n, start // job.group_items
+    tile.classes, tile.by_item, tile.section = job.layout.classes, job.layout.by_item, section
+    tile.first_class = section.first_class if section else 0
+    tile.held_classes = section.classes if section else tile.classes
+    tile.rows = n if tile.by_item else tile.held_classes
+    tile.width = tile.held_classes if tile.by_item else n
+
+
 cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, int64_t* label,
-                    Py_ssize_t start, Py_ssize_t n) noexcept nogil:
+                    Py_ssize_t* label_place) noexcept nogil:
     """Read what the formula is given, and point it at what it fills."""
     cdef const Layout* layout = &job.layout
+    cdef Py_ssize_t k, start = tile.first_item, n = tile.items
     cdef int a
-    tile.items, tile.classes, tile.by_item = n, layout.classes, layout.by_item
-    tile.rows = n if layout.by_item else layout.classes
-    tile.width = layout.classes if layout.by_item else n
     tile.in_float64, tile.order, tile.options = sizeof(real) == 8, job.request.order, job.options
     tile.class_weight, tile.label = job.class_weight, label if job.labels.operand.data else NULL
     tile.weight = per_item + WEIGHT_ROW * ITEMS
@@ -47,15 +56,19 @@ cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, i
     else:
         fill(<real*>tile.factor, n, <real>1)
         read_labels(&job.labels, &job.request.weight, start, n, label, <real*>tile.weight)
+    tile.label_place = label_place
+    if tile.label:
+        for k in range(n):
+            label_place[k] = place_of(tile, k, label[k])
     for a in range(ARRAYS):
-        tile.array[a] = read_tile(layout, &job.array[a], start, n, scratch)
-        tile.vector[a] = read_tile(layout, &job.vector[a], start, n, scratch)
-        tile.gradient[a] = tile_of(layout, &job.gradient[a], start, scratch)
-        tile.product[a] = tile_of(layout, &job.product[a], start, scratch)
+        tile.array[a] = read_tile(layout, &job.array[a], tile, scratch)
+        tile.vector[a] = read_tile(layout, &job.vector[a], tile, scratch)
+        tile.gradient[a] = memory_of(&job.gradient[a], tile, scratch)
+        tile.product[a] = memory_of(&job.product[a], tile, scratch)
     for a in range(job.work_tiles):
         tile.work[a] = <char*>scratch + job.work[a]
     for a in range(EXTRAS):
-        tile.saved[a] = tile_of(layout, &job.saved[a], start, scratch)
+        tile.saved[a] = memory_of(&job.saved[a], tile, scratch)
         tile.saved_factor[a] = per_item + (SAVED_ROW + a) * ITEMS
         tile.item_input[a] = NULL
         if job.item_input[a].data:
@@ -68,10 +81,10 @@ cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, i
     tile.upcoming[1] = stream_of(layout, &out.operand, start, tile.width)
 
 
-cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssize_t start,
+cdef bint in_domain(const Job* job, const Tile* tile, const real* weight,
                     Outcome* outcome) noexcept nogil:
     cdef const real* x
-    cdef Py_ssize_t r, j, k, c
+    cdef Py_ssize_t r, j, k, c, start = tile.first_item
     cdef int array
     for array in range(ARRAYS):
         x = <const real*>tile.array[array]
@@ -81,7 +94,7 @@ cdef bint in_domain(const Job* job, const Tile* tile, const real* weight, Py_ssi
             continue
         for r in range(tile.rows):
             for j in range(tile.width):
-                k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
+                k, c = item_of(tile.by_item, r, j), tile.first_class + class_of(tile.by_item, r, j)
                 if weight and weight[k] == 0:
                     continue
                 if is_outside(&job.domain[array], x[r * tile.width + j]):
@@ -104,20 +117,24 @@ cdef void find_directional_slope(const Tile* tile, real* to) noexcept nogil:
                 to[k] += times(factor[k], dot[k])
 
 
-cdef void write_values(const Job* job, const Tile* tile, real* value, Py_ssize_t start,
-                       Outcome* outcome) noexcept nogil:
-    cdef const real* weight = <real*>tile.weight
+cdef inline void finish_values(const Tile* tile, real* value) noexcept nogil:
     cdef real* factor = <real*>tile.factor
-    cdef Py_ssize_t k, n = tile.items
-    for k in range(n):  # a NaN in an item reaches all its derivatives
+    cdef Py_ssize_t k
+    for k in range(tile.items):  # a NaN in an item reaches all its derivatives
         factor[k] = select(value[k] == value[k], factor[k], value[k])
     if tile.order == PRODUCT:
         find_directional_slope(tile, value)
+
+
+cdef void write_values(const Job* job, const Tile* tile, real* value,
+                       Outcome* outcome) noexcept nogil:
+    cdef const real* weight = <real*>tile.weight
+    cdef Py_ssize_t k, n = tile.items
     for k in range(n):
         value[k] = times(weight[k], value[k])
     add_block(&outcome.total, block_sum(value, n), value, n)
     if job.request.values.data:
-        store(&job.request.values, start, n, value)
+        store(&job.request.values, tile.first_item, n, value)
 
 
 cdef inline bint needs_writing(const Job* job, const Tiled* tiled) noexcept nogil:
@@ -125,18 +142,18 @@ cdef inline bint needs_writing(const Job* job, const Tiled* tiled) noexcept nogi
 
 
 cdef void write_derivatives(const Job* job, const Tile* tile, const real* factor,
-                            Py_ssize_t start, char* scratch) noexcept nogil:
+                            char* scratch) noexcept nogil:
     cdef int a
     for a in range(ARRAYS):
         if needs_writing(job, &job.gradient[a]):
-            write_tile(&job.layout, &job.gradient[a].operand, start, tile.items,
-                       <real*>tile.gradient[a], factor, scratch)
+            write_tile(&job.layout, &job.gradient[a].operand, tile, <real*>tile.gradient[a], factor,
+                       scratch)
         if needs_writing(job, &job.product[a]):
-            write_tile(&job.layout, &job.product[a].operand, start, tile.items,
-                       <real*>tile.product[a], factor, scratch)
+            write_tile(&job.layout, &job.product[a].operand, tile, <real*>tile.product[a], factor,
+                       scratch)
 
 
-cdef void write_saved(const Job* job, const Tile* tile, const real* factor, Py_ssize_t start,
+cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
                       char* scratch) noexcept nogil:
     cdef real ones[ITEMS]
     cdef real* saved
@@ -147,37 +164,44 @@ cdef void write_saved(const Job* job, const Tile* tile, const real* factor, Py_s
         saved = <real*>tile.saved_factor[a]
         for k in range(n):
             saved[k] = times(factor[k], saved[k])
-        store(&job.saved_factor[a], start, n, saved)
+        if tile.first_class == 0:
+            store(&job.saved_factor[a], tile.first_item, n, saved)
         if tile.saved[a]:
-            write_tile(&job.layout, &job.saved[a].operand, start, n, <real*>tile.saved[a], &ones[0],
+            write_tile(&job.layout, &job.saved[a].operand, tile, <real*>tile.saved[a], &ones[0],
                        scratch)
 
 
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, real* factor,
-                  double* class_sums, Outcome* outcome) noexcept nogil:
-    """`factor` receives what multiplies each item's derivatives."""
+cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, Section* section,
+                  real* factor, double* class_sums, Outcome* outcome) noexcept nogil:
+    """`section` is NULL for whole rows. `factor` receives what multiplies each item's derivatives.
+    """
     cdef Tile tile
     cdef int64_t label[ITEMS]
+    cdef Py_ssize_t label_place[ITEMS]
     cdef real per_item[ITEM_ROWS * ITEMS]
     cdef Py_ssize_t k
-    open_tile(job, &tile, scratch, &per_item[0], &label[0], start, n)
-    tile.class_sums, tile.group = class_sums, start // job.group_items
-    if not in_domain(job, &tile, <real*>tile.weight, start, outcome):
+    shape_tile(job, &tile, start, n, section)
+    open_tile(job, &tile, scratch, &per_item[0], &label[0], &label_place[0])
+    tile.class_sums = class_sums
+    cdef bint is_checked = section and section.known.count  # by the first sweep
+    if not (is_checked or in_domain(job, &tile, <real*>tile.weight, outcome)):
         return
     job.on_tile(&tile)
-    if is_bare(job):
-        if tile.order != VALUE:
-            fill(factor, n, <real>1)
-            write_derivatives(job, &tile, factor, start, <char*>scratch)
-        return
     if not job.has_no_values:
-        write_values(job, &tile, <real*>tile.value, start, outcome)
+        finish_values(&tile, <real*>tile.value)
+    if section and section.halted:
+        return
+    if not job.has_no_values and tile.first_class == 0:  # every section has the same values
+        write_values(job, &tile, <real*>tile.value, outcome)
     if tile.order == VALUE:
         return
-    item_factors(&job.request, <real*>tile.weight, start, n, factor)
-    for k in range(n):
-        factor[k] = times(factor[k], (<real*>tile.factor)[k])
-    if tile.order == SAVE:
-        write_saved(job, &tile, factor, start, <char*>scratch)
+    if is_bare(job):
+        fill(factor, n, <real>1)
     else:
-        write_derivatives(job, &tile, factor, start, <char*>scratch)
+        item_factors(&job.request, <real*>tile.weight, start, n, factor)
+        for k in range(n):
+            factor[k] = times(factor[k], (<real*>tile.factor)[k])
+    if tile.order == SAVE:
+        write_saved(job, &tile, factor, <char*>scratch)
+    else:
+        write_derivatives(job, &tile, factor, <char*>scratch)

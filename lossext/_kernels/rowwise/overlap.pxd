@@ -12,7 +12,8 @@
 
 from ..arrays.operands cimport data_of
 from ..simd.vmath cimport real
-from .tiles cimport OnTile, RowFormula, Tile, add_by_class, class_of, make_formula
+from .reductions cimport add_by_class
+from .tiles cimport OnTile, RowFormula, Tile, class_of, make_formula
 
 cdef struct Dice:
     double a, b
@@ -40,7 +41,8 @@ cdef inline const Dice* dice_of(const Tile* tile) noexcept nogil:
 
 cdef inline const real* coefficient(const Tile* tile, int row, real* like) noexcept nogil:
     cdef const Dice* dice = dice_of(tile)
-    return <real*>dice.coefficients + (tile.group * dice.rows + row) * tile.classes
+    return (<real*>dice.coefficients + (tile.group * dice.rows + row) * tile.classes
+            + tile.first_class)
 
 
 cdef inline real error_of(real a, real b, real p, real complement, real t) noexcept nogil:

@@ -263,8 +263,8 @@ cdef void do_strip(const Resized* resized, Strip* strip, Py_ssize_t top, Py_ssiz
         mix(tile_at(resized, scratch, STRETCHED + rows.low % 2),
             tile_at(resized, scratch, STRETCHED + rows.high % 2), rows.share, classes * n, logits)
         start = (strip.sample * resized.axis[Z].pixels + strip.plane) * resized.axis[Y].pixels + y
-        do_tile(job, scratch, start * resized.axis[X].pixels + strip.first, n, &factor[0],
-                class_sums, outcome)
+        do_tile(job, scratch, start * resized.axis[X].pixels + strip.first, n, NULL,
+                &factor[0], class_sums, outcome)
         if outcome.failed:
             return
         if resized.gradient.data:
@@ -371,7 +371,7 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, cn
     job.layout.by_item = False
     move_axis(&frame, axis, 0)
     size_tiles(job, items_in(job, TILE_BYTES))
-    place_all(job, &frame, (None, *arrays[1:]), (), (None, *gradients[1:]), (), ())
+    place_all(job, &frame, ((None, *arrays[1:]), (), (None, *gradients[1:]), (), ()))
     job.array[0].offset = reserve_tile(job)
     resized.tiles = job.member_bytes
     job.member_bytes += TILES * job.tile_bytes

@@ -8,6 +8,7 @@ its sums, and a second its gradients. Those files have the maths.
 from ..arrays.request cimport VALUE
 from ..simd.vmath cimport at_least, fma, root, select
 from .norms cimport cosine_loss, is_active
+from .sweeps cimport begin_together, carry_sum, end_together, needs_reducing
 from .tiles cimport ITEMS, OnTile, RowFormula, Tile, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # as in cosine.pyx
@@ -75,8 +76,8 @@ cdef inline void products_of_item(Pair pair, const Vectors* x, Py_ssize_t k, Py_
         add_products(pair, x, k * n + i, k, &to.uu[k], &to.uv[k], &to.vv[k])
 
 
-cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vectors x,
-                               Products* to) noexcept nogil:
+cdef inline void sum_products(const Tile* tile, bint by_item, Pair pair, Vectors x,
+                              Products* to) noexcept nogil:
     cdef Py_ssize_t r, j, width = tile.width
     if by_item:
         for r in range(tile.rows):
@@ -87,6 +88,17 @@ cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vector
     for r in range(tile.rows):
         for j in range(width):
             add_products(pair, &x, r * width + j, j, &to.uu[j], &to.uv[j], &to.vv[j])
+
+
+cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vectors x,
+                               Products* to) noexcept nogil:
+    if needs_reducing(tile):
+        sum_products(tile, by_item, pair, x, to)
+    begin_together(tile)
+    carry_sum(tile, &to.uu[0])
+    carry_sum(tile, &to.uv[0])
+    carry_sum(tile, &to.vv[0])
+    end_together(tile)
 
 
 cdef inline bint is_idle(const Tile* tile, bint by_item, Py_ssize_t r) noexcept nogil:

@@ -8,7 +8,8 @@ from libc.math cimport NAN
 
 from ..simd.vmath cimport (at_most, exp_nonpositive, is_infinite, log, log1p, real, select,
                            smallest_normal, times)
-from .tiles cimport ITEMS, Tile, fetch_ahead, find_dot, find_max, find_place, find_sum, item_of
+from .reductions cimport find_dot, find_sum, find_top, pick
+from .tiles cimport ITEMS, Tile, fetch_ahead, item_of
 
 # Rows of the per-item array that `softmax` fills.
 cdef enum:
@@ -34,8 +35,7 @@ cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real sca
     cdef real inverse[ITEMS]
     cdef real rest[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    find_max(tile, x, summary + MAX)
-    find_place(tile, x, summary + MAX, top)
+    find_top(tile, x, summary + MAX, top)
     for r in range(tile.rows):
         fetch_ahead(tile, r)
         for j in range(width):
@@ -68,8 +68,7 @@ cdef inline void centre(const Tile* tile, bint by_item, const real* p, const Py_
     """
     cdef real origin[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    for k in range(tile.items):
-        origin[k] = u[top[k]]
+    pick(tile, u, top, &origin[0])
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j

@@ -9,6 +9,9 @@
 #
 # where i is always an element of the tile and k an item. `dispatch` compiles it for both layouts
 # and both precisions.
+#
+# Of a very long row, a tile holds only a section (sweeps.pxd). So whatever a formula needs from
+# an item's other classes, it gets from the reductions in reductions.pxd.
 
 from libc.stdint cimport int64_t
 
@@ -22,14 +25,47 @@ cdef enum:
     ITEMS = BLOCK  # the most in a tile
     WORK = 6  # the most work tiles
     EXTRAS = 2  # the most of each kind of extra array
+    SECTION_ITEMS = 64  # the most in a tile that is cut into sections
+    MOST_REDUCTIONS = 32  # of a formula
+    MOST_PENDING = 6  # reductions that one sweep can find
 
 # Memory that the driver will soon need: some cache lines for each run, `pitch` bytes apart.
 cdef struct Stream:
     size_t start, pitch
     Py_ssize_t lines
 
+cdef enum Combining:
+    ADDED, LARGEST
+
+# A reduction's result for one item, over some of its classes or all.
+cdef struct Part:
+    double value
+    Py_ssize_t found_at  # the class of a largest value
+
+# The reductions that earlier sweeps finished, and those that a task is working on.
+cdef struct Known:
+    int count
+    Part parts[MOST_REDUCTIONS][SECTION_ITEMS]
+
+cdef struct Pending:
+    int count
+    Combining how[MOST_PENDING]
+    Part parts[MOST_PENDING][SECTION_ITEMS]
+
+cdef struct Section:
+    Py_ssize_t first_class, classes
+    const Known* known
+    Pending* pending
+    int met  # reductions so far
+    int together  # how many `begin_together` are open
+    bint halted
+
 cdef struct Tile:
-    Py_ssize_t items, classes, rows, width
+    Py_ssize_t first_item, items
+    Py_ssize_t classes  # of a whole row
+    Py_ssize_t first_class, held_classes
+    Py_ssize_t rows, width
+    Section* section  # NULL for whole rows
     bint by_item  # a run is an item
     bint in_float64
     Order order
@@ -41,6 +77,7 @@ cdef struct Tile:
     const void* array[ARRAYS]  # tiles
     const void* vector[ARRAYS]  # tiles
     const int64_t* label  # per item
+    const Py_ssize_t* label_place  # per item
     const void* weight  # per item; NULL only for a formula that has no values
     const void* item_input[EXTRAS]  # per item
     const void* class_weight  # per class
@@ -66,7 +103,7 @@ ctypedef void (*OnTile64)(const Tile* tile, bint by_item, double* value) noexcep
 cdef class RowFormula(Formula):
     cdef OnTile on_tile
     cdef int work_tiles
-    cdef bint needs_by_item
+    cdef bint needs_whole_rows  # one item to a run, and no sections
     cdef Py_ssize_t long_row  # classes from which vectors go along an item, if those lie together
     cdef bint has_no_values  # nor factors, as in a loss whose own items are the classes
 
@@ -74,27 +111,26 @@ cdef class RowFormula(Formula):
 cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size,
                              tuple domains=*)
 
-# Reductions over each item's classes.
-cdef void find_max(const Tile* tile, const real* x, real* to) noexcept nogil
-cdef void find_place(const Tile* tile, const real* x, const real* sought,
-                     Py_ssize_t* to) noexcept nogil
-cdef void find_sum(const Tile* tile, const real* x, real* to) noexcept nogil
-cdef void find_dot(const Tile* tile, const real* weight, const real* x, real* to) noexcept nogil
-# And over each class's items.
-cdef void add_by_class(const Tile* tile, const real* x, double* to) noexcept nogil
-
 
 cdef inline Py_ssize_t item_of(bint by_item, Py_ssize_t r, Py_ssize_t j) noexcept nogil:
     return r if by_item else j
 
 
 cdef inline Py_ssize_t class_of(bint by_item, Py_ssize_t r, Py_ssize_t j) noexcept nogil:
+    """Counted from the tile's first class."""
     return j if by_item else r
 
 
-cdef inline Py_ssize_t place_of(const Tile* tile, bint by_item, Py_ssize_t item,
-                                Py_ssize_t label) noexcept nogil:
-    return item * tile.width + label if by_item else label * tile.width + item
+cdef inline Py_ssize_t nowhere(const Tile* tile) noexcept nogil:
+    """The place of a class that another section holds: a spare element past the tile's end."""
+    return tile.items * tile.held_classes
+
+
+cdef inline Py_ssize_t place_of(const Tile* tile, Py_ssize_t item, Py_ssize_t label) noexcept nogil:
+    label -= tile.first_class
+    if tile.section and not 0 <= label < tile.held_classes:
+        return nowhere(tile)
+    return item * tile.width + label if tile.by_item else label * tile.width + item
 
 
 cdef inline void fetch_ahead(const Tile* tile, Py_ssize_t r) noexcept nogil:

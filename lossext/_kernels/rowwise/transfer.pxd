@@ -1,6 +1,6 @@
 from ..arrays.operands cimport Operand
 from ..simd.vmath cimport real
-from .tiles cimport Stream
+from .tiles cimport Stream, Tile
 
 cdef enum:
     ABSENT = -2
@@ -8,7 +8,7 @@ cdef enum:
 
 cdef struct Layout:
     Py_ssize_t items, classes
-    bint by_item
+    bint by_item, in_sections
     Py_ssize_t width  # of every tile, where they lie class after class and are all alike; or else 0
     Py_ssize_t spare  # the offset of a tile through which other types are transposed, or ABSENT
 
@@ -19,11 +19,10 @@ cdef struct Tiled:
 
 cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like) noexcept nogil
 cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil
-cdef real* tile_of(const Layout* layout, const Tiled* tiled, Py_ssize_t start,
-                   real* scratch) noexcept nogil
-cdef real* read_tile(const Layout* layout, const Tiled* tiled, Py_ssize_t start, Py_ssize_t n,
+cdef real* memory_of(const Tiled* tiled, const Tile* tile, real* scratch) noexcept nogil
+cdef real* read_tile(const Layout* layout, const Tiled* tiled, const Tile* tile,
                      real* scratch) noexcept nogil
-cdef void write_tile(const Layout* layout, const Operand* operand, Py_ssize_t start, Py_ssize_t n,
-                     real* tile, const real* factor, char* scratch) noexcept nogil
+cdef void write_tile(const Layout* layout, const Operand* operand, const Tile* tile, real* values,
+                     const real* factor, char* scratch) noexcept nogil
 cdef Stream stream_of(const Layout* layout, const Operand* operand, Py_ssize_t start,
                       Py_ssize_t width) noexcept nogil

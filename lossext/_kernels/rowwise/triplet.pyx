@@ -13,7 +13,8 @@ from libc.math cimport INFINITY
 from ..arrays.request cimport PRODUCT, VALUE
 from ..simd.vmath cimport at_least, at_most, exp, log, magnitude, real, root, select
 from .norms cimport rescale, sign_of
-from .tiles cimport ITEMS, Tile, dispatch, fill, find_dot, item_of, make_formula
+from .reductions cimport find_dot
+from .tiles cimport ITEMS, Tile, dispatch, fill, item_of, make_formula
 
 cdef struct Triplet:
     double margin, p, eps

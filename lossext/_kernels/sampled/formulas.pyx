@@ -6,7 +6,8 @@ score -inf, which adds 0. Sampled softmax is cross-entropy's formula with the la
 
 from libc.math cimport INFINITY
 
-from ..rowwise.tiles cimport ITEMS, Tile, dispatch, find_sum, item_of, make_formula, place_of
+from ..rowwise.reductions cimport find_sum, pick
+from ..rowwise.tiles cimport ITEMS, Tile, dispatch, item_of, make_formula
 from ..simd.logistic cimport NLL_Q, PARTS, P, logistic
 from ..simd.vmath cimport real
 
@@ -33,10 +34,10 @@ cdef inline void negative_sampling_tile(const Tile* tile, bint by_item, real* va
     for i in range(tile.rows * tile.width):
         z[i] = score[i]
     for k in range(tile.items):
-        z[place_of(tile, by_item, k, 0)] *= <real>-1
+        z[tile.label_place[k]] *= <real>-1
     sum_softplus(tile, z, value)
     for k in range(tile.items):
-        z[place_of(tile, by_item, k, 0)] *= <real>-1
+        z[tile.label_place[k]] *= <real>-1
 
 
 cdef void on_negative_sampling(const Tile* tile) noexcept nogil:
@@ -57,17 +58,16 @@ cdef inline void bpr_tile(const Tile* tile, bint by_item, real* value) noexcept 
     cdef real target_score[ITEMS]
     cdef real total[ITEMS]
     cdef Py_ssize_t r, j, k, width = tile.width
-    for k in range(tile.items):
-        target_score[k] = score[place_of(tile, by_item, k, 0)]
+    pick(tile, score, tile.label_place, &target_score[0])
     for r in range(tile.rows):
         for j in range(width):
             z[r * width + j] = score[r * width + j] - target_score[item_of(by_item, r, j)]
     for k in range(tile.items):
-        z[place_of(tile, by_item, k, 0)] = -INFINITY
+        z[tile.label_place[k]] = -INFINITY
     sum_softplus(tile, z, value)
     find_sum(tile, z, &total[0])
     for k in range(tile.items):
-        z[place_of(tile, by_item, k, 0)] = -total[k]
+        z[tile.label_place[k]] = -total[k]
 
 
 cdef void on_bpr(const Tile* tile) noexcept nogil:

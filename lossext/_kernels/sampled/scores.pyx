@@ -269,18 +269,21 @@ cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch)
     """Returns whether every dot product is finite."""
     cdef Tile tile
     cdef int64_t label[TILE_ITEMS]
+    cdef Py_ssize_t label_place[TILE_ITEMS]
     cdef real factor[TILE_ITEMS]
     cdef char* memory = <char*>scratch
     cdef real* scores = <real*>carve(&memory, tile_bytes(scoring))
-    cdef Py_ssize_t first = 0
+    cdef Py_ssize_t k, first = 0
     cdef bint finite = True
     memset(&tile, 0, sizeof(tile))
-    memset(label, 0, sizeof(label))
+    for k in range(TILE_ITEMS):  # a tile lies class after class, or has one item
+        label[k], label_place[k] = 0, k
     tile.array[0], tile.gradient[0] = scores, carve(&memory, tile_bytes(scoring))
     tile.work[0] = carve(&memory, tile_bytes(scoring))
-    tile.classes, tile.by_item = scoring.classes, scoring.classes >= MANY_CLASSES
+    tile.classes = tile.held_classes = scoring.classes
+    tile.by_item = scoring.classes >= MANY_CLASSES
     tile.in_float64, tile.order, tile.options = sizeof(real) == 8, GRADIENT, scoring.options
-    tile.label, tile.factor = &label[0], &factor[0]
+    tile.label, tile.label_place, tile.factor = &label[0], &label_place[0], &factor[0]
     cdef TileRows rows = first_rows(scoring, items, memory)
     while first < items.count:
         tile.items = rows.items = min(tile_items(scoring), items.count - first)
