@@ -16,6 +16,7 @@ from .tiles cimport RowFormula, Tile, fill, make_formula
 cdef enum:
     FEW_LABELS = 192  # up to here, comparing each with every class beats sorting them
     CACHED_CLASSES = 1024  # which every label meets before the next ones are read
+    SEARCHES = 64  # at a time
 
 # The work tiles.
 cdef enum:
@@ -43,15 +44,20 @@ cdef void heap_sort(real* x, Py_ssize_t n) noexcept nogil:
         sift(x, 0, i)
 
 
-cdef inline Py_ssize_t count_beaten(const real* ordered, Py_ssize_t n, real x,
-                                    real margin) noexcept nogil:
-    """How many of the ordered scores lie below x + margin, with no branch to mispredict."""
-    cdef Py_ssize_t half, low = 0
-    while n > 1:
-        half = n // 2
-        low += half & -<Py_ssize_t>((x - ordered[low + half - 1]) + margin > 0)
+cdef inline void count_beaten(const real* ordered, Py_ssize_t n, const real* x, Py_ssize_t count,
+                              real margin, Py_ssize_t* to) noexcept nogil:
+    """For each x, how many of the n ordered scores lie below x + margin.
+
+    The binary searches advance side by side, so that none waits for its own last probe.
+    """
+    cdef Py_ssize_t i, half
+    for i in range(count):
+        to[i] = 0
+    while n:
+        half = max(n // 2, 1)
+        for i in range(count):
+            to[i] += half & -<Py_ssize_t>((x[i] - ordered[to[i] + half - 1]) + margin > 0)
         n -= half
-    return low + ((x - ordered[low]) + margin > 0)
 
 
 cdef inline void many_labels(const real* x, const real* listed, Py_ssize_t count,
@@ -64,26 +70,32 @@ cdef inline void many_labels(const real* x, const real* listed, Py_ssize_t count
     cdef real* beaten = <real*>tile.work[BEATEN_TILE]  # by how many rivals
     cdef real one = 1
     cdef double span = 0
-    cdef Py_ssize_t i, j, m
+    cdef Py_ssize_t found[SEARCHES]
+    cdef Py_ssize_t i, j, m, n, first = 0
     for j in range(count):
         ordered[j], beaten[j] = x[<Py_ssize_t>listed[j]], 0
     heap_sort(ordered, count)
     for j in range(count):
         span += times(<real>j, shifted(ordered[j], ordered[j - (j > 0)]))
         spans[j] = <real>span
-    for i in range(tile.classes):
-        m = count_beaten(ordered, count, x[i], one) if rival[i] else 0
-        if m:
-            slope[i] = m
-            terms[i] = m * ((x[i] - ordered[m - 1]) + one) + spans[m - 1]
-            beaten[m - 1] += one
-        if rival[i] and is_infinite(x[i]) and (x[i] == ordered[0] or x[i] == ordered[count - 1]):
-            terms[i] = NAN
+    while first < tile.classes:
+        n = min(tile.classes - first, <Py_ssize_t>SEARCHES)
+        count_beaten(ordered, count, x + first, n, one, &found[0])
+        for i in range(first, first + n):
+            m = found[i - first]
+            if rival[i] and m:
+                slope[i] = m
+                terms[i] = m * ((x[i] - ordered[m - 1]) + one) + spans[m - 1]
+                beaten[m - 1] += one
+            if rival[i] and is_infinite(x[i]) and x[i] in (ordered[0], ordered[count - 1]):
+                terms[i] = NAN
+        first += n
     for j in reversed(range(count - 1)):
         beaten[j] += beaten[j + 1]
     for j in range(count):
         i = <Py_ssize_t>listed[j]
-        slope[i] -= beaten[count_beaten(ordered, count, x[i], <real>0)]
+        count_beaten(ordered, count, x + i, 1, <real>0, &m)
+        slope[i] -= beaten[m]
 
 
 cdef inline void few_labels(const real* x, const real* listed, Py_ssize_t count,
