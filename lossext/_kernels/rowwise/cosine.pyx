@@ -12,7 +12,7 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport PRODUCT, VALUE
 from ..simd.vmath cimport root, select
-from .norms cimport cosine_loss, rescale
+from .norms cimport cosine_loss, find_largest, rescale
 from .reductions cimport find_dot
 from .sweeps cimport begin_together, end_together
 from .tiles cimport ITEMS, Tile, fill, item_of, make_formula
@@ -47,7 +47,8 @@ cdef inline void rescale_overflows(const Tile* tile, bint by_item, const double*
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for i in range(tile.rows * width):
         to[i] = x[i]
-    rescale(tile, by_item, to, divisor, work)
+    find_largest(tile, to, divisor, work)
+    rescale(tile, by_item, to, divisor)
     find_dot(tile, to, to, work)
     for k in range(tile.items):
         divisor[k] = select(squares[k] == INFINITY, divisor[k], 1.0)

@@ -8,7 +8,7 @@ from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport exp_nonpositive, log1p, real, select, times
 from .reductions cimport find_max, find_sum, find_top, pick
 from .softmax cimport (LOG_SUM, MAX, SUMMARY, TOP_COMPLEMENT, centre, focal_term, hessian_diagonal,
-                       hessian_product, negative_log_p, shifted, softmax, unless_tied)
+                       hessian_product, negative_log_p, shifted, softmax_from_top, unless_tied)
 from .sweeps cimport begin_together, end_together
 from .targets cimport add_gradient_for, find_target, sum_apart, weigh
 from .tiles cimport ITEMS, Tile, dispatch, fetch_ahead, item_of, make_formula
@@ -190,8 +190,9 @@ cdef inline void general_tile(const Tile* tile, bint by_item, real* value) noexc
 
     find_target(tile, by_item, scale, <real>(general.label_smoothing / tile.classes), target,
                 &label_weight[0])
+    find_top(tile, <const real*>tile.array[0], &summary[MAX], top)
     begin_together(tile)
-    softmax(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
+    softmax_from_top(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
     sum_apart(tile, top, target, &top_target[0], &other_targets[0])
     sum_shifted_logits(tile, by_item, target, &summary[0], value)
     end_together(tile)

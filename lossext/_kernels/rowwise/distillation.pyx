@@ -10,8 +10,8 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport exp_remainder, expm1_small, magnitude, real, select, times
-from .reductions cimport find_dot, find_sum, pick
-from .softmax cimport LOG_SUM, MAX, SUMMARY, centre, hessian_diagonal, shifted, softmax
+from .reductions cimport find_dot, find_sum, find_top, pick
+from .softmax cimport LOG_SUM, MAX, SUMMARY, centre, hessian_diagonal, shifted, softmax_from_top
 from .sweeps cimport begin_together, end_together
 from .tiles cimport ITEMS, Tile, dispatch, fill, item_of, make_formula
 
@@ -29,8 +29,7 @@ cdef inline real times_log_ratio(real q, real u, real otherwise) noexcept nogil:
 
 
 cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* student,
-                                const real* teacher, const Py_ssize_t* q_top,
-                                real scale) noexcept nogil:
+                                const real* teacher, const real* top_x, real scale) noexcept nogil:
     """u, and p - q in the gradient's tile. For a student close to its teacher, u comes from the
     logits' exact differences, measured from the teacher's top class."""
     cdef const real* x = <const real*>tile.array[0]
@@ -40,11 +39,9 @@ cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* stud
     cdef real* log_ratio = <real*>tile.work[U_TILE]
     cdef real* difference = <real*>tile.gradient[0]
     cdef real one = 1, log_q, if_far, if_close, u
-    cdef real top_x[ITEMS]
     cdef real top_gap[ITEMS]
     cdef real top_u[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    pick(tile, x, q_top, &top_x[0])
     for k in range(tile.items):
         top_gap[k] = teacher[MAX + k] - top_x[k]
         top_u[k] = ((student[LOG_SUM + k] - teacher[LOG_SUM + k])
@@ -142,6 +139,8 @@ cdef inline void find_products(const Tile* tile, bint by_item, const Py_ssize_t*
 
 cdef inline void distillation_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
     """The derivatives in the tile are over T, which is the item's factor."""
+    cdef const real* x = <const real*>tile.array[0]
+    cdef const real* t = <const real*>tile.array[1]
     cdef real* p = <real*>(tile.saved[0] if tile.order == SAVE else tile.work[P_TILE])
     cdef real* jacobian_weight = <real*>tile.saved_factor[0]
     cdef real* outer_weight = <real*>tile.saved_factor[1]
@@ -149,15 +148,20 @@ cdef inline void distillation_tile(const Tile* tile, bint by_item, real* value) 
     cdef real scale = <real>(1 / (<Distillation*>tile.options).temperature)
     cdef real student[SUMMARY]
     cdef real teacher[SUMMARY]
+    cdef real top_x[ITEMS]  # the student's logit at the teacher's top class
     cdef real divergence[ITEMS]
     cdef Py_ssize_t p_top[ITEMS]
     cdef Py_ssize_t q_top[ITEMS]
     cdef Py_ssize_t k, items = tile.items
 
     begin_together(tile)
-    softmax(tile, by_item, <const real*>tile.array[0], scale, p, p_top, &student[0])
-    softmax(tile, by_item, <const real*>tile.array[1], scale, <real*>tile.work[Q_TILE], q_top,
-            &teacher[0])
+    find_top(tile, x, &student[MAX], p_top)
+    find_top(tile, t, &teacher[MAX], q_top)
+    end_together(tile)
+    begin_together(tile)
+    softmax_from_top(tile, by_item, x, scale, p, p_top, &student[0])
+    softmax_from_top(tile, by_item, t, scale, <real*>tile.work[Q_TILE], q_top, &teacher[0])
+    pick(tile, x, q_top, &top_x[0])
     end_together(tile)
     fill(jacobian_weight, items, <real>1 if tile.order == SAVE else scale)
     fill(outer_weight, items, <real>0)
@@ -166,7 +170,7 @@ cdef inline void distillation_tile(const Tile* tile, bint by_item, real* value) 
             value[k] = student[LOG_SUM + k] + teacher[LOG_SUM + k]  # only its NaN matters
         return
 
-    find_log_ratio(tile, by_item, &student[0], &teacher[0], q_top, scale)
+    find_log_ratio(tile, by_item, &student[0], &teacher[0], &top_x[0], scale)
     find_divergence(tile, by_item, &divergence[0])
     fill(<real*>tile.factor, items, temperature)
     for k in range(items):

@@ -32,7 +32,7 @@ cdef enum:
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
 
 cdef Py_ssize_t most_scratch = 7 << 20  # bytes of a thread, for whole rows
-cdef Py_ssize_t section_bytes = 16384
+cdef Py_ssize_t section_bytes = 24576
 
 
 def set_limits(Py_ssize_t scratch, Py_ssize_t section):

@@ -29,13 +29,12 @@ cdef inline real unless_tied(real rest, real maximum) noexcept nogil:
     return select(is_infinite(maximum) & (rest > 0), <real>NAN, rest)
 
 
-cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real scale, real* p,
-                         Py_ssize_t* top, real* summary) noexcept nogil:
-    """p = softmax(scale x); `top` is the place in the tile of each item's largest."""
+cdef inline void softmax_from_top(const Tile* tile, bint by_item, const real* x, real scale,
+                                  real* p, const Py_ssize_t* top, real* summary) noexcept nogil:
+    """As `softmax`, once `find_top` has filled `top` and the summary's MAX."""
     cdef real inverse[ITEMS]
     cdef real rest[ITEMS]
     cdef Py_ssize_t r, j, i, k, width = tile.width
-    find_top(tile, x, summary + MAX, top)
     for r in range(tile.rows):
         fetch_ahead(tile, r)
         for j in range(width):
@@ -54,6 +53,13 @@ cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real sca
     for r in range(tile.rows):
         for j in range(width):
             p[r * width + j] *= inverse[item_of(by_item, r, j)]
+
+
+cdef inline void softmax(const Tile* tile, bint by_item, const real* x, real scale, real* p,
+                         Py_ssize_t* top, real* summary) noexcept nogil:
+    """p = softmax(scale x); `top` is the place in the tile of each item's largest."""
+    find_top(tile, x, summary + MAX, top)
+    softmax_from_top(tile, by_item, x, scale, p, top, summary)
 
 
 cdef inline real negative_log_p(real x, const real* summary, Py_ssize_t k) noexcept nogil:

@@ -44,7 +44,7 @@ cdef inline void halt_if_pending(const Tile* tile) noexcept nogil:
 
 
 cdef inline void begin_together(const Tile* tile) noexcept nogil:
-    """No sum from here to `end_together` depends on another, so one sweep can find them all."""
+    """No reduction from here to `end_together` depends on another, so one sweep finds them all."""
     if tile.section:
         tile.section.together += 1
 
@@ -81,7 +81,7 @@ cdef inline void carry(const Tile* tile, Combining how, real* values,
             if classes:
                 classes[k] = part.found_at
     section.met += not section.halted
-    if how == Combining.LARGEST or not section.together or waiting + 1 == MOST_PENDING:
+    if not section.together or waiting + 1 == MOST_PENDING:
         halt_if_pending(tile)
 
 

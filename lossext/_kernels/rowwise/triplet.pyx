@@ -12,8 +12,9 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport PRODUCT, VALUE
 from ..simd.vmath cimport at_least, at_most, exp, log, magnitude, real, root, select
-from .norms cimport rescale, sign_of
+from .norms cimport find_largest, rescale, sign_of
 from .reductions cimport find_dot
+from .sweeps cimport begin_together, end_together
 from .tiles cimport ITEMS, Tile, dispatch, fill, item_of, make_formula
 
 cdef struct Triplet:
@@ -50,17 +51,24 @@ cdef inline void sum_powers(const Tile* tile, real p, real* v, real* total) noex
     find_dot(tile, v, before, total)
 
 
-cdef inline void find_distance(const Tile* tile, bint by_item, const real* a, const real* b,
-                               real* gradient, real* norm) noexcept nogil:
-    cdef const Triplet* triplet = <Triplet*>tile.options
-    cdef real p = <real>triplet.p, eps = <real>triplet.eps
+cdef inline void find_difference(const Tile* tile, const real* a, const real* b, real* to,
+                                 real* largest) noexcept nogil:
+    cdef real eps = <real>(<Triplet*>tile.options).eps
+    cdef Py_ssize_t i
+    for i in range(tile.rows * tile.width):
+        to[i] = (a[i] - b[i]) + eps
+    find_largest(tile, to, largest, <real*>tile.work[SPARE_TILE])
+
+
+cdef inline void find_distance(const Tile* tile, bint by_item, real* gradient,
+                               real* norm) noexcept nogil:
+    """`gradient` comes as the difference, and `norm` as its largest magnitude."""
+    cdef real p = <real>(<Triplet*>tile.options).p
     cdef real total[ITEMS]
     cdef real scaled_norm[ITEMS]
     cdef real scale[ITEMS]
-    cdef Py_ssize_t r, j, i, k, width = tile.width
-    for i in range(tile.rows * width):
-        gradient[i] = (a[i] - b[i]) + eps
-    rescale(tile, by_item, gradient, norm, <real*>tile.work[SPARE_TILE])
+    cdef Py_ssize_t r, j, k, width = tile.width
+    rescale(tile, by_item, gradient, norm)
     sum_powers(tile, p, gradient, &total[0])
     if p == 2:
         for k in range(tile.items):
@@ -135,9 +143,15 @@ cdef inline void triplet_tile(const Tile* tile, bint by_item, real* value) noexc
     cdef real swapped[ITEMS]  # the share of the third distance
     cdef real gap, negative, third, margin = <real>triplet.margin
     cdef Py_ssize_t k, d, distances = triplet.distances
+    begin_together(tile)
     for d in range(distances):
-        find_distance(tile, by_item, <const real*>tile.array[d // 2],
-                      <const real*>tile.array[min(d + 1, 2)], <real*>tile.work[d], &norm[d][0])
+        find_difference(tile, <const real*>tile.array[d // 2],
+                        <const real*>tile.array[min(d + 1, 2)], <real*>tile.work[d], &norm[d][0])
+    end_together(tile)
+    begin_together(tile)
+    for d in range(distances):
+        find_distance(tile, by_item, <real*>tile.work[d], &norm[d][0])
+    end_together(tile)
     for k in range(tile.items):
         negative, third = norm[1][k], norm[distances - 1][k]
         swapped[k] = select(third == negative, <real>0.5 * (distances - 2),
