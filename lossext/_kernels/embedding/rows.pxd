@@ -13,12 +13,30 @@ from ..simd.vmath cimport prefetch, prefetch_write, real
 
 cdef enum:
     MOST_AHEAD = 48
+    MOST_LINES = 16  # of a row to prefetch; past them the processor's own prefetcher takes over
 
 cdef struct Table:
     Operand all
     Py_ssize_t rows, width
     bint packed  # each row is a run of plain elements, `pitch` bytes after the last
     Py_ssize_t pitch
+    Py_ssize_t lines  # to prefetch, of each row
+
+# Where a packed table's rows lie. A hot loop keeps this in registers, while it would read a Table's
+# fields again after every store.
+cdef struct Addresses:
+    size_t first
+    Py_ssize_t pitch, lines
+
+
+cdef inline void set_pitch(Table* table, bint packed, Py_ssize_t pitch) noexcept nogil:
+    """Every row gets the same count of lines to prefetch, so that no branch is mispredicted."""
+    cdef size_t steps = <size_t>pitch | CACHE_LINE
+    cdef Py_ssize_t grain = steps & (~steps + 1)  # by which rows' places in their lines can differ
+    cdef Py_ssize_t reach = (<size_t>table.all.data % grain + CACHE_LINE - grain
+                             + table.width * table.all.itemsize)
+    table.packed, table.pitch = packed, pitch
+    table.lines = min(whole_lines(reach) // CACHE_LINE, <Py_ssize_t>MOST_LINES) if packed else 0
 
 
 cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
@@ -30,9 +48,11 @@ cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
     table.rows, table.width = 1, frame.shape[frame.ndim - 1]
     for axis in range(frame.ndim - 1):
         table.rows *= frame.shape[axis]
-    table.packed = all.dense or (all.plain and all.ndim == 2 and all.shape[1] == table.width
-                                 and all.strides[1] == all.itemsize)
-    table.pitch = table.width * all.itemsize if all.dense else all.strides[0]
+    if all.dense:
+        set_pitch(table, True, table.width * all.itemsize)
+    else:
+        set_pitch(table, all.plain and all.ndim == 2 and all.shape[1] == table.width
+                  and all.strides[1] == all.itemsize, all.strides[0])
 
 
 cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first,
@@ -46,15 +66,16 @@ cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first
     all.ndim, all.dense = 2, False
     all.shape[0], all.shape[1] = table.rows, width
     all.strides[0], all.strides[1] = matrix.strides[0], matrix.strides[1]
-    table.width, table.pitch = width, matrix.strides[0]
-    table.packed = all.plain and all.strides[1] == all.itemsize
+    table.width = width
+    set_pitch(table, all.plain and all.strides[1] == all.itemsize, matrix.strides[0])
 
 
 cdef inline void bind_packed(Table* table, const real* data, Py_ssize_t rows, Py_ssize_t width,
                              Py_ssize_t pitch) noexcept nogil:
     """Rows in memory, `pitch` elements apart. They may overlap, and must be read as `real`."""
     bind_memory(&table.all, data, FLOAT32 if sizeof(real) == 4 else FLOAT64, sizeof(real), 0)
-    table.rows, table.width, table.packed, table.pitch = rows, width, True, pitch * sizeof(real)
+    table.rows, table.width = rows, width
+    set_pitch(table, True, pitch * sizeof(real))
 
 
 cdef inline Py_ssize_t row_bytes(const Table* table) noexcept nogil:
@@ -104,29 +125,39 @@ cdef inline void check_ids(const Operand* ids, Py_ssize_t start, Py_ssize_t end,
         start += n
 
 
-cdef inline void prefetch_bytes(const char* start, Py_ssize_t size, bint to_write) noexcept nogil:
-    """Past the first few lines the processor's own prefetcher takes over."""
+cdef inline Addresses addresses_of(const Table* table) noexcept nogil:
+    return Addresses(<size_t>table.all.data, table.pitch, table.lines)
+
+
+cdef inline char* row_address(Addresses rows, int64_t row) noexcept nogil:
+    return <char*>(rows.first + <size_t>row * <size_t>rows.pitch)
+
+
+cdef inline void prefetch_lines(const char* start, Py_ssize_t lines, bint to_write) noexcept nogil:
     cdef Py_ssize_t line
-    size = min(size, <Py_ssize_t>(16 * CACHE_LINE))
-    size += <size_t>start % CACHE_LINE
-    start -= <size_t>start % CACHE_LINE
-    for line in range((size + CACHE_LINE - 1) >> 6):
+    for line in range(lines):
         if to_write:
-            prefetch_write(start + line * CACHE_LINE)
+            prefetch_write(<char*>(<size_t>start + line * CACHE_LINE))
         else:
-            prefetch(start + line * CACHE_LINE)
+            prefetch(<char*>(<size_t>start + line * CACHE_LINE))
+
+
+cdef inline void prefetch_bytes(const char* start, Py_ssize_t size, bint to_write) noexcept nogil:
+    size = min(size, <Py_ssize_t>(MOST_LINES * CACHE_LINE)) + <size_t>start % CACHE_LINE
+    prefetch_lines(start, (size + CACHE_LINE - 1) >> 6, to_write)
+
+
+cdef inline void prefetch_at(Addresses rows, int64_t row, bint to_write) noexcept nogil:
+    """Harmless for a row that does not exist."""
+    prefetch_lines(row_address(rows, row), rows.lines, to_write)
 
 
 cdef inline void prefetch_row(const Table* table, Py_ssize_t row) noexcept nogil:
-    """Harmless for a row that does not exist."""
-    if table.packed:
-        prefetch_bytes(<char*>(<size_t>table.all.data + <size_t>row * <size_t>table.pitch),
-                       table.width * table.all.itemsize, False)
+    prefetch_at(addresses_of(table), row, False)
 
 
 cdef inline void prefetch_for_writing(const Table* table, Py_ssize_t row) noexcept nogil:
-    if table.packed:
-        prefetch_bytes(table.all.data + row * table.pitch, table.width * table.all.itemsize, True)
+    prefetch_at(addresses_of(table), row, True)
 
 
 cdef inline Py_ssize_t rows_ahead(const Table* table) noexcept nogil:

@@ -17,7 +17,7 @@ from ..simd.random cimport mix, random_bits
 from ..simd.short_rows cimport add_multiple, row_dot
 from ..simd.vmath cimport fma, real, root, select, times
 from .rounding cimport round_stochastically
-from .rows cimport bind_table, is_direct
+from .rows cimport bind_table, is_direct, set_pitch
 
 cnp.import_array()
 
@@ -238,7 +238,7 @@ cdef inline void bind_parameter(Table* table, cnp.ndarray array) noexcept:
     bind_table(table, array)
     if array.ndim == 1:
         table.rows, table.width = array.shape[0], 1
-        table.packed, table.pitch = table.all.plain, table.all.strides[0]
+        set_pitch(table, table.all.plain, table.all.strides[0])
 
 
 cdef class Updater:
