@@ -9,16 +9,17 @@ from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
 from ..arrays.operands cimport (
-    FLOAT32, FLOAT64, Frame, bind, c_frame, carve, load, read_whole, whole_lines,
+    FLOAT32, FLOAT64, Frame, bind, c_frame, carve, holds, load, read_whole, whole_lines,
 )
 from ..arrays.request cimport GRADIENT
 from ..embedding.row_sums cimport RUN, SKIP
 from ..embedding.rows cimport (
-    bind_table, is_direct, prefetch_bytes, prefetch_row, read_row, row_bytes,
+    Addresses, addresses_of, bind_table, is_direct, prefetch_at, prefetch_row, read_row,
+    row_address, row_bytes,
 )
 from ..rowwise.tiles cimport RowFormula, Tile, fill
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples, row_dots
-from ..simd.vmath cimport select, times
+from ..simd.vmath cimport prefetch, select, times
 
 cdef enum:
     MANY_CLASSES = 96  # from which a tile is one item
@@ -27,8 +28,9 @@ cdef enum:
 # The rows of a tile's entries, and the scratch to read them.
 cdef struct TileRows:
     const Table* table
+    Addresses addresses
     const int64_t* row
-    Py_ssize_t items, classes
+    Py_ssize_t items, classes, width
     Py_ssize_t ahead, known  # how many entries ahead to prefetch, and how many `row` has
     const void* zeros  # stands for a row that is left out
     void* buffers  # for ROWS_AT_ONCE rows
@@ -121,7 +123,6 @@ cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
 cdef inline int read_some(const TileRows* rows, bint direct, Py_ssize_t item, Py_ssize_t first,
                           const real** to) noexcept nogil:
     """Point at an item's rows from a class on, and return how many. `direct` is a constant."""
-    cdef const Table* table = rows.table
     cdef int k, count = min(rows.classes - first, <Py_ssize_t>ROWS_AT_ONCE)
     cdef int64_t row
     for k in range(count):
@@ -129,37 +130,41 @@ cdef inline int read_some(const TileRows* rows, bint direct, Py_ssize_t item, Py
         if row == SKIP:
             to[k] = <const real*>rows.zeros
         elif direct:
-            to[k] = <const real*>(table.all.data + row * table.pitch)
+            to[k] = <const real*>row_address(rows.addresses, row)
         else:
-            to[k] = read_row(table, row, <real*>rows.buffers + k * table.width)
+            to[k] = read_row(rows.table, row, <real*>rows.buffers + k * rows.width)
     return count
 
 
 cdef inline void prefetch_some(const TileRows* rows, Py_ssize_t item, Py_ssize_t first,
                                int count) noexcept nogil:
-    """Neighbouring items often share a row, which is then fetched once."""
     cdef Py_ssize_t entry
     cdef int k
     for k in range(count):
-        entry = (first + k) * rows.items + item + rows.ahead
-        if entry < rows.known and rows.row[entry] != rows.row[entry - 1]:
-            prefetch_row(rows.table, rows.row[entry])
+        entry = min((first + k) * rows.items + item + rows.ahead, rows.known - 1)
+        prefetch_at(rows.addresses, rows.row[entry], False)
 
 
-cdef inline void find_dots(const TileRows* rows, bint direct, const Items* items, Py_ssize_t first,
+cdef inline void prefetch_entries(const Operand* array, const TileRows* rows) noexcept nogil:
+    """Of an array with a number for each row, for the next tile."""
+    cdef size_t first = <size_t>array.data, stride = array.strides[0]
+    cdef Py_ssize_t entry
+    for entry in range(rows.ahead, min(rows.ahead + rows.items * rows.classes, rows.known)):
+        prefetch(<char*>(first + <size_t>rows.row[entry] * stride))
+
+
+cdef inline void find_dots(const TileRows* rows, bint direct, const real* queries, Py_ssize_t pitch,
                            real* to) noexcept nogil:
     cdef const real* some[ROWS_AT_ONCE]
     cdef real dots[ROWS_AT_ONCE]
-    cdef Py_ssize_t item, c, start, width = rows.table.width
+    cdef Py_ssize_t item, c
     cdef int k, count
     for item in range(rows.items):
-        start, c = (first + item) * items.pitch, 0
-        if items.by_query:  # another core may hold it
-            prefetch_bytes(<char*>(<real*>items.by_query + start), width * sizeof(real), True)
+        c = 0
         while c < rows.classes:
             count = read_some(rows, direct, item, c, &some[0])
             prefetch_some(rows, item, c, count)
-            row_dots(<const real*>items.queries + start, &some[0], count, width, &dots[0])
+            row_dots(queries + item * pitch, &some[0], count, rows.width, &dots[0])
             for k in range(count):
                 to[(c + k) * rows.items + item] = dots[k]
             c += count
@@ -173,7 +178,13 @@ cdef inline bint finish_scores(const Scoring* scoring, const int64_t* row, Py_ss
     for e in range(count):
         spoiled |= (row[e] != SKIP) & (score[e] - score[e] != 0)
         score[e] = select(row[e] == SKIP, -<real>INFINITY, score[e])
-    if scoring.bias.data or scoring.log_q.data or scoring.temperature != 1:
+    cdef bint is_scaled = scoring.log_q.data or scoring.temperature != 1
+    cdef const real* bias = <const real*>scoring.bias.data
+    if bias and not is_scaled and scoring.bias.dense and holds(&scoring.bias, score):
+        for e in range(count):
+            if row[e] != SKIP:
+                score[e] += bias[row[e]]
+    elif bias or is_scaled:
         for e in range(count):
             if row[e] != SKIP:
                 score[e] = <real>((score[e] + entry_of(&scoring.bias, row[e])) / scoring.temperature
@@ -199,27 +210,31 @@ cdef inline void find_slopes(const Tile* tile, const real* item_factor, real inv
             to[c * n + k] = times(factor[k], gradient[c * n + k])
 
 
+cdef inline int add_some(const TileRows* rows, bint direct, const real* slopes, Py_ssize_t item,
+                         Py_ssize_t first, bint keeps, real* to) noexcept nogil:
+    """`add_multiples` for a few of an item's classes. Returns how many."""
+    cdef const real* some[ROWS_AT_ONCE]
+    cdef real factors[ROWS_AT_ONCE]
+    cdef int k, count = read_some(rows, direct, item, first, &some[0])
+    for k in range(count):
+        factors[k] = slopes[(first + k) * rows.items + item]
+    add_multiples(to, keeps, &factors[0], &some[0], count, rows.width)
+    return count
+
+
 cdef inline Py_ssize_t add_run(const TileRows* rows, bint direct, const real* slopes,
                                Py_ssize_t item, Py_ssize_t first, real* to) noexcept nogil:
     """to = sum(slope row) over at most RUN of an item's classes. Returns the next class."""
-    cdef const real* some[ROWS_AT_ONCE]
-    cdef real factors[ROWS_AT_ONCE]
-    cdef const real* start = <const real*>rows.zeros
-    cdef Py_ssize_t c = first
-    cdef int k, count
+    cdef Py_ssize_t c = first + add_some(rows, direct, slopes, item, first, False, to)
     while c < rows.classes and c + ROWS_AT_ONCE <= first + RUN:
-        count = read_some(rows, direct, item, c, &some[0])
-        for k in range(count):
-            factors[k] = slopes[(c + k) * rows.items + item]
-        add_multiples(to, start, &factors[0], &some[0], count, rows.table.width)
-        start, c = to, c + count
+        c += add_some(rows, direct, slopes, item, c, True, to)
     return c
 
 
 cdef inline void find_query_gradient(const TileRows* rows, bint direct, const real* slopes,
                                      Py_ssize_t item, real* to) noexcept nogil:
     """sum(slope row). The sums of several runs are added in float64."""
-    cdef Py_ssize_t j, width = rows.table.width, c = add_run(rows, direct, slopes, item, 0, to)
+    cdef Py_ssize_t j, width = rows.width, c = add_run(rows, direct, slopes, item, 0, to)
     cdef double* total = rows.total
     if c == rows.classes:
         return
@@ -234,19 +249,23 @@ cdef inline void find_query_gradient(const TileRows* rows, bint direct, const re
 
 
 cdef inline bint score_tile(const Scoring* scoring, const Items* items, Py_ssize_t first,
-                            const Tile* tile, TileRows rows, bint direct,
+                            const Tile* tile, TileRows rows, Py_ssize_t classes, bint direct,
                             real* scores) noexcept nogil:
+    """With a constant for `classes`, the loops over them unroll."""
+    rows.classes = classes
     cdef real* slopes = <real*>items.slopes + first * rows.classes
-    cdef Py_ssize_t k
-    find_dots(&rows, direct, items, first, scores)
+    cdef real* by_query = <real*>items.by_query
+    cdef Py_ssize_t k, pitch = items.pitch
+    if scoring.bias.data:
+        prefetch_entries(&scoring.bias, &rows)
+    find_dots(&rows, direct, <const real*>items.queries + first * pitch, pitch, scores)
     cdef bint finite = finish_scores(scoring, rows.row, rows.items * rows.classes, scores)
     fill(<real*>tile.factor, tile.items, <real>1)
     scoring.on_tile(tile)
     find_slopes(tile, <const real*>items.factor + first, <real>(1 / scoring.temperature), slopes)
-    if items.by_query:
+    if by_query:
         for k in range(rows.items):
-            find_query_gradient(&rows, direct, slopes, k,
-                                <real*>items.by_query + (first + k) * items.pitch)
+            find_query_gradient(&rows, direct, slopes, k, by_query + (first + k) * pitch)
     return finite
 
 
@@ -255,6 +274,7 @@ cdef TileRows first_rows(const Scoring* scoring, const Items* items, char* memor
     cdef TileRows rows
     cdef Py_ssize_t entry
     rows.table, rows.row, rows.classes = table, items.rows, scoring.classes
+    rows.addresses, rows.width = addresses_of(table), table.width
     rows.items, rows.known = 0, items.count * scoring.classes
     rows.ahead = TILE_ITEMS * rows.classes if rows.classes < MANY_CLASSES else ROWS_AHEAD
     for entry in range(min(rows.ahead, rows.known)):
@@ -290,10 +310,14 @@ cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch)
         tile.rows = tile.items if tile.by_item else tile.classes
         tile.width = tile.classes if tile.by_item else tile.items
         tile.value = <real*>items.values + first
-        if is_direct(rows.table, scratch):
-            finite &= score_tile(scoring, items, first, &tile, rows, True, scores)
+        if not is_direct(rows.table, scratch):
+            finite &= score_tile(scoring, items, first, &tile, rows, rows.classes, False, scores)
+        elif real is float and rows.classes == 2:  # as BPR has
+            finite &= score_tile(scoring, items, first, &tile, rows, 2, True, scores)
+        elif real is float and rows.classes == 6:  # as word2vec has
+            finite &= score_tile(scoring, items, first, &tile, rows, 6, True, scores)
         else:
-            finite &= score_tile(scoring, items, first, &tile, rows, False, scores)
+            finite &= score_tile(scoring, items, first, &tile, rows, rows.classes, True, scores)
         first += tile.items
         rows.row += rows.items * rows.classes
         rows.known -= rows.items * rows.classes

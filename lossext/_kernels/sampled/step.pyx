@@ -17,10 +17,13 @@ from libc.string cimport memcpy
 from ..arrays.operands cimport Operand, allocate, carve, ceil_div, data_of, read_whole, whole_lines
 from ..embedding.bags cimport Bags
 from ..embedding.row_sums cimport SKIP, add_many_rows
-from ..embedding.rows cimport Table, bind_packed, is_direct, prefetch_bytes, prefetch_row, read_row
+from ..embedding.rows cimport (
+    Addresses, Table, addresses_of, bind_packed, is_direct, prefetch_at, prefetch_row, row_address,
+)
 from ..embedding.segments cimport Segments, start_of
 from ..embedding.updates cimport Update, Updater
 from ..runtime.threads cimport run_in_stages, team_size
+from ..simd.short_rows cimport copy_row
 from ..simd.vmath cimport real
 from .owners cimport Entries, owner_bytes, step_own_rows
 from .scores cimport (
@@ -60,6 +63,20 @@ cdef struct Job:
 
 # ---- the first stage
 
+cdef inline void copy_queries(const Job* job, Py_ssize_t first, Py_ssize_t end,
+                              real* queries) noexcept nogil:
+    """Where each query is one row, of the type computed in. A SKIP can only come from another
+    thread's write to the ids since their check, and reads row 0."""
+    cdef Addresses rows = addresses_of(&job.update[<int>QUERIES].table)
+    cdef const int64_t* row = job.query_row
+    cdef Py_ssize_t k, pitch = job.items.pitch, width = job.scoring.table.width
+    for k in range(first, end):
+        job.item_of_query_row[k], (<real*>job.query_share)[k] = k, 1
+    for k in range(first, end):
+        prefetch_at(rows, row[min(k + QUERIES_AHEAD, end - 1)], False)
+        copy_row(queries + k * pitch, <const real*>row_address(rows, max(row[k], 0)), width)
+
+
 cdef inline void look_up_queries(const Job* job, Py_ssize_t batch_start, Py_ssize_t first,
                                  Py_ssize_t end, real* scratch) noexcept nogil:
     """Each is the mean of its bag's rows. `first` and `end` count from the batch's start."""
@@ -68,25 +85,23 @@ cdef inline void look_up_queries(const Job* job, Py_ssize_t batch_start, Py_ssiz
     cdef Py_ssize_t low = start_of(&job.bags, batch_start + first) - base
     cdef Py_ssize_t high = start_of(&job.bags, batch_start + end) - base
     cdef real* share = <real*>job.query_share
-    cdef real* query
+    cdef real* queries = <real*>job.items.queries
+    cdef int64_t* row = job.query_row
+    cdef uint64_t rows = table.rows
     cdef const int64_t* ids
     if low < high:
-        ids = read_whole(&job.query_ids, base + low, high - low, job.query_row + low)
+        ids = read_whole(&job.query_ids, base + low, high - low, row + low)
         for e in range(high - low):
-            job.query_row[low + e] = ids[e] if <uint64_t>ids[e] < <uint64_t>table.rows else SKIP
+            row[low + e] = ids[e] if <uint64_t>ids[e] < rows else SKIP
+    if not job.bags.starts and job.bags.length == 1 and is_direct(table, queries):
+        copy_queries(job, first, end, queries)
+        return
     for k in range(first, end):
         length = start_of(&job.bags, batch_start + k + 1) - base - low
         for e in range(low, low + length):
-            prefetch_row(table, job.query_row[min(e + QUERIES_AHEAD, high - 1)])
+            prefetch_row(table, row[min(e + QUERIES_AHEAD, high - 1)])
             job.item_of_query_row[e], share[e] = k, <real>1 / <real>length
-        query = <real*>job.items.queries + k * job.items.pitch
-        if job.team > 1 and k + QUERIES_AHEAD < end:  # the other threads read it in the last batch
-            prefetch_bytes(<char*>(query + QUERIES_AHEAD * job.items.pitch),
-                           table.width * sizeof(real), True)
-        if length == 1 and job.query_row[low] != SKIP and is_direct(table, query):
-            memcpy(query, read_row(table, job.query_row[low], query), table.width * sizeof(real))
-        else:
-            add_many_rows(table, job.query_row + low, share + low, length, query, scratch)
+        add_many_rows(table, row + low, share + low, length, queries + k * job.items.pitch, scratch)
         low += length
 
 

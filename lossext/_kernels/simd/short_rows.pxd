@@ -47,6 +47,17 @@ cdef inline real row_dot(const real* a, const real* b, Py_ssize_t n) noexcept no
     return total
 
 
+cdef inline void copy_row(real* y, const real* x, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i
+    if real is float and n >= 16:
+        for i in range((n - 1) >> 4):
+            store_line(<float*>y + 16 * i, load_line(<float*>x + 16 * i))
+        store_line(<float*>y + n - 16, load_line(<float*>x + n - 16))
+    else:
+        for i in range(n):
+            y[i] = x[i]
+
+
 cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n) noexcept nogil:
     """y += factor x."""
     cdef Py_ssize_t i
@@ -98,17 +109,17 @@ cdef inline void row_dots(const real* a, const real** b, int count, Py_ssize_t n
             to[k] = row_dot(a, b[k], n)
 
 
-cdef inline Line line_sum(const float* start, const Line* factor, const float** x, int count,
-                          Py_ssize_t at) noexcept nogil:
-    cdef Line total = load_line(start + at)
+cdef inline Line line_sum(const float* y, bint keeps, const Line* factor, const float** x,
+                          int count, Py_ssize_t at) noexcept nogil:
+    cdef Line total = load_line(y + at) if keeps else line_of(0)
     cdef int k
     for k in range(count):
         total = fma_line(factor[k], load_line(x[k] + at), total)
     return total
 
 
-cdef inline void add_lines(float* y, const float* start, const float* factor, const float** x,
-                           int count, Py_ssize_t n) noexcept nogil:
+cdef inline void add_lines(float* y, bint keeps, const float* factor, const float** x, int count,
+                           Py_ssize_t n) noexcept nogil:
     """`count` is a constant, and n is at least 16."""
     cdef Line factors[ROWS_AT_ONCE]
     cdef const float* rows[ROWS_AT_ONCE]  # a copy, which no store can change
@@ -116,31 +127,30 @@ cdef inline void add_lines(float* y, const float* start, const float* factor, co
     cdef int k
     for k in range(count):
         factors[k], rows[k] = line_of(factor[k]), x[k]
-    cdef Line last = line_sum(start, factors, rows, count, n - 16)
+    cdef Line last = line_sum(y, keeps, factors, rows, count, n - 16)
     for i in range((n - 1) >> 4):
-        store_line(y + 16 * i, line_sum(start, factors, rows, count, 16 * i))
+        store_line(y + 16 * i, line_sum(y, keeps, factors, rows, count, 16 * i))
     store_line(y + n - 16, last)
 
 
-cdef inline void add_multiples(real* y, const real* start, const real* factor, const real** x,
-                               int count, Py_ssize_t n) noexcept nogil:
-    """y = start + sum(factor[k] x[k]), for 1 to ROWS_AT_ONCE rows. `start` may be `y`."""
+cdef inline void add_multiples(real* y, bint keeps, const real* factor, const real** x, int count,
+                               Py_ssize_t n) noexcept nogil:
+    """y = sum(factor[k] x[k]) for 1 to ROWS_AT_ONCE rows, plus y if it `keeps` its value."""
     cdef Py_ssize_t i
     cdef int k
     if real is double or n < 16:
         for k in range(count):
             for i in range(n):
-                y[i] = fma(factor[k], x[k][i], start[i])
-            start = y
+                y[i] = fma(factor[k], x[k][i], y[i] if keeps or k else <real>0)
     elif count == 1:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 1, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 1, n)
     elif count == 2:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 2, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 2, n)
     elif count == 3:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 3, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 3, n)
     elif count == 4:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 4, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 4, n)
     elif count == 5:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 5, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 5, n)
     else:
-        add_lines(<float*>y, <float*>start, <float*>factor, <const float**>x, 6, n)
+        add_lines(<float*>y, keeps, <float*>factor, <const float**>x, 6, n)
