@@ -53,6 +53,12 @@ def test_float32_ties_and_values_that_are_not_finite(case, poison, rng):
     assert_as_whole_rows(lambda: loss.value_and_grad(*arrays, wrt=case.wrt))
 
 
+@pytest.mark.parametrize("kind", [lx.NegativeSamplingLoss, lx.BPRLoss, lx.SampledSoftmaxLoss])
+def test_shared_negatives(kind, rng):
+    arrays = rng.normal(size=(5, 4)), rng.normal(size=(50, 4)), [7, 0, 7, 49, 3], np.arange(40)
+    assert_as_whole_rows(lambda: kind().value_and_grad(*arrays))
+
+
 def test_a_bad_value_is_named_by_its_first_position():
     x, target = np.zeros((2, 3, 100), order="F")
     target[1, 20] = target[0, 70] = -1
