@@ -12,11 +12,11 @@ from libc.string cimport memcpy, memset
 
 from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport fail, fresh_outcome
-from ..runtime.threads cimport Work, run_all, run_here, team_size
+from ..runtime.threads cimport Work, run_all, run_here, run_in_bands, team_size
 from ..simd.vmath cimport real, select
 from .row_sums cimport RUN, SKIP, add_rows, rows_ahead_in_sums
 from .rows cimport MOST_AHEAD, prefetch_for_writing, prefetch_row, read_row, row_window, write_row
-from .segments cimport MOST_PER_TASK, first_from, most_tasks, start_of
+from .segments cimport MOST_PER_TASK, first_from, most_tasks, share_evenly, start_of
 from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
 
 cdef enum:
@@ -329,8 +329,15 @@ cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1:
         tasks += job.segments.tasks
         work += (job.segments.entries + job.segments.count) * (job.table.width + 16)
         widest = max(widest, job.table.width)
-        size += needed_piece_bytes(job) + whole_lines(job.segments.tasks * sizeof(Outcome))
     cdef int team = team_size(tasks, work)
+    # Several lookups fill the columns of one output. Threads would slow each other down by writing
+    # neighbouring columns, so each takes a band of its rows.
+    cdef bint in_bands = count > 1 and not jobs[0].update
+    for k in range(count):
+        job = &jobs[k]
+        if in_bands:
+            share_evenly(&job.segments, team)
+        size += needed_piece_bytes(job) + whole_lines(job.segments.tasks * sizeof(Outcome))
     cdef Py_ssize_t member_bytes = sum_member_bytes(widest, count and jobs[0].update != NULL)
     cdef char* memory
     _owner = allocate(size + team * member_bytes, <void**>&memory)
@@ -347,7 +354,10 @@ cdef int run_sums(Sum* jobs, Py_ssize_t count) except -1:
         run_all(works, count, team)
         for k in range(count):
             works[k] = sum_work(&jobs[k])
-        run_all(works, count, team)
+        if in_bands:
+            run_in_bands(works, count, team)
+        else:
+            run_all(works, count, team)
     for k in range(count):
         for task in range(jobs[k].segments.tasks):
             if jobs[k].outcomes[task].failed:

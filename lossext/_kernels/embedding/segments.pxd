@@ -30,6 +30,12 @@ cdef inline void share_out(Segments* segments, Py_ssize_t per_task) noexcept nog
     segments.per_task, segments.tasks = per_task, segments.entries // per_task + 1
 
 
+cdef inline void share_evenly(Segments* segments, int team) noexcept nogil:
+    """Shorten the tasks so that each thread can have as many."""
+    cdef Py_ssize_t tasks = (segments.tasks + team - 1) // team * team
+    share_out(segments, segments.entries // tasks + 1)
+
+
 cdef inline Py_ssize_t start_of(const Segments* segments, Py_ssize_t s) noexcept nogil:
     """For the segment after the last, the number of entries."""
     if s == segments.count:

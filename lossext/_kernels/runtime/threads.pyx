@@ -111,6 +111,27 @@ cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
         run_one_by_one(works, count, team)
 
 
+cdef struct Bands:
+    const Work* works
+    Py_ssize_t count, bands
+
+
+cdef void serve_band(void* context, Py_ssize_t band, int member) noexcept nogil:
+    cdef const Bands* all = <Bands*>context
+    cdef const Work* work
+    cdef Py_ssize_t k, index
+    for k in range(all.count):
+        work = &all.works[k]
+        for index in range(band * work.tasks // all.bands, (band + 1) * work.tasks // all.bands):
+            work.task(work.job, index, member)
+
+
+cdef void run_in_bands(const Work* works, Py_ssize_t count, int team) noexcept nogil:
+    """Several jobs side by side. Each thread takes a band: the same share of every job's tasks."""
+    cdef Bands all = Bands(works, count, team)
+    run(serve_band, &all, team, team)
+
+
 cdef struct Stages:
     Task task
     void* job
