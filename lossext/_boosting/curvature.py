@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from .._core.arrays import FLOAT32, Array, float_type
+from .._core.arrays import FLOAT32, Array, DType
 from .._core.linear import ONE, combine
 from .._core.request import Order, Request
 from .._kernels.pointwise import driver, newton
@@ -24,10 +24,10 @@ _SAMPLE = 2048  # residuals from which the typical one is judged
 _RESIDUAL_SIZES = L1Loss(reduction="none")
 
 
-def newton_terms(loss: Loss, batch: Batch, link: str | None) -> tuple[Array, Array]:
+def newton_terms(loss: Loss, batch: Batch, link: str | None, dtype: DType) -> tuple[Array, Array]:
     """The gradient and the curvature, for a loss that is no sum and has reduction="sum"."""
     scores = batch.arrays[0]
-    gradient, curvature = (np.empty_like(scores, float_type(scores)) for _ in range(2))
+    gradient, curvature = (np.empty_like(scores, dtype) for _ in range(2))
     request = loss._plan(Order.GRADIENT).request(batch)._replace(gradients=(gradient,))
     fill = Request(Order.VALUE, request.in_float64, values=curvature)
     if of_residual := _from_residuals(loss, batch):

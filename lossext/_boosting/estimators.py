@@ -24,7 +24,7 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from .._core.arrays import FLOAT64, Array, as_array, check_shape
+from .._core.arrays import FLOAT32, FLOAT64, Array, as_array, check_shape
 from .._core.weights import sum_weights
 from .._losses.base import Loss
 from .._losses.binary import SoftMarginLoss
@@ -206,7 +206,7 @@ class Regressor(RegressorMixin, _Booster):
         # A quantile rests on few rows, so its leaves should be large whatever the targets' scale.
         mean_curvature = 1 / 8 if isinstance(self.loss, PinballLoss) else None
         batch = self.objective_._batch(labels, scores, sample_weight)
-        return self.objective_._terms(batch, mean_curvature)
+        return self.objective_._terms(batch, FLOAT32, mean_curvature)  # what both libraries keep
 
     def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
         return float(self.objective_.metric(labels, scores, sample_weight)) * self.unit_

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_array
+from .._core.arrays import Array, DType, as_array, float_type
 from .._core.checks import check_choice
 from .._core.linear import ONE, combine, dot, scaled
 from .._losses.base import Loss
@@ -87,7 +87,8 @@ class BoostingObjective:
     # LightGBM passes weights to a callable with three parameters; XGBoost looks for this name.
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[Array, Array]:
         """`train` passes (scores, data set), and the scikit-learn classes (labels, scores)."""
-        return self._terms(self._batch(first, second, sample_weight))
+        batch = self._batch(first, second, sample_weight)
+        return self._terms(batch, float_type(batch.arrays[0]))
 
     def start(
         self, labels: ArrayLike, sample_weight: ArrayLike | None = None, classes: int | None = None
@@ -141,9 +142,11 @@ class BoostingObjective:
     def _link(self) -> str | None:
         return self.link or link_of(self.loss)
 
-    def _terms(self, batch: Batch, mean_curvature: float | None = None) -> tuple[Array, Array]:
+    def _terms(
+        self, batch: Batch, dtype: DType, mean_curvature: float | None = None
+    ) -> tuple[Array, Array]:
         """Multiplying both terms by one number leaves the Newton step as it is."""
-        gradient, curvature = self._newton_terms(batch)
+        gradient, curvature = self._newton_terms(batch, dtype)
         if self._link != "identity" or not batch.total_weight:
             return gradient, curvature
         mean = dot(curvature, ONE) / batch.total_weight
@@ -155,12 +158,12 @@ class BoostingObjective:
             factor = 2.0 ** math.ceil(math.log2(_LEAST_MEAN_CURVATURE / mean))
         return scaled(factor, gradient), scaled(factor, curvature)
 
-    def _newton_terms(self, batch: Batch) -> tuple[Array, Array]:
+    def _newton_terms(self, batch: Batch, dtype: DType) -> tuple[Array, Array]:
         if not isinstance(self.loss, SumOfLosses):
-            return newton_terms(self.loss, batch, self._link)
+            return newton_terms(self.loss, batch, self._link, dtype)
         factors, parts = zip(*self.loss.terms, strict=True)
         found = [
-            newton_terms(part, part._kernel.check(batch.arrays, batch.weight), self._link)
+            newton_terms(part, part._kernel.check(batch.arrays, batch.weight), self._link, dtype)
             for part in parts
         ]
         gradient, curvature = (
