@@ -31,7 +31,7 @@ cdef enum:
     MANY_STREAMS = 96  # classes
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
 
-cdef Py_ssize_t most_scratch = 7 << 20  # bytes of a thread, for whole rows
+cdef Py_ssize_t most_scratch = 8_000_000  # bytes of a thread, for whole rows
 cdef Py_ssize_t section_bytes = 24576
 
 
