@@ -14,10 +14,15 @@ from ..arrays.operands cimport allocate, carve, load, read_whole, whole_lines
 from ..arrays.outcomes cimport fail, fresh_outcome
 from ..runtime.threads cimport Work, run_all, run_here, run_in_bands, team_size
 from ..simd.vmath cimport real, select
-from .row_sums cimport RUN, SKIP, add_rows, rows_ahead_in_sums
-from .rows cimport MOST_AHEAD, prefetch_for_writing, prefetch_row, read_row, row_window, write_row
+from .row_sums cimport RUN, SKIP, Runs, add_rows, add_runs_of_rows, rows_ahead_in_sums
+from .rows cimport (
+    MOST_AHEAD, is_direct, prefetch_for_writing, prefetch_lines, prefetch_row, read_row, row_window,
+    write_row,
+)
 from .segments cimport MOST_PER_TASK, first_from, most_tasks, share_evenly, start_of
-from .updates cimport UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows
+from .updates cimport (
+    MOST_IN_GROUP, UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows,
+)
 
 cdef enum:
     PIECE = 1024  # entries; a segment of twice as many is long
@@ -220,6 +225,17 @@ cdef Work piece_work(Sum* job) noexcept nogil:
 
 # ---- whole segments
 
+cdef inline void divide_run(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
+                            real* to) noexcept nogil:
+    if job.divisor == NOTHING:
+        return
+    cdef double divisor = divisor_of(job, stage, first, end, <real*>stage.weight)
+    cdef Py_ssize_t j
+    if divisor != 1:
+        for j in range(job.table.width):
+            to[j] = select(divisor == 0, <real>0, to[j] / <real>divisor)
+
+
 cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t end,
                              real* to) noexcept nogil:
     cdef Py_ssize_t j, width = job.table.width
@@ -227,11 +243,7 @@ cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t firs
     cdef double divisor
     if end - first <= RUN:
         add_run(job, stage, first, end - first, to)
-        if job.divisor != NOTHING:
-            divisor = divisor_of(job, stage, first, end, <real*>stage.weight)
-            if divisor != 1:
-                for j in range(width):
-                    to[j] = select(divisor == 0, <real>0, to[j] / <real>divisor)
+        divide_run(job, stage, first, end, to)
         return
     if end - first < 2 * PIECE:
         add_runs(job, stage, first, end, total, <real*>stage.part)
@@ -245,14 +257,37 @@ cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t firs
         to[j] = <real>total[j]
 
 
+cdef inline void sum_group(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t count,
+                           real* to, Py_ssize_t pitch, Py_ssize_t out_ahead) noexcept nogil:
+    """A few neighbouring segments, into rows that lie `pitch` bytes apart."""
+    cdef Py_ssize_t edges[MOST_IN_GROUP + 1]
+    cdef Py_ssize_t k, longest = 0
+    cdef Runs runs = Runs(&edges[0], count, pitch, out_ahead)
+    edges[0] = start_of(&job.segments, first) - stage.first
+    for k in range(count):
+        edges[k + 1] = start_of(&job.segments, first + k + 1) - stage.first
+        longest = max(longest, edges[k + 1] - edges[k])
+    if longest <= RUN and not job.spread.rank:
+        add_runs_of_rows(&job.table, <int64_t*>stage.row, <real*>stage.weight, &runs, stage.ahead,
+                         to, <real*>stage.buffer)
+        if job.divisor != NOTHING:
+            for k in range(count):
+                divide_run(job, stage, stage.first + edges[k], stage.first + edges[k + 1],
+                           <real*>(<char*>to + k * pitch))
+        return
+    for k in range(count):
+        if out_ahead:
+            prefetch_lines(<char*>(<size_t>to + k * pitch + out_ahead), job.out.lines, True)
+        sum_segment(job, stage, stage.first + edges[k], stage.first + edges[k + 1],
+                    <real*>(<char*>to + k * pitch))
+
+
 cdef inline void update_by_groups(const Sum* job, const Stage* stage, Py_ssize_t first,
                                   Py_ssize_t end, real* gradients) noexcept nogil:
-    cdef Py_ssize_t k, count, width = job.table.width, per_group = group_size(width)
+    cdef Py_ssize_t count, width = job.table.width, per_group = group_size(width)
     while first < end:
         count = min(per_group, end - first)
-        for k in range(count):
-            sum_segment(job, stage, start_of(&job.segments, first + k),
-                        start_of(&job.segments, first + k + 1), gradients + k * width)
+        sum_group(job, stage, first, count, gradients, width * sizeof(real), 0)
         update_rows(job.update, job.rows + first, count, end - first, gradients,
                     <real*>stage.buffer)
         first += count
@@ -262,7 +297,6 @@ cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part
     cdef const Segments* segments = &job.segments
     cdef Py_ssize_t s, first = first_from(segments, task * segments.per_task)
     cdef Py_ssize_t end = first_from(segments, (task + 1) * segments.per_task)
-    cdef real* to
     if first == end:
         return
     if job.update:
@@ -275,12 +309,17 @@ cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part
     if job.update:
         update_by_groups(job, stage, first, end, <real*>stage.gradients)
         return
+    # Among other tables' columns, the processor cannot guess the next rows of the output.
+    if is_direct(&job.out, part):
+        while first < end:
+            sum_group(job, stage, first, min(end - first, <Py_ssize_t>MOST_IN_GROUP),
+                      row_window(&job.out, first, part), job.out.pitch, OUT_AHEAD * job.out.pitch)
+            first += MOST_IN_GROUP
+        return
     for s in range(first, end):
-        if s + OUT_AHEAD < end:  # among other tables' columns, the processor cannot guess it
-            prefetch_for_writing(&job.out, s + OUT_AHEAD)
-        to = row_window(&job.out, s, part)
-        sum_segment(job, stage, start_of(segments, s), start_of(segments, s + 1), to)
-        write_row(&job.out, s, to)
+        prefetch_for_writing(&job.out, s + OUT_AHEAD)
+        sum_segment(job, stage, start_of(segments, s), start_of(segments, s + 1), part)
+        write_row(&job.out, s, part)
 
 
 cdef void sum_task(void* context, Py_ssize_t task, int member) noexcept nogil:
