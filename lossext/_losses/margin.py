@@ -8,9 +8,8 @@ from .._core.arrays import Array, check_shape
 from .._core.checks import check_real
 from .._core.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
-from .._kernels.rowwise.tiles import RowFormula
 from . import options
-from .classwise import RowKernel, count_labels
+from .classwise import ClassKernel, RowKernel, count_labels
 from .kernel import Arrays, Batch
 from .signatures import OfInputAndTarget
 
@@ -22,9 +21,10 @@ class MultiMarginKernel(RowKernel):
         return self.with_labels(arrays, weight)
 
 
-class MultiLabelMarginKernel(RowKernel):
+class MultiLabelMarginKernel(ClassKernel):
     name: str = "MultiLabelMarginLoss"
-    formula: RowFormula = multilabel_margin.multilabel_margin()
+
+    costly_value = True
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         batch = self.without_labels(arrays, weight)
@@ -34,9 +34,7 @@ class MultiLabelMarginKernel(RowKernel):
         return replace(batch, discrete=(1,))
 
     def compute(self, batch: Batch, request: Request) -> float:
-        if batch.arrays[0].shape[-1] > 2**24:  # the tiles hold labels and counts
-            request = request._replace(in_float64=True)
-        return super().compute(batch, request)
+        return multilabel_margin.evaluate(batch.arrays[0], batch.arrays[1], request)
 
 
 class MultiLabelSoftMarginKernel(RowKernel):

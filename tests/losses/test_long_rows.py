@@ -77,6 +77,12 @@ def test_long_rows_match_torch_on_any_number_of_threads(shape, rng, on_threads):
     assert_close(results[0][1], torch.autograd.grad(expected, logits)[0])
 
 
+def test_multilabel_margin_keeps_only_its_labels(rng):
+    x, labels = rng.standard_normal((1, 2_100_000), np.float32), np.full((1, 2_100_000), -1)
+    labels[0, :300] = rng.integers(0, x.size, 300)
+    assert scratch_bytes(lambda: lx.MultiLabelMarginLoss().value_and_grad(x, labels)) < 100_000
+
+
 @each([case for case in OVER_CLASSES if not case.weighted and case.kind is not lx.DiceLoss])
 def test_scratch_does_not_grow_with_the_row(case, rng):
     shape = 1, 2_100_000

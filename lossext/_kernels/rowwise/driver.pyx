@@ -75,8 +75,7 @@ cdef Py_ssize_t choose_tiles(Job* job, Frame* frame, int axis, RowFormula formul
         side_by_side *= frame.shape[frame.order[k]]
         k -= 1
     job.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
-                          or items < NARROWEST // 2 or classes > INT_MAX
-                          or formula.needs_whole_rows)
+                          or items < NARROWEST // 2 or classes > INT_MAX)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
     # With many classes far apart, short runs would be more streams than memory can follow.
     streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= MANY_STREAMS
@@ -211,10 +210,10 @@ cdef double cut_and_run(Job* job, Frame* frame, int axis, RowFormula formula, tu
     """Use the first way of cutting the work that needs little enough scratch memory."""
     cdef Py_ssize_t side_by_side = choose_tiles(job, frame, axis, formula)
     place_all(job, frame, given)
-    if not is_lean(job) and NARROWEST < side_by_side <= ITEMS and not formula.needs_whole_rows:
+    if not is_lean(job) and NARROWEST < side_by_side <= ITEMS:
         cut_evenly(job, side_by_side)  # a tile of all those items may need no copy
         place_all(job, frame, given)
-    if is_lean(job) or formula.needs_whole_rows or not job.layout.items:
+    if is_lean(job) or not job.layout.items:
         return run_job(job, frame, divisor, class_sums)
     size_sections(job, side_by_side, section_bytes)
     place_all(job, frame, given)

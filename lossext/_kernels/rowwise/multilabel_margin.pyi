@@ -1,3 +1,4 @@
-from .tiles import RowFormula
+from ..._core.arrays import Array
+from ..._core.request import Request
 
-def multilabel_margin() -> RowFormula: ...
+def evaluate(input: Array, lists: Array, request: Request) -> float: ...

@@ -1,165 +1,177 @@
 """L = sum(max(0, 1 - x[label] + x[rival])) / C, over an item's labels and its rivals, which are the
 other classes. Each violated pair adds 1 / C to the rival's slope and takes it from the label's.
 
-Array 1 lists each item's labels up to the first -1. They are checked unless the item is masked.
+Every class meets labels from anywhere in the row, which no section of a tile could hold. So this has
+a loop of its own, which keeps an item's labels and reads its classes a block at a time. A task is a
+run of items.
 """
 
+cimport numpy as cnp
 from libc.math cimport NAN
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
-from ..simd.vmath cimport at_least, is_infinite, real, select, times
-from .reductions cimport find_sum
-from .softmax cimport shifted
-from .tiles cimport RowFormula, Tile, fill, make_formula
+from ..arrays.operands cimport (Frame, Operand, allocate, bind, carve, ceil_div, drop_axis,
+                                frame_like, load, move_axis, read, read_whole, store, whole_lines,
+                                window, write)
+from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
+from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors, slot,
+                               unpack_request)
+from ..runtime.threads cimport run, team_size
+from ..simd.sums cimport add_block, block_sum
+from ..simd.vmath cimport real, select, times
+from .label_pairs cimport LABEL_ARRAYS, LabelSet, finish_labels, meet_rivals, order_labels
+from .tiles cimport fill
+
+cnp.import_array()
 
 cdef enum:
-    FEW_LABELS = 192  # up to here, comparing each with every class beats sorting them
-    CACHED_CLASSES = 1024  # which every label meets before the next ones are read
-    SEARCHES = 64  # at a time
+    TASK_ELEMENTS = 32768
+    LIST_BLOCK = 32  # entries of a list read at a time, since most lists are short
 
-# The work tiles.
-cdef enum:
-    TERMS_TILE, RIVAL_TILE, ORDERED_TILE, SPANS_TILE, BEATEN_TILE, WORK_TILES
-
-
-cdef inline void sift(real* x, Py_ssize_t at, Py_ssize_t n) noexcept nogil:
-    cdef real moved = x[at]
-    cdef Py_ssize_t child = 2 * at + 1
-    while child < n:
-        child += child + 1 < n and x[child + 1] > x[child]
-        if x[child] <= moved:
-            break
-        x[at] = x[child]
-        at, child = child, 2 * child + 1
-    x[at] = moved
+cdef struct Job:
+    Request request
+    Operand input, lists, vector, out  # over (items, classes)
+    Py_ssize_t items, classes, task_items
+    Py_ssize_t longest  # of the lists
+    char* scratch
+    Py_ssize_t array_bytes  # a thread has LABEL_ARRAYS of these
+    Outcome* outcomes
 
 
-cdef void heap_sort(real* x, Py_ssize_t n) noexcept nogil:
+cdef inline Py_ssize_t read_list(const Job* job, Py_ssize_t item, int64_t* to) noexcept nogil:
+    """An item's labels, up to the first entry that is no class. `to` is NULL to only count them."""
+    cdef int64_t buffer[LIST_BLOCK]
+    cdef const int64_t* entry
+    cdef Py_ssize_t j, n, count = 0
+    while count < job.longest:
+        n = min(job.longest - count, <Py_ssize_t>LIST_BLOCK)
+        entry = read_whole(&job.lists, item * job.classes + count, n, buffer)
+        for j in range(n):
+            if not 0 <= entry[j] < job.classes:
+                return count + j
+            if to:
+                to[count + j] = entry[j]
+        count += n
+    return count
+
+
+cdef inline double use_slopes(const Job* job, Py_ssize_t position, Py_ssize_t n, real* slope,
+                              real factor) noexcept nogil:
+    """Write them times the factor, or return their dot product with the vector."""
+    cdef real buffer[BLOCK]
+    cdef const real* step
+    cdef real* to
     cdef Py_ssize_t i
-    for i in reversed(range(n // 2)):
-        sift(x, i, n)
-    for i in range(n - 1, 0, -1):
-        x[0], x[i] = x[i], x[0]
-        sift(x, 0, i)
+    if job.request.order == PRODUCT:
+        step = read(&job.vector, position, n, &buffer[0])
+        for i in range(n):
+            slope[i] = times(slope[i], step[i])
+        return block_sum(slope, n)
+    if job.request.order == GRADIENT and job.out.data:
+        to = window(&job.out, position, slope)
+        for i in range(n):
+            to[i] = times(factor, slope[i])
+        write(&job.out, position, n, to)
+    return 0
 
 
-cdef inline void count_beaten(const real* ordered, Py_ssize_t n, const real* x, Py_ssize_t count,
-                              real margin, Py_ssize_t* to) noexcept nogil:
-    """For each x, how many of the n ordered scores lie below x + margin.
-
-    The binary searches advance side by side, so that none waits for its own last probe.
-    """
-    cdef Py_ssize_t i, half
-    for i in range(count):
-        to[i] = 0
-    while n:
-        half = max(n // 2, 1)
-        for i in range(count):
-            to[i] += half & -<Py_ssize_t>((x[i] - ordered[to[i] + half - 1]) + margin > 0)
-        n -= half
+cdef void fill_row(const Job* job, Py_ssize_t start, real value) noexcept nogil:
+    cdef real values[BLOCK]
+    cdef Py_ssize_t first = 0
+    fill(&values[0], min(job.classes, <Py_ssize_t>BLOCK), value)
+    while first < job.classes:
+        store(&job.out, start + first, min(job.classes - first, <Py_ssize_t>BLOCK), &values[0])
+        first += BLOCK
 
 
-cdef inline void many_labels(const real* x, const real* listed, Py_ssize_t count,
-                             const Tile* tile, real* slope, real* terms) noexcept nogil:
-    """Each rival finds the m labels that it beats by a search among their ordered scores. Its terms
-    are m times its gap to the highest of them, plus that label's span."""
-    cdef const real* rival = <real*>tile.work[RIVAL_TILE]
-    cdef real* ordered = <real*>tile.work[ORDERED_TILE]
-    cdef real* spans = <real*>tile.work[SPANS_TILE]  # summed distances down to the lower labels
-    cdef real* beaten = <real*>tile.work[BEATEN_TILE]  # by how many rivals
-    cdef real one = 1
-    cdef double span = 0
-    cdef Py_ssize_t found[SEARCHES]
-    cdef Py_ssize_t i, j, m, n, first = 0
-    for j in range(count):
-        ordered[j], beaten[j] = x[<Py_ssize_t>listed[j]], 0
-    heap_sort(ordered, count)
-    for j in range(count):
-        span += times(<real>j, shifted(ordered[j], ordered[j - (j > 0)]))
-        spans[j] = <real>span
-    while first < tile.classes:
-        n = min(tile.classes - first, <Py_ssize_t>SEARCHES)
-        count_beaten(ordered, count, x + first, n, one, &found[0])
-        for i in range(first, first + n):
-            m = found[i - first]
-            if rival[i] and m:
-                slope[i] = m
-                terms[i] = m * ((x[i] - ordered[m - 1]) + one) + spans[m - 1]
-                beaten[m - 1] += one
-            if rival[i] and is_infinite(x[i]) and x[i] in (ordered[0], ordered[count - 1]):
-                terms[i] = NAN
+cdef inline double do_item(const Job* job, Py_ssize_t item, LabelSet* labels,
+                           real factor) noexcept nogil:
+    """Write its derivatives. Returns C times its value, or for a product its slope along the
+    vector."""
+    cdef real buffer[BLOCK]
+    cdef real slope[BLOCK]
+    cdef double total = 0, along = 0
+    cdef Py_ssize_t j, n, first = 0, start = item * job.classes
+    labels.count = read_list(job, item, labels.ids)
+    order_labels(labels, &job.input, start, &buffer[0])
+    while first < job.classes:
+        n = min(job.classes - first, <Py_ssize_t>BLOCK)
+        total += meet_rivals(labels, read(&job.input, start + first, n, &buffer[0]), first, n,
+                             &slope[0])
+        along += use_slopes(job, start + first, n, &slope[0], factor)
         first += n
-    for j in reversed(range(count - 1)):
-        beaten[j] += beaten[j + 1]
-    for j in range(count):
-        i = <Py_ssize_t>listed[j]
-        count_beaten(ordered, count, x + i, 1, <real>0, &m)
-        slope[i] -= beaten[m]
+    for j in range(finish_labels(labels, &buffer[0])):
+        slope[0] = -labels.beaten[j]
+        along += use_slopes(job, start + labels.ids[j], 1, &slope[0], factor)
+    # Second derivatives are 0, and a NaN in an item reaches all its derivatives.
+    if job.out.data and (total != total or is_second_order(job.request.order)):
+        fill_row(job, start, times(factor, select(total == total, <real>0, <real>NAN)))
+    return along if job.request.order == PRODUCT and total == total else total
 
 
-cdef inline void few_labels(const real* x, const real* listed, Py_ssize_t count,
-                            const Tile* tile, real* slope, real* terms) noexcept nogil:
-    cdef const real* rival = <real*>tile.work[RIVAL_TILE]
-    cdef real one = 1, zero = 0, label_score, gap
-    cdef Py_ssize_t i, j, end, start = 0
-    cdef int beaten
-    cdef int64_t totals[FEW_LABELS]
-    memset(totals, 0, count * sizeof(int64_t))
-    while start < tile.classes:
-        end = min(start + CACHED_CLASSES, tile.classes)
-        for j in range(count):
-            label_score, beaten = x[<Py_ssize_t>listed[j]], 0
-            for i in range(start, end):
-                gap = times(rival[i], at_least((x[i] - label_score) + one, zero))
-                terms[i] += gap
-                slope[i] += select(gap > 0, one, zero)
-                beaten += gap > 0
-            totals[j] += beaten
-        start = end
-    for j in range(count):
-        slope[<Py_ssize_t>listed[j]] -= totals[j]
-
-
-cdef inline void margin_tile(const Tile* tile, real* value) noexcept nogil:
-    cdef Py_ssize_t r, i, count, classes = tile.classes
-    cdef const real* x
-    cdef const real* listed
-    cdef real* slope
-    cdef real* terms
-    cdef real* rival = <real*>tile.work[RIVAL_TILE]
-    for r in range(tile.items):
-        x, listed = (<const real*>tile.array[0] + r * classes,
-                     <const real*>tile.array[1] + r * classes)
-        slope = <real*>tile.gradient[0] + r * classes
-        terms = <real*>tile.work[TERMS_TILE] + r * classes
-        for i in range(classes):
-            rival[i], slope[i] = 1, 0
-            terms[i] = select(x[i] == x[i], <real>0, x[i])
-        count = 0
-        while count < classes and 0 <= listed[count] < classes:
-            rival[<Py_ssize_t>listed[count]] = 0
-            count += 1
-        if count <= FEW_LABELS:
-            few_labels(x, listed, count, tile, slope, terms)
-        elif count:
-            many_labels(x, listed, count, tile, slope, terms)
-    find_sum(tile, <real*>tile.work[TERMS_TILE], value)
-    for r in range(tile.items):
-        (<real*>tile.factor)[r] = <real>1 / <real>classes
-        value[r] /= <real>classes
-    if tile.product[0]:
-        fill(<real*>tile.product[0], tile.items * classes, <real>0)
-
-
-cdef void on_margin(const Tile* tile) noexcept nogil:
-    if tile.in_float64:
-        margin_tile(tile, <double*>tile.value)
+cdef void do_items(const Job* job, Py_ssize_t task, LabelSet* labels, real* like) noexcept nogil:
+    cdef real weight[BLOCK]
+    cdef real factor[BLOCK]
+    cdef real value[BLOCK]
+    cdef real over_c = <real>1 / <real>job.classes
+    cdef Py_ssize_t k, first = task * job.task_items, n = min(job.task_items, job.items - first)
+    if job.request.weight.data:
+        load(&job.request.weight, first, n, &weight[0])
     else:
-        margin_tile(tile, <float*>tile.value)
+        fill(&weight[0], n, <real>1)
+    item_factors(&job.request, &weight[0], first, n, &factor[0])
+    for k in range(n):
+        value[k] = times(weight[k],
+                         <real>(do_item(job, first + k, labels, factor[k] * over_c) / job.classes))
+    job.outcomes[task] = fresh_outcome()
+    add_block(&job.outcomes[task].total, block_sum(&value[0], n), &value[0], n)
+    if job.request.values.data:
+        store(&job.request.values, first, n, &value[0])
 
 
-def multilabel_margin():
-    cdef RowFormula formula = make_formula(on_margin, WORK_TILES, NULL, 0)
-    formula.needs_whole_rows = True
-    return formula
+cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
+    cdef const Job* job = <Job*>context
+    cdef Py_ssize_t size = job.array_bytes
+    cdef char* memory = job.scratch + member * LABEL_ARRAYS * size
+    cdef LabelSet labels
+    labels.ids, labels.beaten = <int64_t*>carve(&memory, size), <int64_t*>carve(&memory, size)
+    labels.scores, labels.ordered = carve(&memory, size), carve(&memory, size)
+    labels.spans, labels.rivals_at = carve(&memory, size), <int64_t*>carve(&memory, size)
+    if job.request.in_float64:
+        do_items(job, index, &labels, <double*>NULL)
+    else:
+        do_items(job, index, &labels, <float*>NULL)
+
+
+def evaluate(cnp.ndarray input, cnp.ndarray lists, request):
+    """Fill the request's outputs and return its reduced value. Classes lie along the last axis."""
+    cdef Job job
+    cdef Frame frame, items
+    cdef Py_ssize_t item, longest = 0
+    cdef int axis = input.ndim - 1
+    frame_like(&frame, input)
+    move_axis(&frame, axis, axis)
+    items = frame
+    drop_axis(&items, axis)
+    unpack_request(&job.request, request, &items)
+    out = slot(request.products if is_second_order(job.request.order) else request.gradients, 0)
+    bind(&job.input, input, &frame)
+    bind(&job.lists, lists, &frame)
+    bind(&job.vector, slot(request.vectors, 0), &frame)
+    bind(&job.out, out, &frame)
+    job.items, job.classes, job.longest = items.size, input.shape[axis], input.shape[axis]
+    if job.classes > TASK_ELEMENTS:  # where room for a full list would be much
+        for item in range(job.items):
+            longest = max(longest, read_list(&job, item, NULL))
+        job.longest = longest
+
+    job.task_items = min(ceil_div(TASK_ELEMENTS, job.classes), <Py_ssize_t>BLOCK)
+    job.array_bytes = whole_lines(8 * (job.longest + 1))
+    cdef Py_ssize_t tasks = ceil_div(job.items, job.task_items)
+    cdef int team = team_size(tasks, 4 * frame.size)
+    cdef Py_ssize_t size = team * LABEL_ARRAYS * job.array_bytes
+    _owner = allocate(size + tasks * sizeof(Outcome), <void**>&job.scratch)
+    job.outcomes = <Outcome*>(job.scratch + size)
+    with nogil:
+        run(task, &job, tasks, team)
+    return conclude(job.outcomes, tasks, request.divisor, &items)

@@ -103,7 +103,6 @@ ctypedef void (*OnTile64)(const Tile* tile, bint by_item, double* value) noexcep
 cdef class RowFormula(Formula):
     cdef OnTile on_tile
     cdef int work_tiles
-    cdef bint needs_whole_rows  # one item to a run, and no sections
     cdef Py_ssize_t long_row  # classes from which vectors go along an item, if those lie together
     cdef bint has_no_values  # nor factors, as in a loss whose own items are the classes
 
