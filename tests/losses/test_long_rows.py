@@ -77,6 +77,20 @@ def test_long_rows_match_torch_on_any_number_of_threads(shape, rng, on_threads):
     assert_close(results[0][1], torch.autograd.grad(expected, logits)[0])
 
 
+def test_ctc_writes_a_long_row_in_blocks(rng):
+    classes = 1_100_000
+    scores = torch.tensor(rng.standard_normal((5, 1, classes)), requires_grad=True)
+    others = [[3, 32768, classes - 1]], [4], [3]
+    expected = torch.nn.functional.ctc_loss(
+        scores.log_softmax(-1), *map(torch.tensor, others), blank=32767, reduction="sum"
+    )
+    log_p, loss = scores.detach().log_softmax(-1).numpy(), lx.CTCLoss(blank=32767, reduction="sum")
+    by_log_p = loss.grad(log_p, *others)
+    by_scores = by_log_p - np.exp(log_p) * by_log_p.sum(-1, keepdims=True)
+    assert_close(by_scores, torch.autograd.grad(expected, scores)[0])
+    assert scratch_bytes(lambda: loss.grad(log_p, *others)) < 500_000
+
+
 def test_multilabel_margin_keeps_only_its_labels(rng):
     x, labels = rng.standard_normal((1, 2_100_000), np.float32), np.full((1, 2_100_000), -1)
     labels[0, :300] = rng.integers(0, x.size, 300)

@@ -27,6 +27,7 @@ cdef enum:
     LANES = 8  # states are padded to whole vectors
     SHORT_ROWS_KEPT = 20480  # about 4 MB
     FIXED_ROWS = 5  # of scratch, besides the forward pass's
+    CLASS_BLOCK = 32768  # of a step's gradient, at a time
 
 cdef struct Job:
     Operand scores, out  # over (time, batch, classes)
@@ -200,7 +201,7 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
                      const double* alpha, const double* beta, double loss, double* shares,
                      double* gradient) noexcept nogil:
     """Minus each class's share of the paths. `beta` runs backwards, and lacks this step."""
-    cdef Py_ssize_t s, count = forward.count, width = forward.width
+    cdef Py_ssize_t s, n, first = 0, count = forward.count, width = forward.width
     cdef Py_ssize_t position = (t * job.batch + item) * job.classes
     cdef const int64_t* label = job.labels + job.starts[item]
     cdef double blanks = 0, factor = job.factors[item]
@@ -212,26 +213,36 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
         of_labels[s] = alpha[width + 1 + s] + beta[width + count - s]
     for s in range((2 * count + 4) & -4):
         shares[s] = exp_nonpositive(at_most(shares[s] + loss, 0.0))
-    if job.behind_softmax:
-        load(&job.scores, position, job.classes, gradient)
-        for s in range(job.classes):
-            gradient[s] = factor * exp(gradient[s])
-    else:
-        memset(gradient, 0, job.classes * sizeof(double))
     for s in range(count):
         blanks += shares[s]
-        gradient[label[s]] -= factor * of_labels[s]
-    gradient[job.blank] -= factor * (blanks + shares[count])
-    store(&job.out, position, job.classes, gradient)
+    while first < job.classes:
+        n = min(job.classes - first, <Py_ssize_t>CLASS_BLOCK)
+        if job.behind_softmax:
+            load(&job.scores, position + first, n, gradient)
+            for s in range(n):
+                gradient[s] = factor * exp(gradient[s])
+        else:
+            memset(gradient, 0, n * sizeof(double))
+        for s in range(count):
+            if first <= label[s] < first + n:
+                gradient[label[s] - first] -= factor * of_labels[s]
+        if first <= job.blank < first + n:
+            gradient[job.blank - first] -= factor * (blanks + shares[count])
+        store(&job.out, position + first, n, gradient)
+        first += n
 
 
 cdef void fill_steps(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize_t end,
                      double value, double* gradient) noexcept nogil:
-    cdef Py_ssize_t t
-    for t in range(job.classes):
+    cdef Py_ssize_t t, first, block = min(job.classes, <Py_ssize_t>CLASS_BLOCK)
+    for t in range(block):
         gradient[t] = value
     for t in range(start, end):
-        store(&job.out, (t * job.batch + item) * job.classes, job.classes, gradient)
+        first = 0
+        while first < job.classes:
+            store(&job.out, (t * job.batch + item) * job.classes + first,
+                  min(job.classes - first, block), gradient)
+            first += block
 
 
 cdef inline Py_ssize_t scratch_rows(Py_ssize_t length, Py_ssize_t row) noexcept nogil:
@@ -346,7 +357,7 @@ def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarra
         length, row = max(job.lengths[item], 0), row_for(job.label_counts[item])
         size = max(size, scratch_rows(length, row) * row)
         work += 16 * length * row + job.steps * job.classes
-    job.member_size = size + ceil_div(job.classes, LANES) * LANES
+    job.member_size = size + ceil_div(min(job.classes, <Py_ssize_t>CLASS_BLOCK), LANES) * LANES
     cdef int team = team_size(job.batch, work)
     _owner = allocate(team * job.member_size * sizeof(double), <void**>&job.scratch)
     with nogil:
