@@ -336,6 +336,8 @@ CLIFFS: dict[str, LossWorkload] = {
     "CosineEmbedding 1x4000000": _odd(
         "CosineEmbeddingLoss", (1, 4_000_000), (normal, normal, row_signs), wrt=("input1", "input2")
     ),
+    "Dice 1x4000000": _odd("DiceLoss", (1, 4_000_000, 1, 1), (normal, labels)),
+    "Distillation 1x4000000": _odd("DistillationLoss", (1, 4_000_000), (normal, normal)),
     "TripletMargin 1x4000000": _odd(
         "TripletMarginLoss", (1, 4_000_000), (normal,) * 3, wrt=("anchor", "positive", "negative")
     ),
