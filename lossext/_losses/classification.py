@@ -20,14 +20,16 @@ from .signatures import OfInputAndTarget
 class NLLKernel(ClassKernel):
     name: str = "NLLLoss"
 
-    zeroes_derivatives = True
-
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         return self.with_labels(arrays, weight)
 
+    def zeroes_derivative(self, array: Array) -> bool:
+        return nll.gets_fresh_pages(array)
+
     def new_derivative(self, array: Array) -> Array:
-        # Large arrays from numpy.zeros are fresh pages, which need no filling. zeros_like fills.
-        if array.flags.c_contiguous:
+        if not self.zeroes_derivative(array):
+            return super().new_derivative(array)
+        if array.flags.c_contiguous:  # zeros_like would fill the pages
             return np.zeros(array.shape, float_type(array))
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         return empty_in_order(array.shape, order, float_type(array), np.zeros)

@@ -64,7 +64,6 @@ class Kernel(_Frozen):
     has_diagonal: ClassVar[bool] = True
     overwrites_input: ClassVar[bool] = False  # whether `out` may be the first array
     costly_value: ClassVar[bool] = False  # whether the gradient repeats much of its work
-    zeroes_derivatives: ClassVar[bool] = False  # whether `new_derivative` does
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         """Check the shapes, the weights and any labels."""
@@ -87,6 +86,10 @@ class Kernel(_Frozen):
 
     def new_derivative(self, array: Array) -> Array:
         return np.empty_like(array, float_type(array))
+
+    def zeroes_derivative(self, array: Array) -> bool:
+        """Whether `new_derivative` gives zeros for this first array."""
+        return False
 
     def save_hessian(self, batch: Batch, request: Request) -> Product | None:
         """None if nothing is worth saving but the arrays."""

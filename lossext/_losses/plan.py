@@ -73,7 +73,7 @@ class Plan(NamedTuple):
             values=values,
             gradients=slots if self.order is Order.GRADIENT else (),
             products=slots if self.order > Order.GRADIENT else (),
-            zeroed=outs is None and self.kernel.zeroes_derivatives,
+            zeroed=outs is None and self.kernel.zeroes_derivative(batch.arrays[0]),
         )
         total = self.kernel.compute(batch, request)
         return self._reduced(batch, total) if values is None else values, derivatives

@@ -269,6 +269,16 @@ def test_cross_entropy_overwrites_its_logits(case, dtype, rng):
         assert_same_bits(loss.value_and_grad(x, t, wrt=case.wrt, out=outs), expected)
 
 
+@pytest.mark.parametrize("shape", [(70, 999, 3), (2, 5, 2500), (9, 1000, 1000), (9000, 1000)])
+@pytest.mark.parametrize("order", "CF")
+def test_nll_clears_the_rest_of_its_gradient(shape, order, rng):
+    x, labels = np.zeros(shape, np.float32, order), rng.integers(0, 5, (shape[0], *shape[2:]))
+    expected, loss = np.zeros_like(x), lx.NLLLoss(reduction="sum")
+    np.put_along_axis(expected, labels[:, None], -1, 1)
+    for out in (None, np.full_like(x, np.nan), np.full(shape, np.nan, np.float32)):
+        assert np.array_equal(loss.grad(x, labels, out=out), expected)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 @pytest.mark.parametrize("layout", ["channels-last", "fortran", "read-only"])
 def test_no_full_size_scratch(dtype, layout, rng, on_threads):

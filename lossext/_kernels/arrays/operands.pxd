@@ -68,6 +68,16 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     return a // b + (a % b != 0)
 
 
+cdef inline Py_ssize_t elements_within(const Frame* frame, int axis) noexcept nogil:
+    """How many positions lie between one step along an axis and the next."""
+    cdef Py_ssize_t count = 1
+    cdef int k = frame.ndim - 1
+    while frame.order[k] != axis:
+        count *= frame.shape[frame.order[k]]
+        k -= 1
+    return count
+
+
 cdef inline Py_ssize_t whole_lines(Py_ssize_t size) noexcept nogil:
     """A number of bytes, rounded up to whole cache lines."""
     return (size + CACHE_LINE - 1) & -<Py_ssize_t>CACHE_LINE

@@ -12,7 +12,7 @@ from libc.string cimport memset
 
 from ..arrays.formulas cimport ARRAYS
 from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, data_of, drop_axis,
-                                frame_like, move_axis)
+                                elements_within, frame_like, move_axis)
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
 from ..arrays.request cimport plain_request, scalar_like, slot, unpack_request
 from ..arrays.weights cimport bind_plain_labels, count_plain_labels, unpack_labels
@@ -69,11 +69,7 @@ cdef Py_ssize_t choose_tiles(Job* job, Frame* frame, int axis, RowFormula formul
     """Choose the layout and size of the tiles, and order the frame to match. Returns how many items
     lie side by side in memory, between one class and the next."""
     cdef Py_ssize_t items = job.layout.items, classes = job.layout.classes
-    cdef Py_ssize_t side_by_side = 1
-    cdef int k = frame.ndim - 1
-    while frame.order[k] != axis:
-        side_by_side *= frame.shape[frame.order[k]]
-        k -= 1
+    cdef Py_ssize_t side_by_side = elements_within(frame, axis)
     job.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
                           or items < NARROWEST // 2 or classes > INT_MAX)
     move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)

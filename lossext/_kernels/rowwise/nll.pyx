@@ -9,7 +9,8 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
-                                frame_like, load_at, locate, move_axis, store, store_at)
+                                elements_within, frame_like, load_at, locate, move_axis, store,
+                                store_at)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
 from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors,
                                plain_request, scalar_like, slot, unpack_request)
@@ -23,7 +24,9 @@ cnp.import_array()
 
 cdef enum:
     MOST_ITEMS = 4 * BLOCK  # to a task
+    FEWEST_ACROSS = 256  # items of a task that clears a run in each class
     TASK_ELEMENTS = 128 * BLOCK
+    FRESH_BYTES = 32 << 20  # from which glibc never reuses memory
 
 # An array with a class axis: its items' first classes, and the step to the next class.
 cdef struct Scores:
@@ -34,10 +37,16 @@ cdef struct Job:
     Request request
     Labels labels
     Scores input, vector, out
-    Operand stale  # a gradient to clear, over (items, classes) if by_item, or else the reverse
-    bint by_item
+    Operand stale  # a gradient to clear
+    bint in_one_run  # a task's elements are neighbours there; or else it is over (classes, items)
     Py_ssize_t size, classes, task_items
     Outcome* outcomes
+
+
+cpdef bint gets_fresh_pages(cnp.ndarray array) noexcept:
+    """Whether numpy.zeros makes its gradient at no cost. A smaller one it would clear on one
+    thread, which the tasks do faster."""
+    return cnp.PyArray_NBYTES(array) >= FRESH_BYTES
 
 
 cdef void bind_scores(Scores* scores, object array, const Frame* items, int axis) noexcept:
@@ -114,7 +123,7 @@ cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
     cdef Outcome outcome = fresh_outcome()
     cdef Py_ssize_t n, c, start = task * job.task_items, end = min(start + job.task_items, job.size)
     # Cleared a task at a time, so that the labels' elements are still in the cache.
-    if job.stale.data and job.by_item:
+    if job.stale.data and job.in_one_run:
         clear(&job.stale, start * job.classes, end * job.classes)
     elif job.stale.data:
         for c in range(job.classes):
@@ -131,9 +140,14 @@ cdef void bind_input(Job* job, cnp.ndarray input, int axis, Frame* frame, Frame*
     frame_like(items, input)
     frame[0] = items[0]
     job.classes = input.shape[axis]
-    job.task_items = max(min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS), 16)
-    job.by_item = frame.order[frame.ndim - 1] == axis
-    move_axis(frame, axis, frame.ndim - 1 if job.by_item else 0)
+    cdef Py_ssize_t side_by_side = max(elements_within(frame, axis), 1)
+    cdef Py_ssize_t fit = min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS)
+    job.in_one_run = side_by_side <= MOST_ITEMS
+    if job.in_one_run:
+        job.task_items = ceil_div(max(fit, 1), side_by_side) * side_by_side
+    else:
+        job.task_items = max(fit, <Py_ssize_t>FEWEST_ACROSS)
+        move_axis(frame, axis, 0)
     drop_axis(items, axis)
     bind_scores(&job.input, input, items, axis)
     job.size = items.size
@@ -172,10 +186,13 @@ def evaluate_plain(tuple arrays, int64_t ignored, bint mean, bint with_gradient,
     cdef Job job
     cdef Frame items, frame
     cdef double divisor = kept if mean else 1
-    if with_gradient:
+    cdef bint zeroed = gets_fresh_pages(scores)
+    if with_gradient and zeroed:
         gradient = cnp.PyArray_ZEROS(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
+    elif with_gradient:
+        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
     bind_input(&job, scores, 1, &frame, &items)
-    bind(&job.stale, None, &frame)
+    bind(&job.stale, None if zeroed else gradient, &frame)
     plain_request(&job.request, scores, with_gradient, grad_output / divisor)
     bind_plain_labels(&job.labels, arrays[1], &items, job.classes, ignored)
     bind_scores(&job.vector, None, &items, 1)
