@@ -1,9 +1,9 @@
 """L = sum(max(0, 1 - x[label] + x[rival])) / C, over an item's labels and its rivals, which are the
 other classes. Each violated pair adds 1 / C to the rival's slope and takes it from the label's.
 
-Every class meets labels from anywhere in the row, which no section of a tile could hold. So this has
-a loop of its own, which keeps an item's labels and reads its classes a block at a time. A task is a
-run of items.
+Every class meets labels from anywhere in the row, which no section of a tile could hold. So this
+has a loop of its own, which keeps an item's labels and reads its classes a block at a time. A task
+is a run of items.
 """
 
 cimport numpy as cnp
