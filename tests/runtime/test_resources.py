@@ -84,7 +84,7 @@ def test_a_call_that_cannot_allocate_changes_nothing():
 for call in [
     lambda: lx.MSELoss().grad(x, x),
     lambda: lx.CrossEntropyLoss().hessian_operator(x, rows[:1].repeat(len(x))),
-    lambda: lx.CrossEntropyLoss()(x.reshape(1, -1), [0]),
+    lambda: lx.DiceLoss()(x.reshape(1, -1), [0]),
     lambda: lx.embedding(rows, x),
     lambda: lx.embedding_backward(x, rows, len(x)),
     lambda: lx.embedding_renorm(x, rows, 0.1),
