@@ -8,13 +8,13 @@ A step is how a quantity moves along the vectors. This works in float64, on a bl
 
 cimport numpy as cnp
 
-from ..arrays.operands cimport Frame, c_frame, data_of, load, store
+from ..arrays.items cimport load_weights
+from ..arrays.operands cimport Frame, c_frame, data_of, store
 from ..arrays.outcomes cimport BLOCK
 from ..arrays.request cimport PRODUCT, Request, item_factors, unpack_request
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .overlap cimport BASE, BASE_STEP, COEFFICIENTS, INVERSE_DENOMINATOR, MATCH, MATCH_STEP
-from .tiles cimport fill
 
 cnp.import_array()
 
@@ -75,9 +75,7 @@ cdef double write_values(const Request* request, const Ratios* ratios, Py_ssize_
     cdef Py_ssize_t c
     if request.order == PRODUCT:
         unweighted = &ratios.loss_step[0]
-    fill(weight, n, 1.0)
-    if request.weight.data:
-        load(&request.weight, start, n, weight)
+    load_weights(request, start, n, weight)
     for c in range(n):
         value[c] = times(weight[c], unweighted[c])
     if request.values.data:

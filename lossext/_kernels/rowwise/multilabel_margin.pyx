@@ -10,14 +10,15 @@ cimport numpy as cnp
 from libc.math cimport NAN
 from libc.stdint cimport int64_t
 
+from ..arrays.items cimport load_weights, record_values
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, carve, ceil_div, drop_axis,
-                                frame_like, load, move_axis, read, read_whole, store, whole_lines,
-                                window, write)
+                                frame_like, move_axis, read, read_whole, store, whole_lines, window,
+                                write)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
 from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors, slot,
                                unpack_request)
 from ..runtime.threads cimport run, team_size
-from ..simd.sums cimport add_block, block_sum
+from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .label_pairs cimport LABEL_ARRAYS, LabelSet, finish_labels, meet_rivals, order_labels
 from .tiles cimport fill
@@ -115,18 +116,12 @@ cdef void do_items(const Job* job, Py_ssize_t task, LabelSet* labels, real* like
     cdef real value[BLOCK]
     cdef real over_c = <real>1 / <real>job.classes
     cdef Py_ssize_t k, first = task * job.task_items, n = min(job.task_items, job.items - first)
-    if job.request.weight.data:
-        load(&job.request.weight, first, n, &weight[0])
-    else:
-        fill(&weight[0], n, <real>1)
+    load_weights(&job.request, first, n, &weight[0])
     item_factors(&job.request, &weight[0], first, n, &factor[0])
     for k in range(n):
-        value[k] = times(weight[k],
-                         <real>(do_item(job, first + k, labels, factor[k] * over_c) / job.classes))
+        value[k] = <real>(do_item(job, first + k, labels, factor[k] * over_c) / job.classes)
     job.outcomes[task] = fresh_outcome()
-    add_block(&job.outcomes[task].total, block_sum(&value[0], n), &value[0], n)
-    if job.request.values.data:
-        store(&job.request.values, first, n, &value[0])
+    record_values(&job.request, first, n, &weight[0], &value[0], &job.outcomes[task])
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:

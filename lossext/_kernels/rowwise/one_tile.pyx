@@ -6,11 +6,11 @@ driver.pyx, sections.pyx and resized.pyx cut the work into tiles.
 from libc.stdint cimport int64_t
 
 from ..arrays.formulas cimport any_outside, is_outside
+from ..arrays.items cimport record_values
 from ..arrays.operands cimport load, store
 from ..arrays.outcomes cimport fail
 from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors
 from ..arrays.weights cimport read_labels
-from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport select, times
 from .reductions cimport find_dot
 from .tiles cimport ITEMS, Tile, class_of, fill, item_of, place_of
@@ -126,17 +126,6 @@ cdef inline void finish_values(const Tile* tile, real* value) noexcept nogil:
         find_directional_slope(tile, value)
 
 
-cdef void write_values(const Job* job, const Tile* tile, real* value,
-                       Outcome* outcome) noexcept nogil:
-    cdef const real* weight = <real*>tile.weight
-    cdef Py_ssize_t k, n = tile.items
-    for k in range(n):
-        value[k] = times(weight[k], value[k])
-    add_block(&outcome.total, block_sum(value, n), value, n)
-    if job.request.values.data:
-        store(&job.request.values, tile.first_item, n, value)
-
-
 cdef inline bint needs_writing(const Job* job, const Tiled* tiled) noexcept nogil:
     return tiled.operand.data != NULL and not (tiled.offset == IN_PLACE and is_bare(job))
 
@@ -192,7 +181,7 @@ cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n,
     if section and section.halted:
         return
     if not job.has_no_values and tile.first_class == 0:  # every section has the same values
-        write_values(job, &tile, <real*>tile.value, outcome)
+        record_values(&job.request, start, n, <real*>tile.weight, <real*>tile.value, outcome)
     if tile.order == VALUE:
         return
     if is_bare(job):

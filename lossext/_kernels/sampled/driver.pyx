@@ -8,16 +8,13 @@ order.
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ..arrays.operands cimport (
-    Frame, allocate, c_frame, ceil_div, data_of, load, store,
-)
+from ..arrays.items cimport load_weights, record_values
+from ..arrays.operands cimport Frame, allocate, c_frame, ceil_div, data_of
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
 from ..arrays.request cimport Request, item_factors, unpack_request
 from ..embedding.row_sums cimport SKIP
-from ..rowwise.tiles cimport fill
 from ..runtime.threads cimport run, team_size
-from ..simd.sums cimport add_block, block_sum
-from ..simd.vmath cimport real, times
+from ..simd.vmath cimport real
 from .scores cimport (
     TILE_ITEMS, Items, Scoring, bind_scoring, list_items, read_rows, score_items, scoring_bytes,
 )
@@ -45,10 +42,7 @@ cdef void do_items(const Job* job, Py_ssize_t task, real* scratch) noexcept nogi
     cdef Py_ssize_t n = min(job.per_task, job.all.count - first), start = first * job.all.pitch
     cdef Items items = job.all
     cdef int64_t* item = job.item_of_entry + first * classes
-    if job.request.weight.data:
-        load(&job.request.weight, first, n, &weight[0])
-    else:
-        fill(&weight[0], n, <real>1)
+    load_weights(&job.request, first, n, &weight[0])
     items.count, items.values = n, &value[0]
     items.factor = item_factors(&job.request, &weight[0], first, n, &factor[0])
     items.queries, items.rows = <const real*>items.queries + start, items.rows + first * classes
@@ -63,12 +57,8 @@ cdef void do_items(const Job* job, Py_ssize_t task, real* scratch) noexcept nogi
     score_items(&job.scoring, &items, scratch)
     for k in range(n * classes):
         items.rows[k] = job.scoring.table.rows if items.rows[k] == SKIP else items.rows[k]
-    for k in range(n):
-        value[k] = times(weight[k], value[k])
     job.outcomes[task] = fresh_outcome()
-    add_block(&job.outcomes[task].total, block_sum(&value[0], n), &value[0], n)
-    if job.request.values.data:
-        store(&job.request.values, first, n, &value[0])
+    record_values(&job.request, first, n, &weight[0], &value[0], &job.outcomes[task])
 
 
 cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
