@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -30,12 +31,19 @@ from .._losses.base import Loss
 from .._losses.binary import SoftMarginLoss
 from .._losses.regression import MSELoss, PinballLoss
 from .._losses.sums import terms_of
-from .libraries import Estimator, Rows, Training, library_of
 from .links import inverse_link, link_of
 from .objective import boosting_objective
+from .training import Estimator, Library, Rows, Training
 
 # These act inside the libraries' own objectives, and so would do nothing.
 _IGNORED = "scale_pos_weight", "is_unbalance", "base_score"
+
+
+def _library_of(estimator: Estimator) -> Library:
+    packages = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
+    for name in packages & {"lightgbm", "xgboost"}:
+        return import_module(f".with_{name}", __package__)
+    raise TypeError(f"estimator must be one of LightGBM's or XGBoost's, not {estimator!r}")
 
 
 class _Booster(MetaEstimatorMixin, BaseEstimator):
@@ -64,7 +72,7 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         **options
             Passed on to the estimator's `fit`.
         """
-        library, estimator = library_of(self.estimator), clone(self.estimator)
+        library, estimator = _library_of(self.estimator), clone(self.estimator)
         self._check_options(estimator)
         self.objective_ = boosting_objective(self.loss, link=self.link)
         self.objective_.inverse_link(np.zeros((1, 2)))  # raises now if the link is unclear
@@ -129,7 +137,7 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> Array:
         check_is_fitted(self)
-        library = library_of(self.estimator_)
+        library = _library_of(self.estimator_)
         return library.scores(self.estimator_, self._features(X, reset=False), self.start_)
 
     def _labels(self, y: Array, reset: bool) -> Array:

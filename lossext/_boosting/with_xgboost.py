@@ -1,0 +1,35 @@
+"""How XGBoost's estimators take an objective, a starting score and a metric."""
+
+from typing import Any
+
+import numpy as np
+
+from .._core.arrays import Array
+from .training import PATIENCE, Estimator, Training, stops_early
+
+
+def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
+    rows, held_out = training.rows, training.held_out
+    estimator.set_params(objective=training.objective, disable_default_eval_metric=True)
+    if held_out:
+        if not (
+            estimator.early_stopping_rounds or any(map(stops_early, estimator.callbacks or ()))
+        ):
+            estimator.set_params(early_stopping_rounds=PATIENCE)
+        estimator.set_params(eval_metric=training.metric)
+        options = {"verbose": False} | options
+        options |= {
+            "eval_set": [(each.features, each.labels) for each in held_out],
+            "sample_weight_eval_set": [each.weight for each in held_out],
+            "base_margin_eval_set": list(map(training.start_of, held_out)),
+        }
+    start = training.start_of(rows)
+    estimator.fit(
+        rows.features, rows.labels, sample_weight=rows.weight, base_margin=start, **options
+    )
+
+
+def scores(estimator: Estimator, features: Any, start: Array) -> Array:
+    margin = np.full((np.shape(features)[0], *start.shape), start)
+    found: Array = estimator.predict(features, output_margin=True, base_margin=margin)
+    return found
