@@ -12,7 +12,7 @@ LAYERS = [
     ["_kernels.runtime"],
     ["_kernels.simd"],
     ["_kernels.arrays"],
-    ["_kernels.pointwise", "_kernels.rowwise", "_kernels.embedding"],
+    ["_kernels.pointwise", "_kernels.rowwise", "_kernels.embedding", "_kernels.boosting"],
     ["_kernels.sampled"],
     ["_core"],
     ["_embeddings", "_symbolic"],

@@ -3,6 +3,7 @@
 From the bottom up: `runtime` runs tasks on threads, `simd` is maths that vectorises, and `arrays`
 reads any type and layout. `pointwise` and `rowwise` each hold a driver and the formulas that run on
 it, `embedding` holds what works on the rows of tables, and `sampled` builds on those last two.
+`boosting` refits the leaves of trees.
 """
 
 
