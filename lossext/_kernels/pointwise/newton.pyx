@@ -1,6 +1,7 @@
-"""Stand-ins for a Hessian that boosting can divide by. Each is the LOSS term of a formula."""
+"""Stand-ins for a Hessian that boosting can divide by, and for a gradient at a kink. Each is the
+LOSS term of a formula."""
 
-from ..simd.vmath cimport at_least, at_most, magnitude, real, times
+from ..simd.vmath cimport at_least, at_most, magnitude, real, select, times
 from .formula cimport LOSS, Block, make_formula, sweep
 
 cdef struct Floored:
@@ -106,3 +107,23 @@ def averaged(*, double reach):
     residual."""
     cdef Averaged options = Averaged(reach=reach)
     return make_formula(sweep_averaged, &options, sizeof(options))
+
+
+cdef struct Slopes:
+    double below, at, above
+
+
+cdef inline void slope_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
+    """The gradient of a loss that is linear on each side of t, with any choice for x = t."""
+    cdef Slopes slopes = (<Slopes*>options)[0]
+    f[LOSS] = select(x < t, <real>slopes.below, select(x > t, <real>slopes.above, <real>slopes.at))
+
+
+cdef void sweep_slopes(Block* block) noexcept nogil:
+    sweep(block, slope_terms[float], slope_terms[double])
+
+
+def slopes(*, double below, double at, double above):
+    """Arrays: scores and labels."""
+    cdef Slopes options = Slopes(below=below, at=at, above=above)
+    return make_formula(sweep_slopes, &options, sizeof(options))
