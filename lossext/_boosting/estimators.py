@@ -1,6 +1,5 @@
 """The scikit-learn estimators around LightGBM's and XGBoost's."""
 
-import math
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, Self
@@ -29,7 +28,7 @@ from .._core.arrays import FLOAT32, FLOAT64, Array, as_array, check_shape
 from .._core.weights import sum_weights
 from .._losses.base import Loss
 from .._losses.binary import SoftMarginLoss
-from .._losses.regression import MSELoss, PinballLoss
+from .._losses.regression import MSELoss
 from .._losses.sums import terms_of
 from .links import inverse_link, link_of
 from .objective import boosting_objective
@@ -81,9 +80,10 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
             eval_set = [eval_set]
         held_out = [self._rows(*each) for each in eval_set or ()]
         start = np.asarray(self._start(rows))
-        library.fit(estimator, Training(self._terms, self._metric, start, rows, held_out), options)
-        # The fitted estimator then pickles with nothing of ours in it.
-        replaced = {"objective", "eval_metric"} & self.estimator.get_params().keys()
+        training = Training(self.objective_.loss, self._terms, self._metric, start, rows, held_out)
+        library.fit(estimator, training, options)
+        # The fitted estimator gets back the options that it was given.
+        replaced = {"objective", "eval_metric", "callbacks"} & self.estimator.get_params().keys()
         vars(estimator).update({name: self.estimator.get_params()[name] for name in replaced})
         self.estimator_, self.start_ = estimator, start
         return self
@@ -174,7 +174,6 @@ class Regressor(RegressorMixin, _Booster):
     ----------
     estimator_ : the fitted clone, whose raw scores lack `start_`
     start_ : the raw score that every row starts from
-    unit_ : what the targets were divided by; 1, except for a quantile of very small ones
     objective_ : what `lossext.boosting_objective` made of the loss
 
     Examples
@@ -189,7 +188,7 @@ class Regressor(RegressorMixin, _Booster):
     def predict(self, X: Any) -> Array:
         """The prediction of each row's target."""
         scores = self._scores(X)
-        return self.objective_.inverse_link(scores * self.unit_)
+        return self.objective_.inverse_link(scores)
 
     def _labels(self, y: Array, reset: bool) -> Array:
         if self.objective_._link == "softmax":
@@ -197,11 +196,7 @@ class Regressor(RegressorMixin, _Booster):
         labels: Array = check_array(
             y, ensure_2d=False, dtype=[np.float64, np.float32], input_name="y"
         )
-        if reset:
-            # XGBoost makes no split that gains less than 1e-6, whatever the labels' scale.
-            spread = float(labels.std()) if isinstance(self.loss, PinballLoss) else 1.0
-            self.unit_ = 2.0 ** math.floor(math.log2(spread)) if 0 < spread < 1 else 1.0
-        return labels / self.unit_
+        return labels
 
     def _start(self, rows: Rows) -> float:
         return float(self.objective_.start(rows.labels, rows.weight))
@@ -211,13 +206,11 @@ class Regressor(RegressorMixin, _Booster):
     ) -> tuple[Array, Array]:
         if isinstance(self.loss, MSELoss):  # the libraries' defaults are made for half of it
             sample_weight = 0.5 if sample_weight is None else sample_weight / 2
-        # A quantile rests on few rows, so its leaves should be large whatever the targets' scale.
-        mean_curvature = 1 / 8 if isinstance(self.loss, PinballLoss) else None
         batch = self.objective_._batch(labels, scores, sample_weight)
-        return self.objective_._terms(batch, FLOAT32, mean_curvature)  # what both libraries keep
+        return self.objective_._terms(batch, FLOAT32)  # what both libraries keep
 
     def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
-        return float(self.objective_.metric(labels, scores, sample_weight)) * self.unit_
+        return float(self.objective_.metric(labels, scores, sample_weight))
 
 
 class Classifier(ClassifierMixin, _Booster):

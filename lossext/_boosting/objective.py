@@ -142,20 +142,15 @@ class BoostingObjective:
     def _link(self) -> str | None:
         return self.link or link_of(self.loss)
 
-    def _terms(
-        self, batch: Batch, dtype: DType, mean_curvature: float | None = None
-    ) -> tuple[Array, Array]:
+    def _terms(self, batch: Batch, dtype: DType) -> tuple[Array, Array]:
         """Multiplying both terms by one number leaves the Newton step as it is."""
         gradient, curvature = self._newton_terms(batch, dtype)
         if self._link != "identity" or not batch.total_weight:
             return gradient, curvature
         mean = dot(curvature, ONE) / batch.total_weight
-        if not 0 < mean < (math.inf if mean_curvature else _LEAST_MEAN_CURVATURE):
+        if not 0 < mean < _LEAST_MEAN_CURVATURE:
             return gradient, curvature
-        if mean_curvature:
-            factor = mean_curvature / mean
-        else:
-            factor = 2.0 ** math.ceil(math.log2(_LEAST_MEAN_CURVATURE / mean))
+        factor = 2.0 ** math.ceil(math.log2(_LEAST_MEAN_CURVATURE / mean))
         return scaled(factor, gradient), scaled(factor, curvature)
 
     def _newton_terms(self, batch: Batch, dtype: DType) -> tuple[Array, Array]:

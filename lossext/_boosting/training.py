@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from .._core.arrays import Array
+from .._losses.base import Loss
 
 Estimator = Any  # of a library that may not be installed
 PATIENCE = 20  # rounds without a better held-out loss, unless the estimator has its own
@@ -18,6 +19,7 @@ class Rows(NamedTuple):
 
 
 class Training(NamedTuple):
+    loss: Loss  # with reduction="sum"
     # Both take the labels, the raw scores and the weights.
     objective: Callable[..., tuple[Array, Array]]
     metric: Callable[..., float]

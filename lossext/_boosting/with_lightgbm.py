@@ -3,11 +3,37 @@
 import inspect
 from typing import Any
 
+import numpy as np
+
 from .._core.arrays import Array
+from .lightgbm_trees import RefittedTrees, has_free_leaves
+from .refit import Refit, needs_refit
 from .training import PATIENCE, Estimator, Training, stops_early
 
 
 def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
+    if not (needs_refit(training.loss) and has_free_leaves(estimator.get_params() | options)):
+        _fit(estimator, training, options)
+        return
+    trees = RefittedTrees(Refit(training, "linear"))
+    # Closures, since LightGBM makes a deep copy of its objective. From a start of 0, its own scores
+    # stay small, and their changes keep their digits.
+    refitted = training._replace(
+        objective=lambda labels, scores: trees.refit.terms(),
+        metric=lambda labels, scores, weight: trees.metric(scores),
+        start=np.zeros(()),
+    )
+    callbacks = [*trees.callbacks(), *(options.get("callbacks") or ())]
+    _fit(estimator, refitted, options | {"callbacks": callbacks})
+    estimator.set_params(objective=training.objective)  # the closure would keep all the rows
+
+
+def scores(estimator: Estimator, features: Any, start: Array) -> Array:
+    found: Array = estimator.predict(features, raw_score=True) + start
+    return found
+
+
+def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
     rows, held_out, given = training.rows, training.held_out, estimator.get_params()
     # With a custom objective, LightGBM fails on data from which it has dropped every feature.
     estimator.set_params(objective=training.objective, metric="None", feature_pre_filter=False)
@@ -30,8 +56,3 @@ def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> No
     estimator.fit(
         rows.features, rows.labels, sample_weight=rows.weight, init_score=start, **options
     )
-
-
-def scores(estimator: Estimator, features: Any, start: Array) -> Array:
-    found: Array = estimator.predict(features, raw_score=True) + start
-    return found

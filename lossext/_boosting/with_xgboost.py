@@ -5,10 +5,28 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array
+from .refit import Refit, needs_refit
 from .training import PATIENCE, Estimator, Training, stops_early
+from .xgboost_trees import RefittedTrees, has_free_leaves
 
 
 def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
+    if not (needs_refit(training.loss) and has_free_leaves(estimator, options)):
+        _fit(estimator, training, options)
+        return
+    trees = RefittedTrees(Refit(training, "weibull"), estimator)
+    estimator.set_params(callbacks=[trees, *(estimator.callbacks or ())])
+    _fit(estimator, training._replace(objective=trees.terms, metric=trees.loss), options)
+    trees.write_leaves(estimator.get_booster())
+
+
+def scores(estimator: Estimator, features: Any, start: Array) -> Array:
+    margin = np.full((np.shape(features)[0], *start.shape), start)
+    found: Array = estimator.predict(features, output_margin=True, base_margin=margin)
+    return found
+
+
+def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
     rows, held_out = training.rows, training.held_out
     estimator.set_params(objective=training.objective, disable_default_eval_metric=True)
     if held_out:
@@ -27,9 +45,3 @@ def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> No
     estimator.fit(
         rows.features, rows.labels, sample_weight=rows.weight, base_margin=start, **options
     )
-
-
-def scores(estimator: Estimator, features: Any, start: Array) -> Array:
-    margin = np.full((np.shape(features)[0], *start.shape), start)
-    found: Array = estimator.predict(features, output_margin=True, base_margin=margin)
-    return found

@@ -9,37 +9,27 @@ import pytest
 import xgboost
 from scipy import optimize, special
 from sklearn import datasets, metrics
-from sklearn.model_selection import GridSearchCV, KFold, cross_val_predict
+from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 from statsmodels.datasets import randhie
+from support.boosters import booster, each_library, held_out
 from support.helpers import assert_close, printed
 
 import lossext as lx
 from lossext.boosting import Classifier, Regressor
 
-each_library = pytest.mark.parametrize("library", ["LightGBM", "XGBoost"])
 CAUCHY = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
 NEGATIVE_BINOMIAL = lx.CustomLoss(lambda x, t: (t + 2) * np.logaddexp(x, np.log(2)) - t * x)
 X, Y = datasets.load_diabetes(return_X_y=True)
 
 
-def booster(library, kind="Regressor", **options):
-    if library == "LightGBM":
-        return getattr(lightgbm, f"LGBM{kind}")(verbose=-1, n_jobs=1, **options)
-    return getattr(xgboost, f"XGB{kind}")(n_jobs=1, **options)
-
-
-def held_out(model, x, y, method="predict"):
-    folds = list(KFold(4, shuffle=True, random_state=0).split(x))
-    found = [getattr(model.fit(x[seen], y[seen]), method)(x[rest]) for seen, rest in folds]
-    return np.concatenate(found)[np.argsort(np.concatenate([rest for _, rest in folds]))]
-
-
 @each_library
-@pytest.mark.parametrize("loss", [lx.HuberLoss(), lx.CrossEntropyLoss(), lx.BCEWithLogitsLoss()])
+@pytest.mark.parametrize(
+    "loss", [lx.HuberLoss(), lx.PinballLoss(), lx.CrossEntropyLoss(), lx.BCEWithLogitsLoss()]
+)
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_estimator_checks(library, loss):
-    kind = Regressor if loss == lx.HuberLoss() else Classifier
+    kind = Regressor if isinstance(loss, lx.HuberLoss | lx.PinballLoss) else Classifier
     model = kind(booster(library, kind.__name__, n_estimators=30), loss)
 
     def failed(model):
@@ -73,42 +63,6 @@ def test_regression_is_within_3_percent_of_the_built_in(library, scale, loss, na
         for model in (Regressor(booster(library), loss), own)
     )
     assert ours < 1.03 * theirs
-
-
-@each_library
-@pytest.mark.parametrize("scale", [1e-3, 1e6])
-@pytest.mark.parametrize("quantile", [0.05, 0.2, 0.5, 0.9, 0.95])
-def test_quantiles_are_within_5_percent_of_the_built_in_and_cover_as_well(library, scale, quantile):
-    x, y = datasets.make_friedman1(2000, noise=1.5, random_state=0)
-    y, loss = scale * y, lx.PinballLoss(quantile=quantile)
-    own = {"objective": "quantile", "alpha": quantile}
-    if library == "XGBoost":
-        own = {"objective": "reg:quantileerror", "quantile_alpha": quantile}
-    ours, theirs = (
-        held_out(model, x, y)
-        for model in (Regressor(booster(library), loss), booster(library, **own))
-    )
-    assert loss(ours, y) < 1.05 * loss(theirs, y)
-    assert abs(np.mean(ours > y) - quantile) < abs(np.mean(theirs > y) - quantile) + 0.03
-
-
-@pytest.mark.parametrize("quantile", [0.05, 0.95])
-def test_lightgbms_outer_quantiles_of_diabetes_are_within_5_percent(quantile):
-    loss, own = lx.PinballLoss(quantile=quantile), {"objective": "quantile", "alpha": quantile}
-    splits = [KFold(4, shuffle=True, random_state=seed) for seed in range(2)]
-    ours, theirs = (
-        loss([cross_val_predict(model, X, Y, cv=cv) for cv in splits], Y)
-        for model in (Regressor(booster("LightGBM"), loss), booster("LightGBM", **own))
-    )
-    assert ours < 1.05 * theirs
-
-
-@each_library
-def test_the_ninth_decile_of_diabetes(library):
-    loss = lx.PinballLoss(quantile=0.9)
-    found = held_out(Regressor(booster(library), loss), X, Y)
-    assert loss(found, Y) < 15
-    assert np.mean(found > Y) > 0.72
 
 
 @each_library

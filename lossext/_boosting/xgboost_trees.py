@@ -1,0 +1,85 @@
+"""Refitting the leaves of XGBoost's trees while it trains."""
+
+import json
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from .._core.arrays import Array
+from .refit import Refit
+from .training import Estimator
+
+
+def has_free_leaves(estimator: Estimator, options: dict[str, Any]) -> bool:
+    """A checkpoint would hold the leaves before they are written."""
+    given, callbacks = estimator.get_xgb_params(), estimator.callbacks or ()
+    return (
+        given.get("booster") in (None, "gbtree")
+        and given.get("num_parallel_tree") in (None, 1)
+        and given.get("monotone_constraints") is None
+        and options.get("xgb_model") is None
+        and not any(isinstance(each, xgboost.callback.TrainingCheckPoint) for each in callbacks)
+    )
+
+
+class RefittedTrees(xgboost.callback.TrainingCallback):
+    """In a round XGBoost grows a tree, calls the metric on each held-out set in turn, and then its
+    callbacks. Whichever comes first refits the tree. A leaf can be changed only by loading a whole
+    model, so the values are written at the end."""
+
+    def __init__(self, refit: Refit, estimator: Estimator) -> None:
+        self._refit, self._held_out = refit, cycle(range(1, len(refit.sets)))
+        self._values: list[Array] = []  # of each tree, by node
+        how = {
+            name: getattr(estimator, name)
+            for name in ("missing", "enable_categorical", "feature_types")
+        }
+        self._matrices = [
+            xgboost.DMatrix(rows.features, nthread=estimator.n_jobs, **how) for rows in refit.sets
+        ]
+
+    def before_training(self, model: Any) -> Any:
+        self._booster = model
+        return model
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self._refit_new_tree()
+        return False
+
+    def terms(self, labels: Array, scores: Array, sample_weight: Any = None) -> tuple[Array, Array]:
+        return self._refit.terms()
+
+    def loss(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
+        self._refit_new_tree()
+        return self._refit.metric(next(self._held_out))
+
+    def write_leaves(self, booster: Any) -> None:
+        model = json.loads(booster.save_raw("json"))
+        # Early stopping may have dropped the last trees.
+        for tree, values in zip(_trees_of(model), self._values, strict=False):
+            for node, child in enumerate(tree["left_children"]):
+                if child < 0:  # a leaf keeps its value where a split keeps its threshold
+                    tree["split_conditions"][node] = tree["base_weights"][node] = values[node]
+        booster.load_model(bytearray(json.dumps(model), "utf-8"))
+
+    def _refit_new_tree(self) -> None:
+        if self._booster.num_boosted_rounds() == len(self._values):
+            return
+        tree = self._booster[len(self._values)]
+        nodes = len(_trees_of(json.loads(tree.save_raw("json")))[0]["left_children"])
+        settings = json.loads(self._booster.save_config())["learner"]["gradient_booster"]
+        learning_rate = float(settings["tree_train_param"]["eta"])
+        leaves = [
+            np.ravel(tree.predict(matrix, pred_leaf=True)).astype(np.int32)
+            for matrix in self._matrices
+        ]
+        self._values.append(self._refit.add_tree(leaves[0], nodes, learning_rate))
+        for place, leaf in enumerate(leaves[1:], 1):
+            self._refit.add_to_held_out(place, leaf)
+
+
+def _trees_of(model: dict[str, Any]) -> list[dict[str, Any]]:
+    trees: list[dict[str, Any]] = model["learner"]["gradient_booster"]["model"]["trees"]
+    return trees
