@@ -1,7 +1,7 @@
 """Whole fits through `lossext.boosting`, beside the libraries' own objectives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,6 +17,7 @@ class Boosting:
     library: str
     loss: lossext.Loss
     objective: str
+    options: dict[str, float] = field(default_factory=dict)
 
     def fits(self) -> tuple[Fit, Fit]:
         """Ours and the built-in one. Each gives its loss on some rows that it has not seen."""
@@ -26,9 +27,9 @@ class Boosting:
         rng, seen = np.random.default_rng(0), 1_000_000
         x = rng.random((seen + 20_000, 20), np.float32)
         y = np.exp(x[:, :5].sum(1) / 2 + x[:, 5] * x[:, 6]) * rng.gamma(4, 0.25, len(x))
-        estimator = xgboost.XGBRegressor(objective=self.objective)
+        estimator = xgboost.XGBRegressor(objective=self.objective, **self.options)
         if self.library == "LightGBM":
-            estimator = lightgbm.LGBMRegressor(objective=self.objective, verbose=-1)
+            estimator = lightgbm.LGBMRegressor(objective=self.objective, verbose=-1, **self.options)
         link = np.log if isinstance(self.loss, lossext.TweedieLoss) else np.asarray
 
         def fit(model: lightgbm.LGBMRegressor) -> list[np.ndarray]:
@@ -38,8 +39,13 @@ class Boosting:
         return lambda: fit(lossext.boosting.Regressor(estimator, self.loss)), lambda: fit(estimator)
 
 
+_DECILE = lossext.PinballLoss(quantile=0.9)
 BOOSTING = {
     "LightGBM fit, squared error": Boosting("LightGBM", lossext.MSELoss(), "l2"),
     "LightGBM fit, Tweedie": Boosting("LightGBM", lossext.TweedieLoss(), "tweedie"),
     "XGBoost fit, Tweedie": Boosting("XGBoost", lossext.TweedieLoss(), "reg:tweedie"),
+    "LightGBM fit, ninth decile": Boosting("LightGBM", _DECILE, "quantile", {"alpha": 0.9}),
+    "XGBoost fit, ninth decile": Boosting(
+        "XGBoost", _DECILE, "reg:quantileerror", {"quantile_alpha": 0.9}
+    ),
 }
