@@ -7,7 +7,7 @@ import numpy as np
 from .._core.arrays import Array
 from .refit import Refit, needs_refit
 from .training import PATIENCE, Estimator, Training, stops_early
-from .xgboost_trees import RefittedTrees, has_free_leaves
+from .xgboost_trees import RefittedTrees, as_matrix, has_free_leaves
 
 
 def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
@@ -22,7 +22,13 @@ def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> No
 
 def scores(estimator: Estimator, features: Any, start: Array) -> Array:
     margin = np.full((np.shape(features)[0], *start.shape), start)
-    found: Array = estimator.predict(features, output_margin=True, base_margin=margin)
+    found: Array
+    if estimator.booster == "dart":  # whose `predict` adds the margin again for each tree
+        matrix = as_matrix(estimator, features, base_margin=margin)
+        rounds = 0, getattr(estimator, "best_iteration", -1) + 1
+        found = estimator.get_booster().predict(matrix, output_margin=True, iteration_range=rounds)
+    else:
+        found = estimator.predict(features, output_margin=True, base_margin=margin)
     return found
 
 

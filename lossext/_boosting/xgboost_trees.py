@@ -12,6 +12,13 @@ from .refit import Refit
 from .training import Estimator
 
 
+def as_matrix(estimator: Estimator, features: Any, **more: Any) -> Any:
+    """The features as the estimator would read them."""
+    names = "missing", "enable_categorical", "feature_types"
+    how = {name: getattr(estimator, name) for name in names}
+    return xgboost.DMatrix(features, nthread=estimator.n_jobs, **how, **more)
+
+
 def has_free_leaves(estimator: Estimator, options: dict[str, Any]) -> bool:
     """A checkpoint would hold the leaves before they are written."""
     given, callbacks = estimator.get_xgb_params(), estimator.callbacks or ()
@@ -32,13 +39,7 @@ class RefittedTrees(xgboost.callback.TrainingCallback):
     def __init__(self, refit: Refit, estimator: Estimator) -> None:
         self._refit, self._held_out = refit, cycle(range(1, len(refit.sets)))
         self._values: list[Array] = []  # of each tree, by node
-        how = {
-            name: getattr(estimator, name)
-            for name in ("missing", "enable_categorical", "feature_types")
-        }
-        self._matrices = [
-            xgboost.DMatrix(rows.features, nthread=estimator.n_jobs, **how) for rows in refit.sets
-        ]
+        self._matrices = [as_matrix(estimator, rows.features) for rows in refit.sets]
 
     def before_training(self, model: Any) -> Any:
         self._booster = model

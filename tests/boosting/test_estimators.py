@@ -117,6 +117,31 @@ def test_a_loss_with_a_negative_hessian_trains_and_ignores_outliers(library, sca
     assert np.median(np.abs(model.predict(x) - clean)) < 0.1 * scale
 
 
+@pytest.mark.parametrize("loss", [lx.MSELoss(), lx.PinballLoss(quantile=0.9)])
+@pytest.mark.parametrize(
+    ("library", "options"),
+    [
+        ("LightGBM", {"boosting_type": "dart"}),
+        ("LightGBM", {"linear_tree": True}),
+        ("LightGBM", {"data_sample_strategy": "goss"}),
+        ("XGBoost", {"booster": "dart", "rate_drop": 0.1}),
+        ("XGBoost", {"booster": "gblinear"}),
+        ("XGBoost", {"num_parallel_tree": 2}),
+    ],
+)
+def test_other_kinds_of_model_train_too(library, options, loss):
+    model = Regressor(booster(library, n_estimators=30, **options), loss).fit(X, Y)
+    assert loss(model.predict(X), Y) < 0.8 * loss(model.start_, Y)
+
+
+def test_xgboosts_dart_predicts_with_its_best_round():
+    estimator = booster("XGBoost", "Classifier", booster="dart", early_stopping_rounds=3)
+    model, labels = Classifier(estimator, lx.CrossEntropyLoss()), Y // 120
+    model.fit(X[:300], labels[:300], eval_set=[(X[300:], labels[300:])])
+    found = metrics.log_loss(labels[300:], model.predict_proba(X[300:]))
+    assert found == pytest.approx(model.estimator_.best_score, rel=1e-5)
+
+
 def test_gamma_starts_at_its_labels(rng):
     x = rng.random((1000, 1))
     model = Regressor(booster("LightGBM"), lx.TweedieLoss(power=2)).fit(x, np.exp(10 + x[:, 0]))
