@@ -20,11 +20,22 @@ from .._losses.kernel import Batch
 from .._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
 from .._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
 
+POISSON_STEP = 0.7  # the max_delta_step of both libraries' own Poisson objectives
 _SAMPLE = 2048  # residuals from which the typical one is judged
 _RESIDUAL_SIZES = L1Loss(reduction="none")
 
 
-def newton_terms(loss: Loss, batch: Batch, link: str | None, dtype: DType) -> tuple[Array, Array]:
+def is_poisson(loss: Loss) -> bool:
+    """With the log link, as both libraries have it."""
+    match loss:
+        case PoissonNLLLoss(log_input=True) | TweedieLoss(power=1):
+            return True
+    return False
+
+
+def newton_terms(
+    loss: Loss, batch: Batch, link: str | None, dtype: DType, *, from_best_constant: bool = False
+) -> tuple[Array, Array]:
     """The gradient and the curvature, for a loss that is no sum and has reduction="sum"."""
     scores = batch.arrays[0]
     gradient, curvature = (np.empty_like(scores, dtype) for _ in range(2))
@@ -42,7 +53,8 @@ def newton_terms(loss: Loss, batch: Batch, link: str | None, dtype: DType) -> tu
     else:
         hessian = curvature
         loss._kernel.compute(batch, request._replace(order=Order.DIAGONAL, products=(hessian,)))
-        driver.evaluate(_floored(loss, batch), (hessian, gradient), curvature, fill)
+        formula = _floored(loss, batch, from_best_constant)
+        driver.evaluate(formula, (hessian, gradient), curvature, fill)
     return gradient, curvature
 
 
@@ -58,9 +70,14 @@ def _change_of_gradient(loss: Loss, batch: Batch, reach: float) -> Array:
     return np.nan_to_num(change, copy=False, posinf=0, neginf=0)  # an end outside the domain
 
 
-def _floored(loss: Loss, batch: Batch) -> PointwiseFormula:
+def _floored(loss: Loss, batch: Batch, from_best_constant: bool) -> PointwiseFormula:
     bends_back = isinstance(loss, SigmoidFocalLoss | SoftmaxFocalLoss | CustomLoss)
     floor = 0.25 if bends_back else 1e-16
+    # The floor keeps a count's first steps short after a poor start. After a good one, it would
+    # only make the trees differ from the built-in objective's.
+    of_counts = is_poisson(loss) or (isinstance(loss, TweedieLoss) and loss.power < 2)
+    if isinstance(loss, PoissonNLLLoss | TweedieLoss) and not (of_counts and from_best_constant):
+        floor = 0.1
     match loss:
         case SoftmaxLoss():
             # Every class's tree steps at once. XGBoost, whose scores are float32, allows for
@@ -69,9 +86,7 @@ def _floored(loss: Loss, batch: Batch) -> PointwiseFormula:
             factor = 2.0 if batch.precision is FLOAT32 else classes / (classes - 1)
             return newton.floored(factor=factor, floor=floor)
         case PoissonNLLLoss() | TweedieLoss(power=1):
-            return newton.floored(factor=math.exp(0.7), floor=0.1)  # as max_delta_step
-        case TweedieLoss():
-            return newton.floored(factor=1.0, floor=0.1)
+            return newton.floored(factor=math.exp(POISSON_STEP), floor=floor)
     return newton.floored(factor=1.0, floor=floor)
 
 

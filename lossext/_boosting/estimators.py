@@ -207,7 +207,8 @@ class Regressor(RegressorMixin, _Booster):
         if isinstance(self.loss, MSELoss):  # the libraries' defaults are made for half of it
             sample_weight = 0.5 if sample_weight is None else sample_weight / 2
         batch = self.objective_._batch(labels, scores, sample_weight)
-        return self.objective_._terms(batch, FLOAT32)  # what both libraries keep
+        # Both libraries keep float32.
+        return self.objective_._terms(batch, FLOAT32, from_best_constant=True)
 
     def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
         return float(self.objective_.metric(labels, scores, sample_weight))

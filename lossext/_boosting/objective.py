@@ -142,9 +142,11 @@ class BoostingObjective:
     def _link(self) -> str | None:
         return self.link or link_of(self.loss)
 
-    def _terms(self, batch: Batch, dtype: DType) -> tuple[Array, Array]:
+    def _terms(
+        self, batch: Batch, dtype: DType, *, from_best_constant: bool = False
+    ) -> tuple[Array, Array]:
         """Multiplying both terms by one number leaves the Newton step as it is."""
-        gradient, curvature = self._newton_terms(batch, dtype)
+        gradient, curvature = self._newton_terms(batch, dtype, from_best_constant)
         if self._link != "identity" or not batch.total_weight:
             return gradient, curvature
         mean = dot(curvature, ONE) / batch.total_weight
@@ -153,9 +155,13 @@ class BoostingObjective:
         factor = 2.0 ** math.ceil(math.log2(_LEAST_MEAN_CURVATURE / mean))
         return scaled(factor, gradient), scaled(factor, curvature)
 
-    def _newton_terms(self, batch: Batch, dtype: DType) -> tuple[Array, Array]:
+    def _newton_terms(
+        self, batch: Batch, dtype: DType, from_best_constant: bool
+    ) -> tuple[Array, Array]:
         if not isinstance(self.loss, SumOfLosses):
-            return newton_terms(self.loss, batch, self._link, dtype)
+            return newton_terms(
+                self.loss, batch, self._link, dtype, from_best_constant=from_best_constant
+            )
         factors, parts = zip(*self.loss.terms, strict=True)
         found = [
             newton_terms(part, part._kernel.check(batch.arrays, batch.weight), self._link, dtype)

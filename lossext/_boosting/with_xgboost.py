@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array
+from .curvature import POISSON_STEP, is_poisson
 from .refit import Refit, needs_refit
 from .training import PATIENCE, Estimator, Training, stops_early
 from .xgboost_trees import RefittedTrees, as_matrix, has_free_leaves
@@ -35,6 +36,8 @@ def scores(estimator: Estimator, features: Any, start: Array) -> Array:
 def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
     rows, held_out = training.rows, training.held_out
     estimator.set_params(objective=training.objective, disable_default_eval_metric=True)
+    if is_poisson(training.loss) and estimator.max_delta_step is None:
+        estimator.set_params(max_delta_step=POISSON_STEP)
     if held_out:
         if not (
             estimator.early_stopping_rounds or any(map(stops_early, estimator.callbacks or ()))

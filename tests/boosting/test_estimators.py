@@ -12,7 +12,7 @@ from sklearn import datasets, metrics
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
 from statsmodels.datasets import randhie
-from support.boosters import booster, each_library, held_out
+from support.boosters import booster, each_library, held_out, real_data
 from support.helpers import assert_close, printed
 
 import lossext as lx
@@ -60,6 +60,21 @@ def test_regression_is_within_3_percent_of_the_built_in(library, scale, loss, na
     link = np.log if isinstance(loss, lx.TweedieLoss) else np.asarray
     ours, theirs = (
         loss(link(held_out(model, X, scale * Y).astype(float)), scale * Y)
+        for model in (Regressor(booster(library), loss), own)
+    )
+    assert ours < 1.03 * theirs
+
+
+@each_library
+@pytest.mark.parametrize(("name", "scale"), [("grunfeld", 1), ("anes96", 1e6)])
+@pytest.mark.parametrize(
+    ("power", "names"), [(1, ("poisson", "count:poisson")), (1.5, ("tweedie", "reg:tweedie"))]
+)
+def test_long_tails_and_zeros_are_within_3_percent_too(library, name, scale, power, names):
+    (x, y), loss = real_data(name), lx.TweedieLoss(power=power)
+    own = booster(library, objective=names[library == "XGBoost"])
+    ours, theirs = (
+        loss(np.log(held_out(model, x, scale * y).astype(float)), scale * y)
         for model in (Regressor(booster(library), loss), own)
     )
     assert ours < 1.03 * theirs

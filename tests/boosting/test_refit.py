@@ -6,12 +6,10 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
-import rdatasets
 import xgboost
 from scipy import sparse
 from sklearn import datasets
-from statsmodels.datasets import anes96, grunfeld
-from support.boosters import booster, each_library, held_out
+from support.boosters import booster, each_library, held_out, real_data
 from support.helpers import assert_close
 
 import lossext as lx
@@ -27,18 +25,6 @@ def built_in(library, quantile, **options):
     if library == "LightGBM":
         return booster(library, objective="quantile", alpha=quantile, **options)
     return booster(library, objective="reg:quantileerror", quantile_alpha=quantile, **options)
-
-
-def real_data(name):
-    if name == "diabetes":
-        return X, Y
-    if name == "diamonds":
-        frame = rdatasets.data("ggplot2", "diamonds")[::12]
-        x, y = frame[["carat", "depth", "table", "x"]], frame.price
-    else:
-        data = {"anes96": anes96, "grunfeld": grunfeld}[name].load_pandas()
-        x, y = data.exog.select_dtypes("number"), data.endog
-    return x.to_numpy(float), y.to_numpy(float)
 
 
 def leaves_of(model, x):
