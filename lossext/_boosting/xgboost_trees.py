@@ -50,6 +50,9 @@ class RefittedTrees(xgboost.callback.TrainingCallback):
         return False
 
     def terms(self, labels: Array, scores: Array, sample_weight: Any = None) -> tuple[Array, Array]:
+        # Read now, since a schedule may set the next round's before our callback runs.
+        settings = json.loads(self._booster.save_config())["learner"]["gradient_booster"]
+        self._learning_rate = float(settings["tree_train_param"]["eta"])
         return self._refit.terms()
 
     def loss(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
@@ -70,13 +73,11 @@ class RefittedTrees(xgboost.callback.TrainingCallback):
             return
         tree = self._booster[len(self._values)]
         nodes = len(_trees_of(json.loads(tree.save_raw("json")))[0]["left_children"])
-        settings = json.loads(self._booster.save_config())["learner"]["gradient_booster"]
-        learning_rate = float(settings["tree_train_param"]["eta"])
         leaves = [
             np.ravel(tree.predict(matrix, pred_leaf=True)).astype(np.int32)
             for matrix in self._matrices
         ]
-        self._values.append(self._refit.add_tree(leaves[0], nodes, learning_rate))
+        self._values.append(self._refit.add_tree(leaves[0], nodes, self._learning_rate))
         for place, leaf in enumerate(leaves[1:], 1):
             self._refit.add_to_held_out(place, leaf)
 
