@@ -196,6 +196,8 @@ class Regressor(RegressorMixin, _Booster):
         labels: Array = check_array(
             y, ensure_2d=False, dtype=[np.float64, np.float32], input_name="y"
         )
+        if (largest := max(labels.max(), -labels.min())) > np.finfo(FLOAT32).max:
+            raise ValueError(f"the libraries keep y in float32, which cannot hold {largest:g}")
         return labels
 
     def _start(self, rows: Rows) -> float:

@@ -10,19 +10,20 @@ from .._core.arrays import FLOAT64, Array
 from .._core.linear import in_c_order
 from .._kernels.boosting import leaves
 from .refit import Refit
+from .training import Estimator
 
 # Options under which a leaf's value is not free, with all their aliases.
-_BOOSTING = "boosting_type", "boosting", "boost"
+BOOSTING = "boosting_type", "boosting", "boost"
 _LINEAR = "linear_tree", "linear_trees"
 _MONOTONE = "monotone_constraints", "monotone_constraint", "monotonic_cst", "mc"
 
 
-def has_free_leaves(given: dict[str, Any]) -> bool:
-    """`given` has the options of the estimator and of its `fit`."""
+def has_free_leaves(estimator: Estimator) -> bool:
+    given = estimator.get_params()
     return (
-        all(given.get(name, "gbdt") in ("gbdt", "gbrt", "goss") for name in _BOOSTING)
+        all(given.get(name, "gbdt") in ("gbdt", "gbrt", "goss") for name in BOOSTING)
         and not any(given.get(name) for name in _LINEAR)
-        and all(given.get(name) is None for name in (*_MONOTONE, "init_model"))
+        and all(given.get(name) is None for name in _MONOTONE)
     )
 
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._core.arrays import Array
-from .lightgbm_trees import RefittedTrees, has_free_leaves
+from .lightgbm_trees import BOOSTING, RefittedTrees, has_free_leaves
 from .refit import Refit, needs_refit
 from .training import PATIENCE, Estimator, Training, stops_early
 
 
 def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
-    if not (needs_refit(training.loss) and has_free_leaves(estimator.get_params() | options)):
+    _check_takes_a_start(estimator, options)
+    if not (needs_refit(training.loss) and has_free_leaves(estimator)):
         _fit(estimator, training, options)
         return
     trees = RefittedTrees(Refit(training, "linear"))
@@ -31,6 +32,16 @@ def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> No
 def scores(estimator: Estimator, features: Any, start: Array) -> Array:
     found: Array = estimator.predict(features, raw_score=True) + start
     return found
+
+
+def _check_takes_a_start(estimator: Estimator, options: dict[str, Any]) -> None:
+    if options.get("init_model") is not None:
+        raise ValueError(
+            "LightGBM would put init_model's scores in place of the loss's best constant; "
+            "to continue a model, use lossext.boosting_objective"
+        )
+    if any(estimator.get_params().get(name) in ("rf", "random_forest") for name in BOOSTING):
+        raise ValueError("LightGBM's random forests take neither a custom loss nor a start")
 
 
 def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:

@@ -276,6 +276,16 @@ def test_what_would_be_ignored_is_refused():
         )
 
 
+def test_what_lightgbm_would_get_wrong_is_refused():
+    model = Regressor(booster("LightGBM", n_estimators=2), lx.MSELoss())
+    with pytest.raises(ValueError, match="in place of the loss's best constant"):
+        model.fit(X, Y, init_model=model.fit(X, Y).estimator_)
+    with pytest.raises(ValueError, match=r"cannot hold 3\.46e\+42"):
+        model.fit(X, -1e40 * Y)
+    with pytest.raises(ValueError, match="random forests"):
+        model.set_params(estimator__boosting_type="rf").fit(X, Y)
+
+
 def test_scikit_learn_stays_optional():
     code = "import sys, lossext; lossext.boosting_objective; print('sklearn' in sys.modules)"
     assert printed(code) == ["False"]
