@@ -23,14 +23,13 @@ def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> No
 
 def scores(estimator: Estimator, features: Any, start: Array) -> Array:
     margin = np.full((np.shape(features)[0], *start.shape), start)
-    found: Array
-    if estimator.booster == "dart":  # whose `predict` adds the margin again for each tree
-        matrix = as_matrix(estimator, features, base_margin=margin)
-        rounds = 0, getattr(estimator, "best_iteration", -1) + 1
-        found = estimator.get_booster().predict(matrix, output_margin=True, iteration_range=rounds)
-    else:
-        found = estimator.predict(features, output_margin=True, base_margin=margin)
-    return found
+    if estimator.booster != "dart":
+        return np.asarray(estimator.predict(features, output_margin=True, base_margin=margin))
+    # DART's `predict` would add the margin again for each tree.
+    matrix = as_matrix(estimator, features, base_margin=margin)
+    rounds = 0, getattr(estimator, "best_iteration", -1) + 1
+    booster = estimator.get_booster()
+    return np.asarray(booster.predict(matrix, output_margin=True, iteration_range=rounds))
 
 
 def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
