@@ -34,11 +34,11 @@ class _NewTree:
     just changed by the value of the row's leaf, which names that leaf unless another has the same.
     """
 
-    def __init__(self, booster: Any, place: int) -> None:
-        (tree,) = booster.dump_model(start_iteration=place, num_iteration=1)["tree_info"]
-        self.booster, self.place, self.learning_rate = booster, place, tree["shrinkage"]
+    def __init__(self, booster: Any, index: int) -> None:
+        (tree,) = booster.dump_model(start_iteration=index, num_iteration=1)["tree_info"]
+        self.booster, self.index, self.learning_rate = booster, index, tree["shrinkage"]
         self.values = np.array(
-            [booster.get_leaf_output(place, leaf) for leaf in range(tree["num_leaves"])]
+            [booster.get_leaf_output(index, leaf) for leaf in range(tree["num_leaves"])]
         )
 
     def leaf_of_rows(self, features: Any, scores: Array, moved: Array, rounding: float) -> Array:
@@ -46,7 +46,7 @@ class _NewTree:
         order = np.argsort(self.values).astype(np.int32)
         values = self.values[order]
         ties = np.flatnonzero(np.diff(values) <= 2 * rounding)
-        order[ties] = order[ties + 1] = -1
+        order[ties] = order[ties + 1] = -1  # for leaves that a change cannot tell apart
         midpoints = (values[:-1] + values[1:]) / 2
         leaf = leaves.by_change(scores, in_c_order(moved, FLOAT64), midpoints, order)
         if len(ties) and len(unclear := np.flatnonzero(leaf < 0)):
@@ -56,7 +56,7 @@ class _NewTree:
     def _predict_leaves(self, features: Any) -> Array:
         # A prediction's number of threads would outlast it.
         how = {"pred_leaf": True, "num_threads": self.booster.params["num_threads"]}
-        found = self.booster.predict(features, start_iteration=self.place, num_iteration=1, **how)
+        found = self.booster.predict(features, start_iteration=self.index, num_iteration=1, **how)
         return np.ravel(found)
 
 
@@ -94,10 +94,10 @@ class RefittedTrees:
             return
         tree = self._tree = _NewTree(booster, self._trees[0])
         self._largest_score += abs(tree.values).max()
-        leaf = self._leaf_of_rows(0, _training_scores(booster))
-        values = self.refit.add_tree(leaf, len(tree.values), tree.learning_rate)
-        for place, value in enumerate(values):
-            booster.set_leaf_output(tree.place, place, value)
+        leaf_of_row = self._leaf_of_rows(0, _training_scores(booster))
+        values = self.refit.add_tree(leaf_of_row, len(tree.values), tree.learning_rate)
+        for leaf, value in enumerate(values):
+            booster.set_leaf_output(tree.index, leaf, value)
 
     def _leaf_of_rows(self, place: int, moved: Array) -> Array:
         self._trees[place] += 1

@@ -43,11 +43,11 @@ class Refit:
         self._labels = in_c_order(training.rows.labels, FLOAT64)
         self._weight = None if weight is None else in_c_order(weight, FLOAT64)
         self._curvature = np.ones(len(self._labels), FLOAT32) if weight is None else weight
-        self._scores = list(map(training.start_of, self.sets))
+        self._scores = [training.start_of(training.rows)]
         # The libraries start from an interpolated quantile, which lies beside the best constant.
         # The first tree makes up the difference, so that our trees are those that they would grow.
         (self._offset,) = self._best_values(np.zeros(len(self._labels), np.int32), 1)
-        self._scores = [np.full_like(each, training.start + self._offset) for each in self._scores]
+        self._scores = [training.start_of(rows) + self._offset for rows in self.sets]
 
     def terms(self) -> tuple[Array, Array]:
         """The gradient, and a curvature of 1 for each unit of weight."""
