@@ -14,7 +14,7 @@ BRANCH ?= HEAD
 ISA ?= baseline
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test test-torch test-arm lint sanitize docs wheels bench bench-sharded bench-quick machine dashboard regressions
+.PHONY: build demo test test-torch test-arm lint sanitize docs wheels bench bench-threads bench-sharded bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-% build/torch-%/ready
 
 build: $(VENV)/group-build
@@ -115,6 +115,9 @@ $(TOOLCHAIN_CC):
 
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
+
+bench-threads: build $(VENV)/group-asv
+	$(BIN)/python asv_benchmarks/scaling.py $(ARGS)
 
 # TorchRec asks for the CUDA build of FBGEMM, so its other requirements come from the group.
 bench-sharded: build $(VENV)/group-peers
