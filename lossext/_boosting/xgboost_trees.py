@@ -16,7 +16,7 @@ def as_matrix(estimator: Estimator, features: Any, **more: Any) -> Any:
     """The features as the estimator would read them."""
     names = "missing", "enable_categorical", "feature_types"
     how = {name: getattr(estimator, name) for name in names}
-    return xgboost.DMatrix(features, nthread=estimator.n_jobs, **how, **more)
+    return xgboost.DMatrix(features, nthread=estimator.n_jobs, **(how | more))
 
 
 def has_free_leaves(estimator: Estimator, options: dict[str, Any]) -> bool:
@@ -39,7 +39,13 @@ class RefittedTrees(xgboost.callback.TrainingCallback):
     def __init__(self, refit: Refit, estimator: Estimator) -> None:
         self._refit, self._held_out = refit, cycle(range(1, len(refit.sets)))
         self._values: list[Array] = []  # of each tree, by node
-        self._matrices = [as_matrix(estimator, rows.features) for rows in refit.sets]
+        seen = as_matrix(estimator, refit.sets[0].features)
+        # From XGBoost 3.1 a model recodes a frame's categories as in training. One tree does not.
+        coding = {}
+        if hasattr(seen, "get_categories") and not (categories := seen.get_categories()).empty():
+            coding["feature_types"] = categories
+        held_out = [as_matrix(estimator, rows.features, **coding) for rows in refit.sets[1:]]
+        self._matrices = [seen, *held_out]
 
     def before_training(self, model: Any) -> Any:
         self._booster = model

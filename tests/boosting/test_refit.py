@@ -98,6 +98,21 @@ def test_early_stopping_sees_the_refitted_trees(library):
 
 
 @each_library
+def test_held_out_categories_may_be_coded_in_another_order(library, rng):
+    names, kinds = np.array(list("abcdef")), rng.integers(0, 6, 600)
+    y = 10 * (kinds * 7 % 5) + rng.normal(size=600)
+    x, recoded = (
+        pd.DataFrame({"kind": pd.Categorical(names[kinds], order), "noise": np.arange(600) % 7})
+        for order in (names, names[::-1])
+    )
+    options = {"enable_categorical": True} if library == "XGBoost" else {}
+    model = Regressor(booster(library, **options), DECILE).fit(x, y, eval_set=[(recoded, y)])
+    ((curve,),) = (each.values() for each in model.estimator_.evals_result_.values())
+    assert min(curve) == pytest.approx(DECILE(model.predict(recoded), y), rel=1e-4)
+    assert min(curve) < 0.3
+
+
+@each_library
 def test_a_schedule_of_learning_rates_is_followed(library):
     def fit(rates):
         model = Regressor(booster(library, n_estimators=len(rates)), DECILE)
