@@ -32,7 +32,7 @@ cdef struct Job:
     const double* labels
     const double* scores
     const double* weight  # or NULL
-    double quantile, stretch  # q and s
+    double quantile, extra_rows  # q and s
     int64_t* places  # by part and leaf: how many rows, and then where the next one goes
     double* residuals  # by leaf
     double* weights  # beside them, or NULL
@@ -165,7 +165,8 @@ cdef void select_task(void* context, Py_ssize_t leaf, int member) noexcept nogil
         rows.weights = job.weights + first
         total = block_sum(rows.weights, rows.count)
         unit = at_most(least_above(rows.weights, rows.count, 0), unit)
-    cdef double start = job.quantile * (total + job.stretch * unit) - (job.stretch + 1) * unit / 2
+    cdef double s = job.extra_rows
+    cdef double start = job.quantile * (total + s * unit) - (s + 1) * unit / 2
     job.found[leaf] = mean_over(rows, at_least(at_most(start, total - unit), 0.0), unit)
 
 
@@ -181,7 +182,7 @@ def by_leaf(cnp.ndarray leaf, Py_ssize_t leaves, cnp.ndarray labels, cnp.ndarray
     cdef Job job = Job(
         rows=rows, leaves=leaves, parts=team, pitch=pitch, leaf=<int32_t*>leaf.data,
         labels=<double*>labels.data, scores=<double*>scores.data, weight=<double*>data_of(weight),
-        quantile=quantile, stretch={"linear": -1, "weibull": 1}[method],
+        quantile=quantile, extra_rows={"linear": -1, "weibull": 1}[method],
         places=<int64_t*>data_of(places), residuals=<double*>data_of(residuals),
         weights=<double*>data_of(weights), found=<double*>data_of(found))
     cdef Work selection = Work(select_task, &job, leaves)
