@@ -16,7 +16,7 @@ from ..._losses.classwise import class_axis
 from ..._losses.pointwise import PointwiseLoss
 from ..._losses.resized import resized_shape
 from ..._losses.signatures import OfSamples
-from .expressions import expression_in_torch
+from ..._symbolic.exported import expression_in_torch
 from .routing import TORCH
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..._symbolic.graph import Expression
+from .graph import Expression
 
 _TORCH_NAMES = {
     "absolute": "abs",
