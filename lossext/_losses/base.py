@@ -4,7 +4,7 @@ import math
 import numbers
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +14,13 @@ from .._core.checks import check_real, check_wrt
 from .._core.immutable import Immutable
 from .._core.request import Order
 from . import options
+from .exported import Counted, Ops, Tensor
 from .hessian import HessianOperator, make_operator
 from .kernel import Kernel
 from .plan import Plan, Reduction, in_slots
 
+# How a prediction on the targets' scale becomes a raw score, the loss's first array.
+Link = Literal["identity", "log", "logit", "softmax"]
 Wrt = str | tuple[str, ...] | None
 # A result's type follows the arguments' values: a scalar or an array by `reduction`, and an array
 # or a tuple by `wrt`. A union would make every caller narrow it.
@@ -66,6 +69,8 @@ class Loss(Immutable):
 
     _names: ClassVar[tuple[str, ...]] = ("input", "target")
     _optional_arrays: ClassVar[int] = 0  # among the last
+    # In torch: whether the arrays are of one kind, so that they promote each other's types.
+    _promotes_types: ClassVar[bool] = False
 
     def __call__(
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike
@@ -197,9 +202,25 @@ class Loss(Immutable):
     def _reduction(self) -> Reduction:
         return Reduction(self.reduction)
 
+    # Each loss declares the next three.
+
     def _make_kernel(self) -> Kernel:
-        """All that a subclass supplies."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} declares no kernel")
+
+    @property
+    def _link(self) -> Link | None:
+        """None if the loss has no link, or if it cannot be told."""
+        raise NotImplementedError(f"{type(self).__name__} declares no link")
+
+    def _exported(self, ops: Ops, *tensors: Any, **array_options: Any) -> Tensor | Counted:
+        """The items' values in torch's operators; see exported.py. It takes the loss's arrays, and
+        by name those of its options that hold arrays, all as tensors."""
+        raise NotImplementedError(f"{type(self).__name__} declares no exported form")
+
+    @property
+    def _terms(self) -> tuple[tuple[float, "Loss"], ...]:
+        """The loss as a sum of multiples of losses that are no sums."""
+        return ((1.0, self),)
 
     @cached_property
     def _kernel(self) -> Kernel:

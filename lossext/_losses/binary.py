@@ -6,6 +6,7 @@ from .._core.linear import ONE
 from .._kernels.pointwise import binary
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
+from .exported import Ops, Tensor, binary_cross_entropy, power, softplus
 from .pointwise import PointwiseKernel, PointwiseLoss
 from .signatures import OfInputAndTarget, OfTwoInputs
 
@@ -26,8 +27,14 @@ class BCELoss(PointwiseLoss, OfInputAndTarget):
     [  0.6931 100.    ]
     """
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return binary.bce()
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.binary_cross_entropy(x, t, reduction="none")
+        return values
 
 
 class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
@@ -56,6 +63,8 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
     pos_weight: ArrayLike | None = options.weights()
     label_smoothing: float = options.number(0.0, 0, 1)
 
+    _link = "logit"
+
     def _formula(self) -> PointwiseFormula:
         weighted = self.pos_weight is not None
         return binary.bce_with_logits(weighted=weighted, label_smoothing=self.label_smoothing)
@@ -65,6 +74,12 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
         if (pos_weight := options.checked(self.pos_weight)) is not None:
             return kernel.with_weight(pos_weight)
         return kernel.with_weight(ONE) if self.label_smoothing else kernel
+
+    def _exported(
+        self, ops: Ops, x: Tensor, t: Tensor, *, pos_weight: Tensor | None = None
+    ) -> Tensor:
+        t = t * (1 - self.label_smoothing) + self.label_smoothing / 2
+        return binary_cross_entropy(ops, x, t if pos_weight is None else t * pos_weight, 1 - t)
 
 
 class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
@@ -99,8 +114,17 @@ class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
     alpha: float | None = options.number_or_none(0.25, 0, 1)
     gamma: float = options.number(2.0, 0)
 
+    _link = "logit"
+
     def _formula(self) -> PointwiseFormula:
         return binary.focal(alpha=self.alpha, gamma=self.gamma)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        wrong = t * (-x).sigmoid() + (1 - t) * x.sigmoid()
+        values = power(wrong, self.gamma) * binary_cross_entropy(ops, x, t, 1 - t)
+        if self.alpha is None:
+            return values
+        return (self.alpha * t + (1 - self.alpha) * (1 - t)) * values
 
 
 class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
@@ -117,8 +141,13 @@ class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
     [95.      0.6931]
     """
 
+    _link = "logit"
+
     def _formula(self) -> PointwiseFormula:
         return binary.soft_margin()
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        return softplus(ops, -x * t)
 
 
 class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
@@ -144,8 +173,14 @@ class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
 
     margin: float = options.number(1.0)
 
+    _link = None
+
     def _formula(self) -> PointwiseFormula:
         return binary.hinge_embedding(margin=self.margin)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.hinge_embedding_loss(x, t, self.margin, reduction="none")
+        return values
 
 
 class MarginRankingLoss(PointwiseLoss, OfTwoInputs):
@@ -170,5 +205,10 @@ class MarginRankingLoss(PointwiseLoss, OfTwoInputs):
 
     margin: float = options.number(0.0)
 
+    _link = None
+
     def _formula(self) -> PointwiseFormula:
         return binary.margin_ranking(margin=self.margin)
+
+    def _exported(self, ops: Ops, x1: Tensor, x2: Tensor, t: Tensor) -> Tensor:
+        return (self.margin - t * (x1 - x2)).clamp(min=0)

@@ -11,9 +11,10 @@ from .._core.request import Order, Request
 from .._core.weights import sum_weights
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .classwise import ClassKernel, SoftmaxKernel, warn_of_one_class
+from .classwise import ClassKernel, SoftmaxKernel, class_axis, warn_of_one_class
+from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
 from .kernel import Arrays, Batch, Kernel, Product
-from .resized import maybe_resized
+from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 
 
@@ -120,6 +121,8 @@ class SoftmaxLoss(OfInputAndTarget):
 
     axis: int = options.integer(1)
 
+    _link = "softmax"
+
 
 class NLLLoss(OfInputAndTarget):
     r"""The negative log-likelihood of class labels. NLL2d is the case of a 4-D input.
@@ -151,9 +154,19 @@ class NLLLoss(OfInputAndTarget):
     weight: ArrayLike | None = options.weights(ndim=1)
     ignore_index: int = options.integer(-100)
 
+    _link = None
+
     def _make_kernel(self) -> NLLKernel:
         class_weight = options.checked(self.weight)
         return NLLKernel(axis=self.axis, class_weight=class_weight, ignore_index=self.ignore_index)
+
+    def _exported(
+        self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None
+    ) -> Counted:
+        axis = class_axis(self.axis, x.shape)
+        labels = target.reshape((*x.shape[:axis], *x.shape[axis + 1 :]))
+        rows = ClassRows.of(x, labels, axis, self.ignore_index, weight)
+        return Counted(-weighted(rows.weight * rows.t, rows.x).sum(-1), rows.counts)
 
 
 class CrossEntropyLoss(SoftmaxLoss):
@@ -220,6 +233,17 @@ class CrossEntropyLoss(SoftmaxLoss):
         )
         return maybe_resized(kernel, self.resize, self.align_corners)
 
+    def _exported(
+        self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None
+    ) -> Counted:
+        axis = class_axis(self.axis, x.shape)
+        if self.resize:
+            x = resized(
+                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
+            )
+        rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
+        return rows.cross_entropy(self.label_smoothing, self.z_loss)
+
 
 class SoftmaxFocalLoss(SoftmaxLoss):
     r"""Cross-entropy that discounts the easy items, for imbalanced classes.
@@ -280,6 +304,19 @@ class SoftmaxFocalLoss(SoftmaxLoss):
         )
         return maybe_resized(kernel, self.resize, self.align_corners)
 
+    def _exported(
+        self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None
+    ) -> Counted:
+        axis = class_axis(self.axis, x.shape)
+        if self.resize:
+            x = resized(
+                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
+            )
+        rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
+        log_p = rows.x.log_softmax(-1)
+        terms = power(1 - log_p.exp(), self.gamma) * log_p
+        return Counted(-weighted(rows.weight * rows.t, terms).sum(-1), rows.counts)
+
 
 class DistillationLoss(SoftmaxLoss):
     r"""The divergence of a student's softened predictions from a teacher's.
@@ -309,6 +346,8 @@ class DistillationLoss(SoftmaxLoss):
 
     temperature: float = options.number(1.0, 1e-30, 1e30)
 
+    _promotes_types = True
+
     def _make_kernel(self) -> DistillationKernel:
         return DistillationKernel(
             name=type(self).__name__,
@@ -316,3 +355,8 @@ class DistillationLoss(SoftmaxLoss):
             formula=distillation.distillation(temperature=self.temperature),
             saved_product=cross_entropy.saved_product(),
         )
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        axis, temperature = class_axis(self.axis, x.shape), self.temperature
+        log_p, log_q = (x / temperature).log_softmax(axis), (t / temperature).log_softmax(axis)
+        return temperature**2 * weighted(log_q.exp(), log_q - log_p).sum(axis)

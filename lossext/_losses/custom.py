@@ -2,12 +2,19 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
+
+from .._core.arrays import Array
 from .._kernels.pointwise.formula import PointwiseFormula
+from .._symbolic.exported import evaluate_in_torch
 from .._symbolic.graph import Expression
 from .._symbolic.program import compile_expression
 from .._symbolic.tracing import trace
+from .base import Link
+from .exported import Ops, Tensor
 from .pointwise import PointwiseLoss
 from .signatures import OfInputAndTarget
 
@@ -63,6 +70,26 @@ class CustomLoss(PointwiseLoss, OfInputAndTarget):
 
     def _formula(self) -> PointwiseFormula:
         return compile_expression(self._expression)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        return evaluate_in_torch(self._expression, x, t)
+
+    @cached_property
+    def _link(self) -> Link | None:
+        """The link under which a score is the best one for the target that it predicts."""
+        items = CustomLoss(self.formula, reduction="none")
+        scores = np.array([[0.3], [1.7]])
+        offsets = np.outer([-1, 1], [0.01, 0.1, 1, 10]).ravel()
+        predicted: dict[Link, Array] = {
+            "identity": scores,
+            "log": np.exp(scores),
+            "logit": 1 / (1 + np.exp(-scores)),
+        }
+        for link, targets in predicted.items():
+            at_score, nearby = items(scores, targets), items(scores + offsets, targets)
+            if np.isfinite(at_score).all() and not (nearby < at_score).any():
+                return link
+        return None
 
     def __getstate__(self) -> dict[str, Any]:
         state = super().__getstate__()

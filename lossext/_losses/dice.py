@@ -10,9 +10,11 @@ from .._core.request import Order, Request
 from .._core.weights import total_sample_weight
 from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
 from . import options
+from .base import Link
 from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
+from .exported import ClassRows, Ops, Tensor, resized
 from .kernel import Arrays, Batch, Kernel
-from .resized import maybe_resized
+from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 
 
@@ -162,6 +164,10 @@ class DiceLoss(OfInputAndTarget):
     resize: bool = options.flag(False)
     align_corners: bool = options.flag(False)
 
+    @property
+    def _link(self) -> Link:
+        return "logit" if self.sigmoid else "softmax"
+
     def _make_kernel(self) -> Kernel:
         sums = sigmoid_dice.sums if self.sigmoid else dice.sums
         kernel = DiceKernel(
@@ -176,3 +182,16 @@ class DiceLoss(OfInputAndTarget):
             beta=self.beta,
         )
         return maybe_resized(kernel, self.resize, self.align_corners)
+
+    def _exported(self, ops: Ops, x: Tensor, target: Tensor) -> Tensor:
+        axis = class_axis(self.axis, x.shape)
+        if self.resize:
+            x = resized(
+                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
+            )
+        rows = ClassRows.of(x, target, axis, self.ignore_index)
+        p, t = (rows.x.sigmoid() if self.sigmoid else rows.x.softmax(-1)) * rows.kept, rows.t
+        shape = (*p.shape[: self.per_sample], -1, p.shape[-1])
+        overlap = (p * t).reshape(shape).sum(-2)
+        error = (self.alpha * p * (1 - t) + self.beta * t * (1 - p)).reshape(shape).sum(-2)
+        return 2 * error / (2 * error + 2 * overlap + self.smooth)

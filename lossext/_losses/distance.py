@@ -16,6 +16,7 @@ from .._kernels.rowwise import cosine, single_distances, triplet
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .classwise import Extras, RowKernel, items_along
+from .exported import Ops, Tensor
 from .kernel import Arrays, Batch
 from .signatures import OfTriplets, OfTwoInputs
 
@@ -138,8 +139,15 @@ class CosineEmbeddingLoss(OfTwoInputs):
 
     margin: float = options.number(0.0)
 
+    _link = None
+
     def _make_kernel(self) -> CosineKernel:
         return cosine_kernel(self.margin)
+
+    def _exported(self, ops: Ops, a: Tensor, b: Tensor, t: Tensor) -> Tensor:
+        squares = ((a * a).sum(-1) + 1e-12) * ((b * b).sum(-1) + 1e-12)
+        cos = (a * b).sum(-1) / squares.sqrt()
+        return (t == 1) * (1 - cos) + (t == -1) * (cos - self.margin).clamp(min=0)
 
 
 def _check_power(name: str, value: object) -> float:
@@ -184,5 +192,17 @@ class TripletMarginLoss(OfTriplets):
     eps: float = options.number(1e-6)
     swap: bool = options.flag(False)
 
+    _link = None
+
     def _make_kernel(self) -> TripletKernel:
         return triplet_kernel(self.margin, self.p, self.eps, self.swap)
+
+    def _exported(self, ops: Ops, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        def distance(a: Tensor, b: Tensor) -> Tensor:
+            norms: Tensor = (a - b + self.eps).norm(self.p, -1)  # type: ignore[no-untyped-call]
+            return norms
+
+        far = distance(anchor, negative)
+        if self.swap:
+            far = far.minimum(distance(positive, negative))
+        return (self.margin + distance(anchor, positive) - far).clamp(min=0)

@@ -14,6 +14,7 @@ from .._core.request import Order, Request
 from .._kernels.embedding import grouping
 from . import options
 from .classification import CrossEntropyKernel, cross_entropy_kernel
+from .exported import ClassRows, Counted, Ops, Tensor
 from .kernel import Arrays, Batch, Kernel
 from .signatures import OfOutputLayer
 
@@ -169,6 +170,8 @@ class LinearCrossEntropyLoss(OfOutputLayer):
     label_smoothing: float = options.number(0.0, 0, 1)
     z_loss: float = options.number(0.0, 0)
 
+    _link = None
+
     def _make_kernel(self) -> LinearCrossEntropyKernel:
         on_logits = cross_entropy_kernel(
             axis=-1,
@@ -178,6 +181,20 @@ class LinearCrossEntropyLoss(OfOutputLayer):
             class_weight=options.checked(self.weight),
         )
         return LinearCrossEntropyKernel(on_logits=on_logits, smoothed=self.label_smoothing > 0)
+
+    def _exported(
+        self,
+        ops: Ops,
+        x: Tensor,
+        linear_weight: Tensor,
+        target: Tensor,
+        linear_bias: Tensor | None = None,
+        *,
+        weight: Tensor | None = None,
+    ) -> Counted:
+        logits = ops.linear(x, linear_weight, linear_bias)
+        rows = ClassRows.of(logits, target, -1, self.ignore_index, weight)
+        return rows.cross_entropy(self.label_smoothing, self.z_loss)
 
 
 class _Layer:

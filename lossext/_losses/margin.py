@@ -10,6 +10,7 @@ from .._core.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
 from . import options
 from .classwise import ClassKernel, RowKernel, count_labels
+from .exported import Counted, Ops, Tensor, binary_cross_entropy
 from .kernel import Arrays, Batch
 from .signatures import OfInputAndTarget
 
@@ -85,9 +86,19 @@ class MultiMarginLoss(OfInputAndTarget):
     margin: float = options.number(1.0)
     weight: ArrayLike | None = options.weights(ndim=1)
 
+    _link = None
+
     def _make_kernel(self) -> MultiMarginKernel:
         formula = margin.multi_margin(p=self.p, margin=self.margin)
         return MultiMarginKernel(formula=formula, class_weight=options.checked(self.weight))
+
+    def _exported(
+        self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None
+    ) -> Tensor | Counted:
+        rows, labels = x.reshape(-1, x.shape[-1]), target.reshape(-1).long()
+        flat = ops.multi_margin_loss(rows, labels, self.p, self.margin, weight, reduction="none")
+        values: Tensor = flat.view(x.shape[:-1])
+        return values if weight is None else Counted(values, weight[labels].view(values.shape))
 
 
 class MultiLabelMarginLoss(OfInputAndTarget):
@@ -108,8 +119,15 @@ class MultiLabelMarginLoss(OfInputAndTarget):
     1.75
     """
 
+    _link = None
+
     def _make_kernel(self) -> MultiLabelMarginKernel:
         return MultiLabelMarginKernel()
+
+    def _exported(self, ops: Ops, x: Tensor, target: Tensor) -> Tensor:
+        rows, labels = x.reshape(-1, x.shape[-1]), target.reshape(-1, x.shape[-1]).long()
+        flat: Tensor = ops.multilabel_margin_loss(rows, labels, reduction="none")
+        return flat.view(x.shape[:-1])
 
 
 class MultiLabelSoftMarginLoss(OfInputAndTarget):
@@ -136,6 +154,15 @@ class MultiLabelSoftMarginLoss(OfInputAndTarget):
 
     weight: ArrayLike | None = options.weights(ndim=1)
 
+    _link = "logit"
+
     def _make_kernel(self) -> MultiLabelSoftMarginKernel:
         class_weight = options.checked(self.weight)
         return MultiLabelSoftMarginKernel(formula=margin.soft_margin(), class_weight=class_weight)
+
+    def _exported(
+        self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None
+    ) -> Tensor:
+        t = target.to(x.dtype)
+        terms = binary_cross_entropy(ops, x, t, 1 - t)
+        return (terms if weight is None else weight * terms).mean(-1)

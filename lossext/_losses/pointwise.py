@@ -73,6 +73,8 @@ class PointwiseKernel(Kernel):
 class PointwiseLoss(Loss):
     """A loss that is nothing but its formula."""
 
+    _promotes_types = True
+
     def _formula(self) -> PointwiseFormula:
         raise NotImplementedError
 

@@ -1,8 +1,12 @@
 """Divergences and negative log-likelihoods. In the formulas x is the input and t the target."""
 
+import math
+
 from .._kernels.pointwise import probabilistic
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
+from .base import Link
+from .exported import Ops, Tensor, power
 from .pointwise import PointwiseLoss
 from .signatures import OfInputAndTarget, OfMeanAndVariance
 
@@ -32,8 +36,14 @@ class KLDivLoss(PointwiseLoss, OfInputAndTarget):
     reduction: str = options.choice("mean", "sum", "none", "batchmean")
     log_target: bool = options.flag(False)
 
+    _link = "log"
+
     def _formula(self) -> PointwiseFormula:
         return probabilistic.kl(log_target=self.log_target)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.kl_div(x, t, reduction="none", log_target=self.log_target)
+        return values
 
 
 class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
@@ -63,8 +73,18 @@ class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
     full: bool = options.flag(False)
     eps: float = options.number(1e-8, 0)
 
+    @property
+    def _link(self) -> Link:
+        return "log" if self.log_input else "identity"
+
     def _formula(self) -> PointwiseFormula:
         return probabilistic.poisson(log_input=self.log_input, full=self.full, eps=self.eps)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.poisson_nll_loss(
+            x, t, self.log_input, self.full, eps=self.eps, reduction="none"
+        )
+        return values
 
 
 class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
@@ -97,8 +117,14 @@ class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
     full: bool = options.flag(False)
     eps: float = options.number(1e-6, 0)
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return probabilistic.gaussian(full=self.full, eps=self.eps)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor, var: Tensor) -> Tensor:
+        variance = var + (var.clamp(min=self.eps) - var).detach()
+        return (variance.log() + (x - t) ** 2 / variance + self.full * math.log(2 * math.pi)) / 2
 
 
 class TweedieLoss(PointwiseLoss, OfInputAndTarget):
@@ -128,5 +154,16 @@ class TweedieLoss(PointwiseLoss, OfInputAndTarget):
 
     power: float = options.number(1.5, 1, 2)
 
+    _link = "log"
+
     def _formula(self) -> PointwiseFormula:
         return probabilistic.tweedie(power=self.power)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        log_t = t.where(t != 0, 1).log()
+        if self.power == 1:
+            return x.exp() - t + t * (log_t - x)
+        if self.power == 2:
+            return x - log_t + t * (-x).exp() - 1
+        a, b = 2 - self.power, self.power - 1
+        return (a * x).exp() / a + t * (-b * x).exp() / b - power(t, a) / (a * b)

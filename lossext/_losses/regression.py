@@ -1,8 +1,11 @@
 """Losses on the difference d = input - target."""
 
+import math
+
 from .._kernels.pointwise import regression
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
+from .exported import Ops, Tensor, softplus
 from .pointwise import PointwiseLoss
 from .signatures import OfInputAndTarget
 
@@ -23,8 +26,13 @@ class L1Loss(PointwiseLoss, OfInputAndTarget):
     1.5
     """
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.l1()
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        return (x - t).abs()
 
 
 class MSELoss(PointwiseLoss, OfInputAndTarget):
@@ -41,8 +49,13 @@ class MSELoss(PointwiseLoss, OfInputAndTarget):
     2.5
     """
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.mse()
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        return (x - t) ** 2
 
 
 class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
@@ -71,8 +84,14 @@ class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
 
     beta: float = options.number(1.0, 0)
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.smooth_l1(beta=self.beta)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.smooth_l1_loss(x, t, reduction="none", beta=self.beta)
+        return values
 
 
 class HuberLoss(PointwiseLoss, OfInputAndTarget):
@@ -101,8 +120,14 @@ class HuberLoss(PointwiseLoss, OfInputAndTarget):
 
     delta: float = options.number(1.0, 0, above=True)
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.huber(delta=self.delta)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        values: Tensor = ops.huber_loss(x, t, "none", self.delta)
+        return values
 
 
 class PinballLoss(PointwiseLoss, OfInputAndTarget):
@@ -132,8 +157,13 @@ class PinballLoss(PointwiseLoss, OfInputAndTarget):
 
     quantile: float = options.number(0.5, 0, 1)
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.pinball(quantile=self.quantile)
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        return self.quantile * (t - x).relu() + (1 - self.quantile) * (x - t).relu()
 
 
 class LogCoshLoss(PointwiseLoss, OfInputAndTarget):
@@ -150,5 +180,13 @@ class LogCoshLoss(PointwiseLoss, OfInputAndTarget):
     [ 0.      0.4338 99.3069]
     """
 
+    _link = "identity"
+
     def _formula(self) -> PointwiseFormula:
         return regression.log_cosh()
+
+    def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        size = (x - t).abs()
+        near = (x - t).clamp(-1, 1).exp()
+        cosh_less_one = (near - 1) ** 2 / (2 * near)
+        return cosh_less_one.log1p().where(size < 1, size + softplus(ops, -2 * size) - math.log(2))

@@ -23,6 +23,7 @@ from .._core.weights import total_sample_weight
 from .._kernels.embedding import grouping
 from .._kernels.rowwise import ctc
 from . import options
+from .exported import Ops, Tensor
 from .kernel import Arrays, Batch, Kernel
 from .signatures import OfSequences
 
@@ -155,9 +156,30 @@ class CTCLoss(OfSequences):
     blank: int = options.option(0, partial(check_integer, low=0))
     zero_infinity: bool = options.flag(False)
 
+    _link = None
+
     def _make_kernel(self) -> CTCKernel:
         per_label = self.reduction == "mean"
         return CTCKernel(blank=self.blank, zero_infinity=self.zero_infinity, per_label=per_label)
+
+    def _exported(
+        self,
+        ops: Ops,
+        log_probs: Tensor,
+        targets: Tensor,
+        input_lengths: Tensor,
+        target_lengths: Tensor,
+    ) -> Tensor:
+        values: Tensor = ops.ctc_loss(
+            log_probs,
+            targets,
+            input_lengths,
+            target_lengths,
+            self.blank,
+            "none",
+            self.zero_infinity,
+        )
+        return values / target_lengths.clamp(min=1) if self.reduction == "mean" else values
 
 
 def _lengths(name: str, given: Array, shape: Shape, most: int) -> Array:

@@ -14,7 +14,7 @@ from .._core.checks import check_number
 from .._core.linear import combine
 from .._core.request import Order, Request
 from .._embeddings.sparse import SparseRows
-from .base import Loss
+from .base import Link, Loss
 from .kernel import Arrays, Batch, Kernel
 from .plan import Plan, Reduction
 
@@ -121,6 +121,16 @@ class SumOfLosses(Loss):
         if not all(math.isclose(total, totals[0]) for total in totals):
             raise ValueError(f"the parts of this sum divide by {', '.join(map(str, totals))}")
         return totals[0]
+
+    @property
+    def _link(self) -> Link | None:
+        """The one that the parts agree on. A part without a link, such as a penalty, has no say."""
+        links = {loss._link for _, loss in self.terms} - {None}
+        return links.pop() if len(links) == 1 else None
+
+    @property
+    def _terms(self) -> tuple[Term, ...]:
+        return self.terms
 
     def _reduction(self) -> Reduction:
         return Reduction.NONE if self.reduction == "none" else Reduction.SUM

@@ -1,5 +1,7 @@
 """Losses that score each query against its right row and a few sampled ones."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -7,8 +9,23 @@ from .._core.arrays import FLOAT64, Array, as_array, element
 from .._kernels.rowwise import cross_entropy
 from .._kernels.sampled import formulas
 from .._losses import options
+from .._losses.exported import Ops, Tensor, softplus
 from .._losses.signatures import OfSamples
 from .kernel import SampledKernel
+
+
+def _exported_scores(
+    query: Tensor, weight: Tensor, target: Tensor, negatives: Tensor, bias: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Each item's rows and their scores, with the target first."""
+    rows = target.new_empty((target.shape[0], 1 + negatives.shape[-1])).long()
+    rows[:, 0], rows[:, 1:] = target, negatives
+    return rows, (query[:, None] * weight[rows]).sum(-1) + (0 if bias is None else bias[rows])
+
+
+def _split(rows: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+    """The targets' scores, and the negatives', which are -inf for one that equals its target."""
+    return scores[:, :1], scores[:, 1:].masked_fill(rows[:, 1:] == rows[:, :1], -math.inf)
 
 
 class NegativeSamplingLoss(OfSamples):
@@ -37,8 +54,14 @@ class NegativeSamplingLoss(OfSamples):
     1.3863 [1 2] [-1.  1.]
     """
 
+    _link = None
+
     def _make_kernel(self) -> SampledKernel:
         return SampledKernel(name=type(self).__name__, formula=formulas.negative_sampling())
+
+    def _exported(self, ops: Ops, *tensors: Tensor) -> Tensor:
+        right, wrong = _split(*_exported_scores(*tensors))
+        return softplus(ops, -right[:, 0]) + softplus(ops, wrong).sum(1)
 
 
 class BPRLoss(OfSamples):
@@ -64,8 +87,14 @@ class BPRLoss(OfSamples):
     0.6931
     """
 
+    _link = None
+
     def _make_kernel(self) -> SampledKernel:
         return SampledKernel(name=type(self).__name__, formula=formulas.bpr())
+
+    def _exported(self, ops: Ops, *tensors: Tensor) -> Tensor:
+        right, wrong = _split(*_exported_scores(*tensors))
+        return softplus(ops, wrong - right).sum(1)
 
 
 def _check_log_q(name: str, value: object) -> Array | None:
@@ -121,6 +150,8 @@ class SampledSoftmaxLoss(OfSamples):
     temperature: float = options.number(1.0, 0, above=True)
     log_q: ArrayLike | None = options.option(None, _check_log_q)
 
+    _link = None
+
     def _make_kernel(self) -> SampledKernel:
         return SampledKernel(
             name=type(self).__name__,
@@ -128,3 +159,11 @@ class SampledSoftmaxLoss(OfSamples):
             temperature=self.temperature,
             log_q=options.checked(self.log_q),
         )
+
+    def _exported(self, ops: Ops, *tensors: Tensor, log_q: Tensor | None = None) -> Tensor:
+        rows, scores = _exported_scores(*tensors)
+        z = scores / self.temperature - (0 if log_q is None else log_q[rows])
+        right, wrong = _split(rows, z)
+        # The target joins as a first column, whose logit relative to itself is 0.
+        logits: Tensor = ops.pad(wrong - right, (1, 0))
+        return -logits.log_softmax(1)[:, 0]

@@ -1,10 +1,15 @@
 """A CustomLoss's formula in torch's own operators, for programs that are traced or exported."""
 
-import torch
-from torch import Tensor
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 from .graph import Expression
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# Tensors' methods, where they are not named as NumPy's functions are.
 _TORCH_NAMES = {
     "absolute": "abs",
     "negative": "neg",
@@ -19,9 +24,9 @@ _TORCH_NAMES = {
 }
 
 
-def expression_in_torch(expression: Expression, x: Tensor, t: Tensor) -> Tensor:
+def evaluate_in_torch(expression: Expression, x: Tensor, t: Tensor) -> Tensor:
     """autograd turns a gradient into NaN if the branch that `where` does not take has no finite
-    slope. So a first pass finds which items use each step, and a second cuts the others off."""
+    derivative. So a first pass finds which items use each step, and a second cuts off the rest."""
     used = _users(expression, _evaluate(expression, x.detach(), t.detach(), {}))
     return _evaluate(expression, x, t, used)[expression.result]
 
@@ -33,20 +38,20 @@ def _evaluate(
     for place, (operation, operands, constant) in enumerate(expression.steps[2:], 2):
         given = [values[operand] for operand in operands]
         if place in used:
-            given = [torch.where(used[place], each, each.detach()) for each in given]
+            given = [each.where(used[place], each.detach()) for each in given]
         if operation == "constant":
-            values.append(torch.full_like(x, constant))
+            values.append(x.new_full(x.shape, constant))
         elif operation == "where":
-            values.append(torch.where(given[0] != 0, given[1], given[2]))
+            values.append(given[1].where(given[0] != 0, given[2]))
         else:
-            function = getattr(torch, _TORCH_NAMES.get(operation, operation))
-            values.append(function(*given).to(x.dtype))
+            method = getattr(given[0], _TORCH_NAMES.get(operation, operation))
+            values.append(method(*given[1:]).to(x.dtype))
     return values
 
 
 def _users(expression: Expression, values: list[Tensor]) -> dict[int, Tensor]:
     """For each step, a mask of the items whose result depends on it."""
-    used = {expression.result: torch.ones_like(values[0], dtype=torch.bool)}
+    used = {expression.result: values[0].new_ones(values[0].shape).bool()}
     for place in range(expression.result, 1, -1):
         operation, operands, _ = expression.steps[place]
         masks = [used[place]] * len(operands)

@@ -11,6 +11,7 @@ from support.cases import CASES, each
 from support.helpers import assert_close
 
 import lossext as lx
+from lossext._losses.pointwise import PointwiseLoss
 from lossext.torch import as_module, nn
 
 CAUCHY = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
@@ -145,3 +146,49 @@ def test_segmentation_modules_take_the_numpy_options(name, options, how, rng):
     value = module(*tensors, **named)
     assert_close(value.detach(), expected[0])
     assert_close(torch.autograd.grad(2 * value, tensors[0])[0], 2 * expected[1])
+
+
+LOSSES = [
+    kind
+    for kind in map(vars(lx).get, lx.__all__)
+    if isinstance(kind, type) and issubclass(kind, lx.Loss) and kind is not lx.Loss
+]
+
+
+@pytest.mark.parametrize("kind", LOSSES)
+def test_every_loss_declares_its_link_and_its_exported_form(kind):
+    loss = CAUCHY if kind is lx.CustomLoss else kind()
+    assert loss._link in ("identity", "log", "logit", "softmax", None)
+    assert kind._exported is not lx.Loss._exported
+
+
+def test_a_missing_declaration_is_an_error_and_a_subclass_inherits_them():
+    class Bare(PointwiseLoss):
+        _formula = lx.MSELoss._formula
+
+    class Mine(lx.TweedieLoss):
+        pass
+
+    x, t = torch.zeros(2), torch.tensor([0.0, 4.0])
+    with pytest.raises(NotImplementedError, match="Bare declares no link"):
+        _ = (2 * Bare())._link
+    with pytest.raises(NotImplementedError, match="Bare declares no exported form"):
+        exported(as_module(Bare()), x, t)
+    assert Mine()._link == "log"
+    assert exported(as_module(Mine()), x, t)(x, t) == 2
+
+
+@pytest.mark.parametrize(
+    ("loss", "link"),
+    [
+        (lx.PoissonNLLLoss(log_input=False), "identity"),
+        (CAUCHY, "identity"),
+        (lx.CustomLoss(lambda x, t: np.exp(x) - t * x), "log"),
+        (lx.CustomLoss(lambda x, t: np.logaddexp(0, x) - t * x), "logit"),
+        (lx.CustomLoss(lambda x, t: x * x), None),
+        (lx.TweedieLoss() + lx.CustomLoss(lambda x, t: x * x), "log"),
+        (lx.TweedieLoss() + lx.MSELoss(), None),
+    ],
+)
+def test_links_that_follow_from_options_formulas_and_parts(loss, link):
+    assert loss._link == link

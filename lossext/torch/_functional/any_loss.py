@@ -3,14 +3,13 @@
 from dataclasses import replace
 from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 import lossext as lx
 
 from ..._losses.kernel import Kernel
 from ..._losses.linear import LinearCrossEntropyKernel
-from ..._losses.pointwise import PointwiseLoss
-from ..._losses.sums import SumOfLosses
 from ..._sampled.kernel import SampledKernel
 from .._bridge.losses import run_loss
 from .._bridge.tensors import TORCH_PRODUCTS
@@ -29,26 +28,28 @@ def run_any_loss(
     loss: lx.Loss,
     tensors: tuple[Tensor, ...],
     sample_weight: Tensor | None = None,
-    option: Tensor | None = None,
     sparse: bool = False,
+    **array_options: Tensor | None,
 ) -> Tensor:
-    """`option` takes the place of the loss's own class weights or `log_q`. With `sparse`, a sampled
-    loss's table gets a sparse gradient."""
-    if isinstance(loss, SumOfLosses):
+    """`array_options` take the place of the loss's own. With `sparse`, a sampled loss's table gets
+    a sparse gradient."""
+    if loss._terms[0][1] is not loss:
         if sample_weight is not None or loss.reduction == "none":
             loss._kernel.item_shape(tensors)  # which checks that the parts agree
         first, *others = (
             factor * run_any_loss(part, tensors, sample_weight, sparse=sparse)
-            for factor, part in loss.terms
+            for factor, part in loss._terms
         )
         return sum(others, first)
-    check_constant("weight", option)
+    for name, option in array_options.items():
+        check_constant(name, option)
     check_constant("sample_weight", sample_weight)
-    symmetric = isinstance(loss, PointwiseLoss | lx.DistillationLoss)
-    dtype = result_type(*tensors if symmetric else tensors[:1])
+    dtype = result_type(*tensors if loss._promotes_types else tensors[:1])
     if needs_torch_operators(tensors):
+        if loss._promotes_types:
+            tensors = torch.broadcast_tensors(*(each.to(dtype) for each in tensors))
         floating = [each.to(dtype) if each.is_floating_point() else each for each in tensors]
-        return loss_in_torch(loss, floating, sample_weight, option)
+        return loss_in_torch(loss, floating, sample_weight, **array_options)
     kernel = _for_torch(loss._kernel, sparse)
     return run_loss(
         kernel,
@@ -56,7 +57,7 @@ def run_any_loss(
         shape=kernel.item_shape(tensors),
         dtype=dtype,
         reduction=loss.reduction,
-        weight=option,
+        weight=next(iter(array_options.values()), None),
         item_weight=sample_weight,
         empty_mean=loss.empty_mean,
     )

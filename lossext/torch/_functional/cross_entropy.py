@@ -54,7 +54,7 @@ def _cross_entropy_in_torch(
         resize=resize,
         align_corners=align_corners,
     )
-    return loss_in_torch(loss, (input, target), sample_weight, weight)
+    return loss_in_torch(loss, (input, target), sample_weight, weight=weight)
 
 
 @drop_in_for(_cross_entropy_in_torch)
@@ -92,7 +92,7 @@ def cross_entropy(
             resize=resize,
             align_corners=align_corners,
         )
-        return run_any_loss(loss, (input, target), sample_weight, weight)
+        return run_any_loss(loss, (input, target), sample_weight, weight=weight)
     if target.shape != scores:
         shape, dtype = check_labels(scores, target, weight), result_type(input)
     else:

@@ -80,7 +80,7 @@ def softmax_focal_loss(
         resize=resize,
         align_corners=align_corners,
     )
-    return run_any_loss(loss, (input, target), sample_weight, weight)
+    return run_any_loss(loss, (input, target), sample_weight, weight=weight)
 
 
 @addition

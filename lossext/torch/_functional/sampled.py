@@ -5,7 +5,7 @@ from torch import Tensor
 import lossext as lx
 
 from .any_loss import made, run_any_loss
-from .arguments import check_constant, check_whole, number
+from .arguments import check_whole, number
 from .routing import addition
 
 
@@ -68,6 +68,5 @@ def sampled_softmax_loss(
 ) -> Tensor:
     """`lossext.SampledSoftmaxLoss`."""
     tensors = _arrays(query, weight, target, negatives, bias)
-    check_constant("log_q", log_q)
     loss = made(lx.SampledSoftmaxLoss, reduction, temperature=number("temperature", temperature))
-    return run_any_loss(loss, tensors, sample_weight, log_q, sparse)
+    return run_any_loss(loss, tensors, sample_weight, sparse, log_q=log_q)
