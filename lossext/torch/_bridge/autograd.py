@@ -1,8 +1,10 @@
 """The one bridge to autograd, for every loss and embedding.
 
-An operation has four maps: its value, the gradient (J' g), the slope along a vector (J v), and the
-product with the Hessian (g H v). Each one's derivatives are among the others, up to the third
-derivative, which raises. Tensors travel in a fixed number of slots, with None for an empty one.
+An operation has four maps: its value, its gradient (J' g), its Jacobian-vector product or JVP
+(J v), and its Hessian-vector product or HVP (g H v). Each one's derivatives are among the others,
+up to the third derivative, which raises.
+
+Tensors travel in a fixed number of slots, with None for an empty one.
 
 autograd passes a Function's arguments and results as flat tuples of anything, hence the `Any`s.
 """
@@ -33,10 +35,10 @@ class Operation:
     def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
         raise NotImplementedError
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+    def jvp(self, tensors: Slots, vectors: Slots) -> Tensor:
         raise NotImplementedError
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
+    def hvp(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
         """None stands for zeros."""
         raise NotImplementedError
 
@@ -75,11 +77,11 @@ def apply_gradient(
     return tuple(_Gradient.call(operation, wanted, upstream, *tensors))
 
 
-def apply_slope(operation: Operation, tensors: Slots, vectors: Slots) -> Tensor | None:
-    return _Slope.call(operation, None, *tensors, *vectors) if _given(vectors) else None
+def apply_jvp(operation: Operation, tensors: Slots, vectors: Slots) -> Tensor | None:
+    return _Jvp.call(operation, None, *tensors, *vectors) if _given(vectors) else None
 
 
-def apply_product(
+def apply_hvp(
     operation: Operation, wanted: Wanted, upstream: Tensor | None, tensors: Slots, vectors: Slots
 ) -> Results:
     if upstream is None or not any(wanted) or not _given(vectors):
@@ -88,7 +90,7 @@ def apply_product(
         _no_third(each) if each is not None and each.is_floating_point() else each
         for each in (upstream, *tensors)
     ]
-    return tuple(_Product.call(operation, wanted, *point, *vectors))
+    return tuple(_Hvp.call(operation, wanted, *point, *vectors))
 
 
 def _given(slots: Slots) -> bool:
@@ -214,7 +216,7 @@ class _Value(_Map):
 
     @_forward_mode
     def jvp(ctx: Context, tensors: Slots, tangents: Slots) -> object:
-        return apply_slope(ctx.operation.literal(), tensors, tangents)
+        return apply_jvp(ctx.operation.literal(), tensors, tangents)
 
 
 class _Gradient(_Map):
@@ -225,54 +227,61 @@ class _Gradient(_Map):
     @staticmethod
     def backward(ctx: Context, *vectors: Tensor | None) -> Results:
         (upstream, *tensors), needs = ctx.saved_tensors, ctx.needs_input_grad
-        by_upstream = apply_slope(ctx.operation, tensors, vectors) if needs[2] else None
-        by_tensors = apply_product(ctx.operation, needs[3:], upstream, tensors, vectors)
-        return None, None, by_upstream, *by_tensors
+        grad_upstream = apply_jvp(ctx.operation, tensors, vectors) if needs[2] else None
+        grad_tensors = apply_hvp(ctx.operation, needs[3:], upstream, tensors, vectors)
+        return None, None, grad_upstream, *grad_tensors
 
     @_forward_mode
     def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
-        linear = apply_gradient(ctx.operation, ctx.wanted, tangents[0], saved[1:])
-        curved = apply_product(ctx.operation, ctx.wanted, saved[0], saved[1:], tangents[1:])
-        return _or_zeros(ctx, list(map(_add, linear, curved)))
+        from_upstream = apply_gradient(ctx.operation, ctx.wanted, tangents[0], saved[1:])
+        from_tensors = apply_hvp(ctx.operation, ctx.wanted, saved[0], saved[1:], tangents[1:])
+        return _or_zeros(ctx, list(map(_add, from_upstream, from_tensors)))
 
 
-class _Slope(_Map):
+class _Jvp(_Map):
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return arguments[0].slope(*_halves(arguments[2:]))
+        return arguments[0].jvp(*_halves(arguments[2:]))
 
     @staticmethod
     def backward(ctx: Context, upstream: Tensor | None) -> Results:
         (tensors, vectors), needs = _halves(ctx.saved_tensors), _halves(ctx.needs_input_grad[2:])
-        by_tensors = apply_product(ctx.operation, needs[0], upstream, tensors, vectors)
-        return None, None, *by_tensors, *apply_gradient(ctx.operation, needs[1], upstream, tensors)
+        grad_tensors = apply_hvp(ctx.operation, needs[0], upstream, tensors, vectors)
+        return (
+            None,
+            None,
+            *grad_tensors,
+            *apply_gradient(ctx.operation, needs[1], upstream, tensors),
+        )
 
     @_forward_mode
     def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
-        tensors, (moves, turns) = _halves(saved)[0], _halves(tangents)
-        if _given(moves):
+        tensors, (tensor_tangents, vector_tangents) = _halves(saved)[0], _halves(tangents)
+        if _given(tensor_tangents):
             raise NotImplementedError(
                 "lossext has no forward-over-forward derivatives; use jvp(grad) or hessian"
             )
-        return apply_slope(ctx.operation, tensors, turns)
+        return apply_jvp(ctx.operation, tensors, vector_tangents)
 
 
-class _Product(_Map):
+class _Hvp(_Map):
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return tuple(arguments[0].product(*arguments[1:3], *_halves(arguments[3:])))
+        return tuple(arguments[0].hvp(*arguments[1:3], *_halves(arguments[3:])))
 
     @staticmethod
     def backward(ctx: Context, *vectors: Tensor | None) -> Results:
         upstream, *tensors = ctx.saved_tensors[: 1 + len(vectors)]
         wanted = ctx.needs_input_grad[3 + len(vectors) :]
-        by_vectors = apply_product(ctx.operation, wanted, upstream, tensors, vectors)
-        return *[None] * (3 + len(vectors)), *by_vectors
+        grad_vectors = apply_hvp(ctx.operation, wanted, upstream, tensors, vectors)
+        return *[None] * (3 + len(vectors)), *grad_vectors
 
     @_forward_mode
     def jvp(ctx: Context, saved: Slots, tangents: Slots) -> object:
-        tensors, turns = _halves(saved[1:])[0], _halves(tangents[1:])[1]
-        return _or_zeros(ctx, apply_product(ctx.operation, ctx.wanted, saved[0], tensors, turns))
+        tensors, vector_tangents = _halves(saved[1:])[0], _halves(tangents[1:])[1]
+        return _or_zeros(
+            ctx, apply_hvp(ctx.operation, ctx.wanted, saved[0], tensors, vector_tangents)
+        )
 
 
 class _NoThird(torch.autograd.Function):

@@ -45,7 +45,7 @@ class Pooling(Operation):
             by_weights = self._run(_weights_gradient, _weights_operator, upstream, *tensors)
         return by_table, by_weights, None, None
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+    def jvp(self, tensors: Slots, vectors: Slots) -> Tensor:
         (table, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
         terms = []
         if step is not None:
@@ -58,7 +58,7 @@ class Pooling(Operation):
             terms.append(self.value((table, weights_step, indices, offsets)))
         return sum(terms[1:], terms[0])
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
+    def hvp(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
         """The only curvature is between the table and the weights."""
         (_, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
         by_table = by_weights = None

@@ -21,8 +21,8 @@ from .autograd import (
     Wanted,
     apply,
     apply_gradient,
-    apply_product,
-    apply_slope,
+    apply_hvp,
+    apply_jvp,
 )
 from .gradients import empty_sparse, to_derivative
 from .operators import Operator, run_kernel, runs_directly
@@ -72,9 +72,9 @@ class _Loss(Operation):
     early_gradient: tuple[Wanted, Arrays] | None = None
 
     def value(self, tensors: Slots) -> Tensor:
-        return self.slope(tensors, ())
+        return self.jvp(tensors, ())
 
-    def slope(self, tensors: Slots, vectors: Slots) -> Tensor:
+    def jvp(self, tensors: Slots, vectors: Slots) -> Tensor:
         """Without vectors, the value."""
         _check_constant_weights([each is not None for each in vectors])
         if runs_directly((*tensors, *vectors)):
@@ -105,9 +105,9 @@ class _Loss(Operation):
             if self.plan.kernel.costly_value and scale and math.isfinite(scale):
                 found = _in_slots(wanted, early[1])
                 return tuple(None if each is None else each.mul_(scale) for each in found)
-        return self.product(wanted, upstream, tensors, ())
+        return self.hvp(wanted, upstream, tensors, ())
 
-    def product(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
+    def hvp(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
         """Without vectors, the gradient."""
         _check_constant_weights(wanted)
         _check_constant_weights([each is not None for each in vectors])
@@ -237,7 +237,7 @@ def _fake_value(plan: int, shape: list[int], *slots: Tensor) -> Tensor:
 
 def _differentiable_value(plan: int, shape: list[int], *slots: Tensor | None) -> Tensor | None:
     operation, (tensors, vectors) = _Loss(_PLANS[plan], tuple(shape)), _split(slots)
-    return apply_slope(operation, tensors, vectors) if vectors else apply(operation, *tensors)
+    return apply_jvp(operation, tensors, vectors) if vectors else apply(operation, *tensors)
 
 
 def _backward_kernel(plan: int, wanted: int, upstream: Tensor, *slots: Tensor | None) -> Results:
@@ -266,7 +266,7 @@ def _differentiable_backward(
     operation, (tensors, vectors) = _Loss(_PLANS[plan], upstream.shape), _split(slots)
     flags = _flags(wanted, _SLOTS)
     if vectors:
-        return apply_product(operation, flags, upstream, tensors, vectors)
+        return apply_hvp(operation, flags, upstream, tensors, vectors)
     return apply_gradient(operation, flags, upstream, tensors)
 
 
