@@ -16,8 +16,8 @@ from setuptools.command.build_ext import build_ext
 KERNELS = Path("lossext/_kernels")
 # C that is translated with one NumPy's declarations may not compile with another's headers.
 GENERATED = Path("build/generated", f"numpy-{numpy.__version__}")
-# These hold no arithmetic, and are built for any processor.
-PORTABLE = {"cpu", "memory", "openmp", "threads"}
+# A module with this line has no vector loops, so one build serves every processor.
+BUILT_ONCE = "# built once"
 # Their loops of two or three instructions would spend as long on counting as on arithmetic.
 UNROLLED = {"interpreter"}
 
@@ -89,18 +89,20 @@ def copy_in(folder: str, package: str, source: Path, flags: list[str]) -> Extens
 
 def variants(name: str, source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
+    cython = source.relative_to(GENERATED).with_suffix(".pyx")
     package = name.rpartition(".")[0]
     if source.stem == "openmp":  # lossext/torch/_bridge/tensors.py says why there are two
         flags = OPENMP_FLAGS.get(sys.platform, ["-fopenmp"]) if OPENMP else []
         return [extension(name, source, flags), copy_in("late", package, source, flags)]
-    if source.stem in PORTABLE:
+    if BUILT_ONCE in cython.read_text("utf-8").splitlines():
         return [extension(name, source, [])]
     own = ["-funroll-loops"] if source.stem in UNROLLED and not MSVC else []
     return [copy_in(isa, package, source, flags + own) for isa, flags in INSTRUCTION_SETS.items()]
 
 
 def sources() -> list[Extension]:
-    named = {".".join(path.with_suffix("").parts): path for path in sorted(KERNELS.rglob("*.pyx"))}
+    paths = sorted(Path("lossext").rglob("*.pyx"))
+    named = {".".join(path.with_suffix("").parts): path for path in paths}
     if os.environ.get("LOSSEXT_FOR_TESTS"):
         named["lossext._kernels.simd.elementary"] = Path("tests/support/elementary.pyx")
     return [Extension(name, [path.as_posix()]) for name, path in named.items()]

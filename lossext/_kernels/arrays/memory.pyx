@@ -1,3 +1,4 @@
+# built once
 """Where arrays lie, and arrays over torch's memory."""
 
 import numpy as np

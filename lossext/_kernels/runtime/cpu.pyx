@@ -1,3 +1,4 @@
+# built once
 """Which instruction sets this processor and its operating system can run."""
 
 cdef extern from *:

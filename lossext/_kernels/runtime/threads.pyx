@@ -1,3 +1,4 @@
+# built once
 """Running tasks, and the number of threads that do.
 
 Kernels cut their work into tasks by size alone and combine the tasks' results in order, so which
