@@ -4,7 +4,7 @@ from ._core.arrays import Array as _Array
 from ._core.arrays import Shape as _Shape
 from ._embeddings.optimizer import Optimizer as _Optimizer
 from ._embeddings.optimizer import Options as _Options
-from ._kernels.embedding.updates import Updater as _Updater
+from ._kernels.embedding.updater import Updater as _Updater
 
 __all__ = ["SGD", "Adagrad", "RowwiseAdagrad", "SparseAdam"]
 

@@ -18,7 +18,7 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_flag, check_integer, check_number
-from .._kernels.embedding.updates import Updater
+from .._kernels.embedding.updater import Updater
 from .lookup import as_writable_floats
 from .sparse import SparseRows
 

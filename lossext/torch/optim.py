@@ -14,7 +14,7 @@ import lossext as _lossext
 from .._core.arrays import FLOAT32 as _FLOAT32
 from .._core.linear import in_c_order as _in_c_order
 from .._embeddings import optimizer as _rules
-from .._kernels.embedding.updates import Updater as _Updater
+from .._kernels.embedding.updater import Updater as _Updater
 from ._bridge.gradients import from_rows as _from_rows
 from ._bridge.gradients import to_rows as _to_rows
 from ._bridge.tensors import to_array as _to_array

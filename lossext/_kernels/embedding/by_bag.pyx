@@ -112,7 +112,7 @@ cdef inline void find_spread(const ByBag* job, Reader* reader, Py_ssize_t bag, P
             spread.rank[position] = <int32_t>(position - first) if job.mode == Mode.MAX else -1
     if job.mode == Mode.MAX:
         find_maximum(job, reader, first, end, scratch + job.table.width,
-                     spread.winners + source * spread.winners_pitch, scratch)
+                     spread.winners + source * spread.winners_stride, scratch)
     if not share:
         return
     scale = bag_scale(job, reader, first, end)

@@ -29,7 +29,8 @@ from .grouping cimport Grouping, group_here, plan_grouping, run_groupings, sum_g
 from .rows cimport bind_packed
 from .segment_sum cimport Spread, Sum, clear_sum, lone_update_bytes, run_lone_update, run_sums
 from .segments cimport most_tasks
-from .updates cimport Update, Updater
+from .updater cimport Updater
+from .updates cimport Update
 
 cnp.import_array()
 

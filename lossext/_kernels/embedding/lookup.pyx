@@ -43,8 +43,8 @@ cdef void gather_task(void* context, Py_ssize_t task, int member) noexcept nogil
         if i + ahead < n:
             prefetch_row(table, rows[i + ahead])
         if verbatim:
-            memcpy(job.out.all.data + (start + i) * job.out.pitch,
-                   table.all.data + index * table.pitch, size)
+            memcpy(job.out.all.data + (start + i) * job.out.stride,
+                   table.all.data + index * table.stride, size)
         elif table.width:
             store(&job.out.all, (start + i) * table.width, table.width, read_row(table, index, row))
 

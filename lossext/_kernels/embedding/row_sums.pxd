@@ -11,7 +11,7 @@ cdef enum:
 cdef struct Runs:
     const Py_ssize_t* edges  # run k has the entries from edges[k] to edges[k + 1]
     Py_ssize_t count
-    Py_ssize_t out_pitch, out_ahead  # in bytes: to the next sum's row, and to one to prefetch or 0
+    Py_ssize_t out_stride, out_ahead  # in bytes: to the next sum's row, and to one to prefetch or 0
 
 cdef void add_runs_of_rows(const Table* table, const int64_t* row, const real* weight,
                            const Runs* runs, Py_ssize_t ahead, real* to,

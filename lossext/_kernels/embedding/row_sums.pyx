@@ -15,7 +15,7 @@ from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
 # What a pass over the rows needs.
 cdef struct Rows:
     const char* data
-    Py_ssize_t pitch, ahead
+    Py_ssize_t stride, ahead
     const int64_t* row
     bint straddle  # whether a group of columns may end on one more cache line
     Runs runs
@@ -23,7 +23,7 @@ cdef struct Rows:
 
 cdef inline void prefetch_columns(const Rows* rows, const char* column, Py_ssize_t i,
                                   Py_ssize_t size) noexcept nogil:
-    cdef const char* at = column + rows.row[i + rows.ahead] * rows.pitch
+    cdef const char* at = column + rows.row[i + rows.ahead] * rows.stride
     cdef Py_ssize_t j
     for j in range(size // CACHE_LINE):
         prefetch(at + j * CACHE_LINE)
@@ -62,7 +62,7 @@ cdef inline void add_lines(const Rows* rows, Kind kind, const char* column, cons
         prefetch_columns(rows, column, i, lines * size)
         if rows.row[i] != SKIP:
             for j in range(lines):
-                x = load_line(widen(kind, column + rows.row[i] * rows.pitch + j * size, 16,
+                x = load_line(widen(kind, column + rows.row[i] * rows.stride + j * size, 16,
                                     &widened[0]))
                 sums[j] = fma_line(line_of(weight[i]), x, sums[j])
     for j in range(lines):
@@ -81,7 +81,7 @@ cdef inline void add_elements(const Rows* rows, Kind kind, const char* column, c
     for i in range(edge[0], edge[1]):
         prefetch_columns(rows, column, i, width * size_of(kind, to))
         if rows.row[i] != SKIP:
-            x = widen(kind, column + rows.row[i] * rows.pitch, width, &widened[0])
+            x = widen(kind, column + rows.row[i] * rows.stride, width, &widened[0])
             for j in range(width):
                 sums[j] = fma(weight[i], x[j], sums[j])
     for j in range(width):
@@ -103,7 +103,7 @@ cdef inline void add_columns(const Rows* rows, Kind kind, const real* weight, Py
                       <float*>to)
         else:
             add_elements(rows, kind, column, weight, rows.runs.edges + k, width, to)
-        to = <real*>(<char*>to + rows.runs.out_pitch)
+        to = <real*>(<char*>to + rows.runs.out_stride)
 
 
 cdef inline void add_in_groups(const Rows* rows, Kind kind, const real* weight, Py_ssize_t width,
@@ -140,8 +140,8 @@ cdef void add_runs_of_rows(const Table* table, const int64_t* row, const real* w
                            real* buffer) noexcept nogil:
     """For each run, sum(weight[i] table[row[i]]). `row` has `ahead` more entries, which are
     prefetched."""
-    cdef Rows rows = Rows(table.all.data, table.pitch, ahead, row,
-                          (<size_t>table.all.data | table.pitch) % CACHE_LINE != 0, runs[0])
+    cdef Rows rows = Rows(table.all.data, table.stride, ahead, row,
+                          (<size_t>table.all.data | table.stride) % CACHE_LINE != 0, runs[0])
     cdef const real* x
     cdef Py_ssize_t i, j, k
     if is_direct(table, to):
@@ -159,7 +159,7 @@ cdef void add_runs_of_rows(const Table* table, const int64_t* row, const real* w
                     x = read_row(table, row[i], buffer)
                     for j in range(table.width):
                         to[j] = fma(weight[i], x[j], to[j])
-            to = <real*>(<char*>to + runs.out_pitch)
+            to = <real*>(<char*>to + runs.out_stride)
 
 
 cdef void add_many_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,

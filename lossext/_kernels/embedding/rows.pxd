@@ -18,24 +18,24 @@ cdef enum:
 cdef struct Table:
     Operand all
     Py_ssize_t rows, width
-    bint packed  # each row is a run of plain elements, `pitch` bytes after the last
-    Py_ssize_t pitch
+    bint packed  # each row is a run of plain elements, `stride` bytes after the last
+    Py_ssize_t stride
     Py_ssize_t lines  # to prefetch, of each row
 
 # Where a packed table's rows lie. A hot loop keeps this in registers, while it would read a Table's
 # fields again after every store.
 cdef struct Addresses:
     size_t first
-    Py_ssize_t pitch, lines
+    Py_ssize_t stride, lines
 
 
-cdef inline void set_pitch(Table* table, bint packed, Py_ssize_t pitch) noexcept nogil:
+cdef inline void set_stride(Table* table, bint packed, Py_ssize_t stride) noexcept nogil:
     """Every row gets the same count of lines to prefetch, so that no branch is mispredicted."""
-    cdef size_t steps = <size_t>pitch | CACHE_LINE
+    cdef size_t steps = <size_t>stride | CACHE_LINE
     cdef Py_ssize_t grain = steps & (~steps + 1)  # by which rows' places in their lines can differ
     cdef Py_ssize_t reach = (<size_t>table.all.data % grain + CACHE_LINE - grain
                              + table.width * table.all.itemsize)
-    table.packed, table.pitch = packed, pitch
+    table.packed, table.stride = packed, stride
     table.lines = min(whole_lines(reach) // CACHE_LINE, <Py_ssize_t>MOST_LINES) if packed else 0
 
 
@@ -49,10 +49,10 @@ cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
     for axis in range(frame.ndim - 1):
         table.rows *= frame.shape[axis]
     if all.dense:
-        set_pitch(table, True, table.width * all.itemsize)
+        set_stride(table, True, table.width * all.itemsize)
     else:
-        set_pitch(table, all.plain and all.ndim == 2 and all.shape[1] == table.width
-                  and all.strides[1] == all.itemsize, all.strides[0])
+        set_stride(table, all.plain and all.ndim == 2 and all.shape[1] == table.width
+                   and all.strides[1] == all.itemsize, all.strides[0])
 
 
 cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first,
@@ -67,15 +67,15 @@ cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first
     all.shape[0], all.shape[1] = table.rows, width
     all.strides[0], all.strides[1] = matrix.strides[0], matrix.strides[1]
     table.width = width
-    set_pitch(table, all.plain and all.strides[1] == all.itemsize, matrix.strides[0])
+    set_stride(table, all.plain and all.strides[1] == all.itemsize, matrix.strides[0])
 
 
 cdef inline void bind_packed(Table* table, const real* data, Py_ssize_t rows, Py_ssize_t width,
-                             Py_ssize_t pitch) noexcept nogil:
-    """Rows in memory, `pitch` elements apart. They may overlap, and must be read as `real`."""
+                             Py_ssize_t stride) noexcept nogil:
+    """Rows in memory, `stride` elements apart. They may overlap, and must be read as `real`."""
     bind_memory(&table.all, data, FLOAT32 if sizeof(real) == 4 else FLOAT64, sizeof(real), 0)
     table.rows, table.width = rows, width
-    set_pitch(table, True, pitch * sizeof(real))
+    set_stride(table, True, stride * sizeof(real))
 
 
 cdef inline Py_ssize_t row_bytes(const Table* table) noexcept nogil:
@@ -89,7 +89,7 @@ cdef inline bint is_direct(const Table* table, const real* like) noexcept nogil:
 
 cdef inline real* row_window(const Table* table, Py_ssize_t row, real* buffer) noexcept nogil:
     """The row's own memory if that is a run of `real`, or else the buffer."""
-    return <real*>(table.all.data + row * table.pitch) if is_direct(table, buffer) else buffer
+    return <real*>(table.all.data + row * table.stride) if is_direct(table, buffer) else buffer
 
 
 cdef inline real* read_row(const Table* table, Py_ssize_t row, real* buffer) noexcept nogil:
@@ -126,11 +126,11 @@ cdef inline void check_ids(const Operand* ids, Py_ssize_t start, Py_ssize_t end,
 
 
 cdef inline Addresses addresses_of(const Table* table) noexcept nogil:
-    return Addresses(<size_t>table.all.data, table.pitch, table.lines)
+    return Addresses(<size_t>table.all.data, table.stride, table.lines)
 
 
 cdef inline char* row_address(Addresses rows, int64_t row) noexcept nogil:
-    return <char*>(rows.first + <size_t>row * <size_t>rows.pitch)
+    return <char*>(rows.first + <size_t>row * <size_t>rows.stride)
 
 
 cdef inline void prefetch_lines(const char* start, Py_ssize_t lines, bint to_write) noexcept nogil:

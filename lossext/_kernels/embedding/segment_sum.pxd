@@ -17,7 +17,7 @@ cdef struct Spread:
     int32_t* rank  # in a max bag, and -1 in any other
     # For each element of the upstream rows, the rank that gets it:
     int32_t* winners
-    Py_ssize_t winners_pitch
+    Py_ssize_t winners_stride
 
 cdef struct Sum:
     Segments segments

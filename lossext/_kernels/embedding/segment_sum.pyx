@@ -122,7 +122,7 @@ cdef void add_winners(const Sum* job, const Stage* stage, Py_ssize_t first, Py_s
     for i in range(first, first + n):
         prefetch_row(&job.table, stage.row[i + stage.ahead])
         x = read_row(&job.table, stage.row[i], <real*>stage.buffer)
-        winner = job.spread.winners + stage.row[i] * job.spread.winners_pitch
+        winner = job.spread.winners + stage.row[i] * job.spread.winners_stride
         rank, weight = stage.rank[i], (<real*>stage.weight)[i]
         for j in range(width):
             to[j] += select((winner[j] == rank) | (rank < 0), weight * x[j], <real>0)
@@ -258,11 +258,11 @@ cdef inline void sum_segment(const Sum* job, const Stage* stage, Py_ssize_t firs
 
 
 cdef inline void sum_group(const Sum* job, const Stage* stage, Py_ssize_t first, Py_ssize_t count,
-                           real* to, Py_ssize_t pitch, Py_ssize_t out_ahead) noexcept nogil:
-    """A few neighbouring segments, into rows that lie `pitch` bytes apart."""
+                           real* to, Py_ssize_t stride, Py_ssize_t out_ahead) noexcept nogil:
+    """A few neighbouring segments, into rows that lie `stride` bytes apart."""
     cdef Py_ssize_t edges[MOST_IN_GROUP + 1]
     cdef Py_ssize_t k, longest = 0
-    cdef Runs runs = Runs(&edges[0], count, pitch, out_ahead)
+    cdef Runs runs = Runs(&edges[0], count, stride, out_ahead)
     edges[0] = start_of(&job.segments, first) - stage.first
     for k in range(count):
         edges[k + 1] = start_of(&job.segments, first + k + 1) - stage.first
@@ -273,13 +273,13 @@ cdef inline void sum_group(const Sum* job, const Stage* stage, Py_ssize_t first,
         if job.divisor != NOTHING:
             for k in range(count):
                 divide_run(job, stage, stage.first + edges[k], stage.first + edges[k + 1],
-                           <real*>(<char*>to + k * pitch))
+                           <real*>(<char*>to + k * stride))
         return
     for k in range(count):
         if out_ahead:
-            prefetch_lines(<char*>(<size_t>to + k * pitch + out_ahead), job.out.lines, True)
+            prefetch_lines(<char*>(<size_t>to + k * stride + out_ahead), job.out.lines, True)
         sum_segment(job, stage, stage.first + edges[k], stage.first + edges[k + 1],
-                    <real*>(<char*>to + k * pitch))
+                    <real*>(<char*>to + k * stride))
 
 
 cdef inline void update_by_groups(const Sum* job, const Stage* stage, Py_ssize_t first,
@@ -313,7 +313,7 @@ cdef void sum_segments(const Sum* job, Stage* stage, Py_ssize_t task, real* part
     if is_direct(&job.out, part):
         while first < end:
             sum_group(job, stage, first, min(end - first, <Py_ssize_t>MOST_IN_GROUP),
-                      row_window(&job.out, first, part), job.out.pitch, OUT_AHEAD * job.out.pitch)
+                      row_window(&job.out, first, part), job.out.stride, OUT_AHEAD * job.out.stride)
             first += MOST_IN_GROUP
         return
     for s in range(first, end):

@@ -1,4 +1,3 @@
-cimport numpy as cnp
 from libc.stdint cimport int64_t, uint64_t
 
 from ..simd.vmath cimport real
@@ -26,20 +25,11 @@ cdef struct Update:
     double rate
     uint64_t rounding_key
 
-
-cdef class Updater:
-    cdef Update update
-    cdef readonly cnp.ndarray table
-    cdef tuple state
-    cdef readonly Py_ssize_t rows, width
-
-    cdef Update* bound(self) except NULL
-    cdef int use(self, Rule rule, Py_ssize_t state_width, tuple state) except -1
-
-
 cdef void begin_step(Update* update) noexcept nogil
 cdef void update_rows(const Update* update, const int64_t* rows, Py_ssize_t count, Py_ssize_t known,
                       real* gradients, real* buffer) noexcept nogil
+cdef void update_span(const Update* update, int64_t row, Py_ssize_t span, real* gradients,
+                      real* buffer) noexcept nogil
 
 
 cdef inline Py_ssize_t group_size(Py_ssize_t width) noexcept nogil:

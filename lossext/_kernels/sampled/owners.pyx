@@ -22,7 +22,7 @@ cdef enum:
 cdef inline int block_bits(const Table* table) noexcept nogil:
     """Rows that share a cache line have one owner, so 2^bits rows make a block of whole lines."""
     cdef int bits = 0
-    while (<size_t>table.pitch << bits) % CACHE_LINE:
+    while (<size_t>table.stride << bits) % CACHE_LINE:
         bits += 1
     return bits
 

@@ -2,7 +2,7 @@ from ..._core.arrays import Array
 from ..._sampled.pace import Pace
 from ..._sampled.scoring import Scoring
 from ..embedding.bags import Bags
-from ..embedding.updates import Updater
+from ..embedding.updater import Updater
 
 def train(
     scoring: Scoring,

@@ -21,7 +21,8 @@ from ..embedding.rows cimport (
     Addresses, Table, addresses_of, bind_packed, is_direct, prefetch_at, prefetch_row, row_address,
 )
 from ..embedding.segments cimport Segments, start_of
-from ..embedding.updates cimport Update, Updater
+from ..embedding.updater cimport Updater
+from ..embedding.updates cimport Update
 from ..runtime.threads cimport run_in_stages, team_size
 from ..simd.short_rows cimport copy_row
 from ..simd.vmath cimport real

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..._core.arrays import Array
 from ..._embeddings.sparse import SparseRows
-from ..._kernels.embedding.updates import Updater
+from ..._kernels.embedding.updater import Updater
 from .._bridge.gradients import is_sparse_here, to_rows
 from .._bridge.tensors import follow_threads, kernels_take, to_array
 from .._modules.identity import StandIn

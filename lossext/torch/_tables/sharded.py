@@ -16,7 +16,7 @@ from ..._embeddings.lookup import check_ids
 from ..._embeddings.sparse import Spread, sum_by_row
 from ..._kernels.embedding import fused, lookup
 from ..._kernels.embedding.bags import Bags
-from ..._kernels.embedding.updates import Updater
+from ..._kernels.embedding.updater import Updater
 from .._bridge.tensors import to_array, to_tensor
 from .exchange import Ranks, Route, join, places_of, plan_route, windows
 from .module import Tables, TensorFeatures, as_arrays, check_stored_shape, numpy_tables, numpy_types
