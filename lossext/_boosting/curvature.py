@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from .._core.arrays import FLOAT32, Array, DType
-from .._core.linear import ONE, combine
+from .._core.elementwise import ONE, combine
+from .._core.kernel import Batch
 from .._core.request import Order, Request
 from .._kernels.pointwise import driver, newton
 from .._kernels.pointwise.formula import PointwiseFormula
@@ -16,7 +17,6 @@ from .._losses.base import Loss
 from .._losses.binary import HingeEmbeddingLoss, SigmoidFocalLoss
 from .._losses.classification import SoftmaxFocalLoss, SoftmaxLoss
 from .._losses.custom import CustomLoss
-from .._losses.kernel import Batch
 from .._losses.probabilistic import KLDivLoss, PoissonNLLLoss, TweedieLoss
 from .._losses.regression import HuberLoss, L1Loss, LogCoshLoss, PinballLoss, SmoothL1Loss
 

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.utils import _safe_indexing
 
 from .._core.arrays import FLOAT64, Array
-from .._core.linear import in_c_order
+from .._core.elementwise import in_c_order
 from .._kernels.boosting import leaves
 from .refit import Refit
 from .training import Estimator

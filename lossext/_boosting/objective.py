@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, as_array, float_type
 from .._core.checks import check_choice
-from .._core.linear import ONE, combine, dot, scaled
+from .._core.elementwise import ONE, combine, dot, scaled
+from .._core.kernel import Batch
 from .._losses.base import Loss
 from .._losses.classification import SoftmaxLoss
-from .._losses.kernel import Batch
 from .._losses.pointwise import PointwiseLoss
 from .._losses.sums import SumOfLosses, Term, terms_of
 from .curvature import newton_terms

@@ -19,7 +19,7 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_choice, check_flag, check_wrt
-from .._core.linear import scale_into
+from .._core.elementwise import scale_into
 from .._core.weights import sum_weights
 from .._kernels import BadElement
 from .._kernels.embedding import backward, grouping, pooling

@@ -19,7 +19,7 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_integer
-from .._core.linear import dot, scale_into
+from .._core.elementwise import dot, scale_into
 from .._kernels import BadElement
 from .._kernels.embedding import backward, grouping
 

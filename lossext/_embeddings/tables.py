@@ -23,7 +23,7 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_flag, check_integer
-from .._core.linear import in_c_order
+from .._core.elementwise import in_c_order
 from .._kernels import BadElement
 from .._kernels.embedding import fused, initial, pooling
 from .._kernels.embedding.bags import Bags

@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from .._core.arrays import Array, as_array, float_type
 from .._core.checks import check_real, check_wrt
 from .._core.immutable import Immutable
+from .._core.kernel import Kernel
+from .._core.plan import Plan, Reduction, in_slots
 from .._core.request import Order
 from . import options
 from .exported import Counted, Ops, Tensor
 from .hessian import HessianOperator, make_operator
-from .kernel import Kernel
-from .plan import Plan, Reduction, in_slots
 
 # How a prediction on the targets' scale becomes a raw score, the loss's first array.
 Link = Literal["identity", "log", "logit", "softmax"]

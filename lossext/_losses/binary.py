@@ -2,7 +2,7 @@
 
 from numpy.typing import ArrayLike
 
-from .._core.linear import ONE
+from .._core.elementwise import ONE
 from .._kernels.pointwise import binary
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, Scalar, check_shape, empty_in_order, float_type, same_elements
+from .._core.kernel import Arrays, Batch, Kernel, Product
 from .._core.request import Order, Request
 from .._core.weights import sum_weights
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
 from .classwise import ClassKernel, SoftmaxKernel, class_axis, warn_of_one_class
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
-from .kernel import Arrays, Batch, Kernel, Product
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 
@@ -27,9 +27,9 @@ class NLLKernel(ClassKernel):
     def zeroes_derivative(self, array: Array) -> bool:
         return nll.gets_fresh_pages(array)
 
-    def new_derivative(self, array: Array) -> Array:
+    def new_derivative(self, array: Array, index: int) -> Array:
         if not self.zeroes_derivative(array):
-            return super().new_derivative(array)
+            return super().new_derivative(array, index)
         if array.flags.c_contiguous:  # zeros_like would fill the pages
             return np.zeros(array.shape, float_type(array))
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))

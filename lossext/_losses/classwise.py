@@ -20,14 +20,14 @@ from .._core.arrays import (
     precision_of,
     same_elements,
 )
-from .._core.linear import ZERO, as_float64, scale_into
+from .._core.elementwise import ZERO, as_float64, scale_into
+from .._core.kernel import Arrays, Batch, Kernel, Product, Resizing
 from .._core.request import Labels, Order, Request
 from .._core.weights import check_total, total_sample_weight
 from .._kernels import BadElement
 from .._kernels.arrays import weights
 from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
-from .kernel import Arrays, Batch, Kernel, Product, Resizing
 
 
 def class_axis(axis: int, shape: Shape) -> int:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped
+from .._core.kernel import Arrays, Batch, Kernel
 from .._core.request import Order, Request
 from .._core.weights import total_sample_weight
 from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
@@ -13,7 +14,6 @@ from . import options
 from .base import Link
 from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
 from .exported import ClassRows, Ops, Tensor, resized
-from .kernel import Arrays, Batch, Kernel
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._core.arrays import Array, Shape, Shaped, largest, precision_of
 from .._core.checks import check_number, check_real
-from .._core.linear import scale_into
+from .._core.elementwise import scale_into
+from .._core.kernel import Arrays, Batch
 from .._core.request import Order, Request, Slots
 from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels.rowwise import cosine, single_distances, triplet
@@ -17,7 +18,6 @@ from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .classwise import Extras, RowKernel, items_along
 from .exported import Ops, Tensor
-from .kernel import Arrays, Batch
 from .signatures import OfTriplets, OfTwoInputs
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, Shape, as_array
-from .kernel import Product
+from .._core.kernel import Product
 
 
 class HessianOperator:

@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, Shape, Shaped, check_shape
-from .._core.linear import scale_into
+from .._core.elementwise import scale_into
+from .._core.kernel import Arrays, Batch, Kernel
 from .._core.matrices import NUMPY_PRODUCTS, MatrixProducts
 from .._core.request import Order, Request
 from .._kernels.embedding import grouping
 from . import options
 from .classification import CrossEntropyKernel, cross_entropy_kernel
 from .exported import ClassRows, Counted, Ops, Tensor
-from .kernel import Arrays, Batch, Kernel
 from .signatures import OfOutputLayer
 
 _CHUNKS = 5  # at least, so that a chunk's logits and its other scratch stay under a quarter

@@ -6,12 +6,12 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, check_shape
 from .._core.checks import check_real
+from .._core.kernel import Arrays, Batch
 from .._core.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
 from . import options
 from .classwise import ClassKernel, RowKernel, count_labels
 from .exported import Counted, Ops, Tensor, binary_cross_entropy
-from .kernel import Arrays, Batch
 from .signatures import OfInputAndTarget
 
 

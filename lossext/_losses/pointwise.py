@@ -7,14 +7,14 @@ from typing import Self
 import numpy as np
 
 from .._core.arrays import FLOAT64, Array, Scalar, Shape, Shaped, float_type, largest, precision_of
-from .._core.linear import multiply
+from .._core.elementwise import multiply
+from .._core.kernel import Arrays, Batch, Kernel, Product
 from .._core.request import Order, Request
 from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels import BadElement
 from .._kernels.pointwise import driver
 from .._kernels.pointwise.formula import PointwiseFormula
 from .base import Loss
-from .kernel import Arrays, Batch, Kernel, Product
 
 
 class PointwiseKernel(Kernel):

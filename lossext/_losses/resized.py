@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from .._core.arrays import Array, Shape, Shaped
+from .._core.kernel import Arrays, Batch, Kernel, Resizing
 from .._core.request import Request
 from .classwise import RowKernel, class_axis
-from .kernel import Arrays, Batch, Kernel, Resizing
 
 
 class _OfShape(NamedTuple):

@@ -18,13 +18,13 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_integer
+from .._core.kernel import Arrays, Batch, Kernel
 from .._core.request import Alignment, Request
 from .._core.weights import total_sample_weight
 from .._kernels.embedding import grouping
 from .._kernels.rowwise import ctc
 from . import options
 from .exported import Ops, Tensor
-from .kernel import Arrays, Batch, Kernel
 from .signatures import OfSequences
 
 

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, Shape, Shaped
 from .._core.checks import check_number
-from .._core.linear import combine
+from .._core.elementwise import combine
+from .._core.kernel import Arrays, Batch, Kernel
+from .._core.plan import Plan, Reduction
 from .._core.request import Order, Request
 from .._embeddings.sparse import SparseRows
 from .base import Link, Loss
-from .kernel import Arrays, Batch, Kernel
-from .plan import Plan, Reduction
 
 
 class Term(NamedTuple):
@@ -46,6 +46,9 @@ class SumKernel(Kernel):
                 f"shape, not {', '.join(f'{name} {shape}' for name, shape in shapes)}"
             )
         return shapes[0][1]
+
+    def new_derivative(self, array: Array, index: int) -> Array:
+        return self.parts[0].kernel.new_derivative(array, index)
 
     def check_order(self, order: Order) -> None:
         for part in self.parts:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -17,7 +17,8 @@ from .._core.arrays import (
     float_type,
     precision_of,
 )
-from .._core.linear import in_c_order, scale_into
+from .._core.elementwise import in_c_order, scale_into
+from .._core.kernel import Arrays, Batch, Kernel
 from .._core.matrices import NUMPY_PRODUCTS, MatrixProducts
 from .._core.request import Request
 from .._core.weights import total_sample_weight
@@ -25,7 +26,6 @@ from .._embeddings.lookup import as_table, check_ids
 from .._embeddings.sparse import SparseRows, Spread, sum_by_row
 from .._kernels.rowwise.tiles import RowFormula
 from .._kernels.sampled import driver
-from .._losses.kernel import Arrays, Batch, Kernel
 from .._losses.signatures import OfSamples
 from .scoring import Contributions, Scoring
 from .shared import score_shared
@@ -49,6 +49,11 @@ class SampledKernel(Kernel):
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         return arrays[_QUERY].shape[:1]
+
+    def new_derivative(self, array: Array, index: int) -> Array:
+        if index in self.sparse_derivatives:
+            return cast(Array, SparseRows([], np.empty((0, array.shape[1])), array.shape))
+        return super().new_derivative(array, index)
 
     def scoring(
         self, items: int, table: Array, target: Array, negatives: Array, bias: Array | None

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, as_array, as_indices, check_result_size, element
 from .._core.checks import check_integer, check_number
-from .._core.linear import as_float64
+from .._core.elementwise import as_float64
 from .._core.weights import sum_weights
 from .._embeddings.lookup import check_ids
 from .._embeddings.sparse import in_int64

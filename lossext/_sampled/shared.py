@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, DType
-from .._core.linear import in_c_order, multiply, scale_into
+from .._core.elementwise import in_c_order, multiply, scale_into
 from .._core.matrices import MatrixProducts
 from .._core.request import Labels, Order, Request
 from .._embeddings.sparse import Spread, in_int64

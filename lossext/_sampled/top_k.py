@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, as_array, check_result_size, check_shape, precision_of
 from .._core.checks import check_integer
-from .._core.linear import in_c_order
+from .._core.elementwise import in_c_order
 from .._core.runtime import get_num_threads
 from .._kernels.sampled.top_k import QUERIES_PER_TASK, merge_and_sort, search_rows
 

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from .._core.arrays import FLOAT64, Array, as_array, as_indices, element
 from .._core.checks import check_integer
-from .._core.linear import in_c_order
+from .._core.elementwise import in_c_order
 from .._embeddings.bags import cut_bags
 from .._embeddings.lookup import check_ids
 from .._embeddings.sparse import in_int64

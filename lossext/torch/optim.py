@@ -12,7 +12,7 @@ from torch import Tensor as _Tensor
 import lossext as _lossext
 
 from .._core.arrays import FLOAT32 as _FLOAT32
-from .._core.linear import in_c_order as _in_c_order
+from .._core.elementwise import in_c_order as _in_c_order
 from .._embeddings import optimizer as _rules
 from .._kernels.embedding.updater import Updater as _Updater
 from ._bridge.gradients import from_rows as _from_rows

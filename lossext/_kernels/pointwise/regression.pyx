@@ -143,7 +143,7 @@ def log_cosh():
     return make_formula(sweep_log_cosh, NULL, 0)
 
 
-# ---- no losses: lossext._core.linear multiplies and adds arrays with these
+# ---- no losses: lossext._core.elementwise multiplies and adds arrays with these
 
 cdef inline void product_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
     """L = x t."""

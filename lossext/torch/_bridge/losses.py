@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from ..._core.arrays import FLOAT32, FLOAT64, Array, Scalar, Shape, empty_in_order
+from ..._core.kernel import Arrays, Kernel
+from ..._core.plan import Plan, Reduction
 from ..._core.request import Order
-from ..._losses.kernel import Arrays, Kernel
-from ..._losses.plan import Plan, Reduction
 from .autograd import (
     Operation,
     Results,

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..._core.arrays import Array, Scalar
-from ..._losses.kernel import Kernel
+from ..._core.kernel import Kernel
 from .autograd import Operation, Results, apply_gradient
 from .internals import in_forward_mode, in_transform
 from .operators import Context, runs_directly

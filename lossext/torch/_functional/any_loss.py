@@ -8,7 +8,7 @@ from torch import Tensor
 
 import lossext as lx
 
-from ..._losses.kernel import Kernel
+from ..._core.kernel import Kernel
 from ..._losses.linear import LinearCrossEntropyKernel
 from ..._sampled.kernel import SampledKernel
 from .._bridge.losses import run_loss

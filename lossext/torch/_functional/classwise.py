@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._core.arrays import Shape
-from ..._core.linear import ONE
+from ..._core.elementwise import ONE
 from ..._losses.classwise import ClassKernel
 from .._bridge.losses import run_loss
 from .._bridge.tensors import to_array

@@ -9,7 +9,7 @@ from functools import lru_cache
 import torch
 
 from ..._core.arrays import Array, Shape
-from ..._core.linear import ONE, dot
+from ..._core.elementwise import ONE, dot
 from ..._kernels.pointwise import binary
 from ..._kernels.pointwise.formula import PointwiseFormula
 from ..._kernels.rowwise import margin as margin_formulas

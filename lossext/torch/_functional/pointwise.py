@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..._core.kernel import Kernel
 from ..._kernels.pointwise import binary, probabilistic, regression
-from ..._losses.kernel import Kernel
 from ..._losses.signatures import OfMeanAndVariance, OfTwoInputs
 from .._bridge.losses import run_loss
 from .._bridge.operators import BadValue

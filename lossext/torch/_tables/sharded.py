@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ..._core.arrays import Array, aligned_empty
-from ..._core.linear import in_c_order
+from ..._core.elementwise import in_c_order
 from ..._embeddings import tables as core
 from ..._embeddings.features import naming
 from ..._embeddings.lookup import check_ids

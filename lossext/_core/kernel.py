@@ -6,10 +6,10 @@ from typing import ClassVar, Final, NamedTuple, Self, dataclass_transform
 
 import numpy as np
 
-from .._core.arrays import Array, DType, Scalar, Shape, Shaped, element, float_type
-from .._core.request import Labels, Order, Request
 from .._kernels import BadElement
 from .._kernels.arrays.formulas import Formula
+from .arrays import Array, DType, Scalar, Shape, Shaped, element, float_type
+from .request import Labels, Order, Request
 
 Arrays = tuple[Array, ...]
 # Multiplies a Hessian by a vector that has the shape of the loss's first array.
@@ -84,7 +84,7 @@ class Kernel(_Frozen):
         None if the arrays need `check`."""
         return None
 
-    def new_derivative(self, array: Array) -> Array:
+    def new_derivative(self, array: Array, index: int) -> Array:
         return np.empty_like(array, float_type(array))
 
     def zeroes_derivative(self, array: Array) -> bool:

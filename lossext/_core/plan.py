@@ -2,12 +2,12 @@
 
 import math
 from enum import Enum
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import (
+from .arrays import (
     FLOAT64,
     Array,
     Scalar,
@@ -18,9 +18,8 @@ from .._core.arrays import (
     float_type,
     same_elements,
 )
-from .._core.request import Order, Request, Slots
-from .._embeddings.sparse import SparseRows
 from .kernel import Arrays, Batch, Kernel, Product
+from .request import Order, Request, Slots
 
 
 class Reduction(Enum):
@@ -156,10 +155,7 @@ class Plan(NamedTuple):
                 raise ValueError(f"{name} holds {what}, which have no gradient")
 
     def _new_derivative(self, batch: Batch, place: int) -> Array:
-        array = batch.arrays[place]
-        if place in self.kernel.sparse_derivatives:
-            return cast(Array, SparseRows([], np.empty((0, array.shape[1])), array.shape))
-        return self.kernel.new_derivative(array)
+        return self.kernel.new_derivative(batch.arrays[place], place)
 
     def _check_outs(self, batch: Batch, request: Request, given: tuple[object, ...]) -> Arrays:
         outs: list[Array] = []
