@@ -199,10 +199,10 @@ def search_rows(cnp.ndarray queries, cnp.ndarray table, cnp.ndarray bias, Py_ssi
 
 cdef void merge_heaps(real* scores, int64_t* ids, Py_ssize_t stripes, Py_ssize_t count,
                       Py_ssize_t k) noexcept nogil:
-    cdef Py_ssize_t query, stripe, i
+    cdef Py_ssize_t _, stripe, i
     cdef real score
     cdef int64_t id
-    for query in range(count):
+    for _ in range(count):
         for stripe in range(1, stripes):
             for i in range(stripe * count * k, stripe * count * k + k):
                 if beats(scores[i], ids[i], scores[0], ids[0]):
