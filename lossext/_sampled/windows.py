@@ -3,12 +3,13 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import FLOAT64, Array, as_array, as_indices, element
+from .._core.arrays import FLOAT64, Array, as_array, as_indices, element, index_error
 from .._core.checks import check_integer
 from .._core.elementwise import in_c_order
 from .._embeddings.bags import cut_bags
-from .._embeddings.lookup import check_ids
 from .._embeddings.sparse import in_int64
+from .._kernels import BadElement
+from .._kernels.embedding import lookup
 from .._kernels.sampled import windows
 
 
@@ -54,12 +55,23 @@ def window_pairs(
     starts, _ = cut_bags(text, [0] if offsets is None else offsets, False)
     assert starts is not None
     odds = None if keep is None else _check_keep(as_array("keep", keep))
-    check_ids("tokens", text, 2**63 - 1 if odds is None else len(odds))
+    _check_tokens(text, odds)
     window, seed = (
         check_integer("window", window, 1, 2**40),
         check_integer("seed", seed, 0, 2**64 - 1),
     )
     return windows.window_pairs(in_int64(text), starts, odds, window, seed)
+
+
+def _check_tokens(text: Array, odds: Array | None) -> None:
+    try:
+        lookup.check_rows(text, 2**63 - 1 if odds is None else len(odds))
+    except BadElement as bad:
+        if element("tokens", text, bad.index)[0] < 0:
+            limit = "ids, which cannot be negative"
+        else:
+            limit = "ids in int64" if odds is None else f"the {len(odds)} entries of keep"
+        raise index_error("Index", "tokens", text, bad.index, limit) from None
 
 
 def _check_keep(keep: Array) -> Array:
