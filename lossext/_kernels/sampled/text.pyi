@@ -1,0 +1,3 @@
+from ..._core.arrays import Array
+
+def tokenize(text: bytes) -> tuple[bytes, Array, Array]: ...
