@@ -12,7 +12,7 @@ from ..._core.elementwise import ONE
 from ..._losses.classwise import ClassKernel
 from .._bridge.losses import run_loss
 from .._bridge.tensors import to_array
-from . import kernels
+from . import rules as kernels
 from .arguments import (
     Legacy,
     broadcast,

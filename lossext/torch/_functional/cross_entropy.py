@@ -8,7 +8,7 @@ from torch import Tensor
 import lossext as lx
 
 from .._bridge.losses import run_loss
-from . import kernels
+from . import rules as kernels
 from .any_loss import made, run_any_loss
 from .arguments import Legacy, is_differentiated, number, reduction_of, result_type
 from .classwise import check_class_weight, check_labels, items_and_classes

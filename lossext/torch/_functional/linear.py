@@ -8,7 +8,7 @@ from torch import Tensor
 from ..._core.arrays import Shape
 from .._bridge.losses import run_loss
 from .._bridge.tensors import kernels_take
-from . import kernels
+from . import rules as kernels
 from .arguments import is_differentiated, reduction_of, result_type, warn
 from .classwise import check_labels
 from .cross_entropy import check_softmax_options, cross_entropy

@@ -10,7 +10,7 @@ from ..._kernels.pointwise import binary, probabilistic, regression
 from ..._losses.signatures import OfMeanAndVariance, OfTwoInputs
 from .._bridge.losses import run_loss
 from .._bridge.operators import BadValue
-from . import kernels
+from . import rules as kernels
 from .arguments import (
     Legacy,
     broadcast,
