@@ -77,8 +77,8 @@ class ClassRows(NamedTuple):
             return cls(x, target.movedim(axis, -1).to(x.dtype), ones[..., None], weight, ones)
         labels = target.long()[..., None]
         kept = labels != ignore_index
-        every_class = labels.new_ones(classes).cumsum(0) - 1
-        t = ((labels == every_class) & kept).to(x.dtype)
+        # Unlike a comparison, scatter refuses a label that is out of range.
+        t = x.new_zeros(x.shape).scatter(-1, labels.where(kept, 0), kept.to(x.dtype))
         return cls(x.where(kept, 0), t, kept.to(x.dtype), weight, (weight * t).sum(-1))
 
     def cross_entropy(self, label_smoothing: float, z_loss: float) -> Counted:

@@ -1,34 +1,30 @@
 """Any of lossext's losses as a torch module."""
 
-import itertools
 from typing import Any
-from weakref import WeakValueDictionary
 
 import torch
 from torch import Tensor
 
 import lossext as lx
 
-from ._functional.any_loss import run_any_loss
-from ._functional.routing import addition
-
-# torch.compile can pass only numbers and tensors to a function that it does not enter.
-_LOSSES: WeakValueDictionary[int, lx.Loss] = WeakValueDictionary()
-_next_number = itertools.count().__next__
+from ._bridge.losses import OPERATIONS, LossOperation
+from ._functional.any_loss import run_anywhere
+from ._functional.routing import drop_in
 
 
-@addition
+@drop_in
 def _loss_module(number: int, sample_weight: Tensor | None, *tensors: Tensor) -> Tensor:
+    """torch.compile can pass only numbers and tensors to a function that it does not enter."""
     if not all(isinstance(each, Tensor) for each in tensors):
         raise TypeError(f"a loss module takes tensors, not {[type(each) for each in tensors]}")
-    return run_any_loss(_LOSSES[number], tensors, sample_weight)
+    return run_anywhere(OPERATIONS[number], tensors, sample_weight=sample_weight)
 
 
 class LossModule(torch.nn.Module):
     def __init__(self, loss: lx.Loss) -> None:
         super().__init__()
-        self._loss, self._number = loss, _next_number()
-        _LOSSES[self._number] = loss
+        self._loss, self._operation = loss, LossOperation(loss)
+        self._number = self._operation.number
 
     @property
     def loss(self) -> lx.Loss:
@@ -49,7 +45,7 @@ class LossModule(torch.nn.Module):
         return as_module, (self._loss,), state
 
 
-_OWN = "_loss", "_number"
+_OWN = "_loss", "_operation", "_number"
 
 
 def as_module(loss: lx.Loss) -> torch.nn.Module:
@@ -63,7 +59,7 @@ def as_module(loss: lx.Loss) -> torch.nn.Module:
     Returns
     -------
     torch.nn.Module
-        It takes the loss's arrays as CPU tensors, by position or by name, and `sample_weight`.
+        It takes the loss's arrays as tensors, by position or by name, and `sample_weight`.
         Every gradient is dense. Its `loss` attribute is the loss.
 
     Examples

@@ -12,7 +12,8 @@ from support.helpers import assert_close
 
 import lossext as lx
 from lossext._losses.pointwise import PointwiseLoss
-from lossext.torch import as_module, nn
+from lossext.torch import as_module, functional, nn
+from lossext.torch._bridge.losses import OPERATIONS
 
 CAUCHY = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
 
@@ -192,3 +193,92 @@ def test_a_missing_declaration_is_an_error_and_a_subclass_inherits_them():
 )
 def test_links_that_follow_from_options_formulas_and_parts(loss, link):
     assert loss._link == link
+
+
+@each(CASES)
+def test_on_another_device_every_loss_runs_its_exported_form(case, rng):
+    shape = (6, 4)
+    loss, arrays = case.loss(shape), case.arrays(rng, shape)
+    x, *others = (torch.tensor(array, device="meta") for array in arrays)
+    x = x.half().requires_grad_()
+    others = [each.half() if each.is_floating_point() else each for each in others]
+    value = as_module(loss)(x, *others)
+    assert (value.device.type, value.dtype, value.shape) == ("meta", torch.float16, ())
+    assert value.requires_grad
+
+
+class Elsewhere(torch.overrides.TorchFunctionMode):
+    """Under a mode the kernels are not used, as on another device, but there are still numbers."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        return function(*arguments, **keywords or {})
+
+
+def test_an_exported_form_sums_half_types_in_float32_and_refuses_a_wrong_label():
+    x = torch.full((100_000,), 2.0, dtype=torch.float16)
+    with Elsewhere():
+        assert functional.pinball_loss(x, 0 * x) == 1
+        for label in (3, -1):
+            with pytest.raises(RuntimeError, match="out of bounds"):
+                functional.dice_loss(torch.zeros(1, 3), torch.tensor([label]))
+
+
+def test_the_added_options_hold_where_the_kernels_are_not_used():
+    x, labels, weight = torch.rand(4, 3), torch.tensor([0, 2, 1, 1]), torch.rand(3)
+    for call in [
+        lambda: functional.cross_entropy(x, labels, weight, z_loss=0.5),
+        lambda: functional.linear_cross_entropy(x, x[:3], labels, weight=weight, options=True),
+        lambda: functional.binary_cross_entropy_with_logits(
+            x, x, weight, pos_weight=weight, label_smoothing=0.2
+        ),
+    ]:
+        with Elsewhere():
+            found = call()
+        torch.testing.assert_close(found, call())
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.filterwarnings("ignore:The .grad attribute")  # which torch.compile reads
+def test_a_temperature_is_learned(compiled, rng):
+    def distilled(temperature, x, t):
+        log_p, log_q = (x / temperature).log_softmax(1), (t / temperature).log_softmax(1)
+        return temperature**2 * (log_q.exp() * (log_q - log_p)).sum(1).mean()
+
+    def contrasted(temperature, query, table, target, bias):
+        return torch.nn.functional.cross_entropy((query @ table.T + bias) / temperature, target)
+
+    x, t, bias = (torch.tensor(rng.normal(size=s), requires_grad=True) for s in [(4, 3), (4, 3), 4])
+    masked, ids = torch.nn.functional.pad(t, (0, 1), value=-torch.inf), torch.arange(4)
+    temperature = torch.nn.Parameter(torch.tensor(0.7, dtype=torch.float64))
+    for kind, tensors, expected in [
+        (
+            nn.DistillationLoss,
+            (torch.nn.functional.pad(x, (0, 1), value=-torch.inf), masked),
+            distilled(temperature, x, t),
+        ),
+        (nn.SampledSoftmaxLoss, (x, t, ids, ids, bias), contrasted(temperature, x, t, ids, bias)),
+    ]:
+        module = kind(temperature=temperature)
+        assert list(module.parameters()) == [temperature]
+        torch.compiler.reset()
+        run = torch.compile(module, backend="aot_eager", fullgraph=True) if compiled else module
+        found, wanted = (
+            (value, torch.autograd.grad(value, (temperature, x)))
+            for value in (run(*tensors), expected)
+        )
+        torch.testing.assert_close(found, wanted)
+    with pytest.raises(RuntimeError, match="temperature must be finite and above 0"):
+        functional.distillation_loss(x, t, temperature=-temperature)
+
+
+def test_changing_options_leave_nothing_behind_but_a_compiled_graph_keeps_its_own():
+    x, t = torch.ones(3), torch.zeros(3)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: functional.huber_loss(x, t, delta=0.5), backend="aot_eager")
+    assert compiled(x) == 0.375
+    before = len(OPERATIONS)
+    with torch.autograd.profiler.profile():  # so that each call goes through an operator
+        for step in range(1000):
+            functional.huber_loss(x, t, delta=1 + step)
+    assert len(OPERATIONS) <= before + 256
+    assert compiled(x) == 0.375

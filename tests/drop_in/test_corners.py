@@ -151,10 +151,10 @@ def test_the_output_layers_class_weights_are_differentiated_as_in_torch(chunked,
     assert_close(outcome(ours), outcome(theirs))
 
 
-def test_an_option_that_requires_a_gradient_is_an_error():
-    x, temperature = torch.rand(2, 3), torch.tensor(2.0, requires_grad=True)
-    with pytest.raises(RuntimeError, match="not differentiable with respect to temperature"):
-        ours.distillation_loss(x, x, temperature=temperature)
+def test_an_option_that_cannot_be_learned_is_an_error():
+    x, quantile = torch.rand(2, 3), torch.tensor(0.2, requires_grad=True)
+    with pytest.raises(RuntimeError, match="not differentiable with respect to quantile"):
+        ours.pinball_loss(x, x, quantile=quantile)
 
 
 def test_a_hinges_corner_has_this_torchs_slope():

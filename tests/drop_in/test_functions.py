@@ -154,8 +154,8 @@ def test_what_the_kernels_cannot_take_goes_to_torch():
     assert ours.mse_loss(meta, meta).is_meta
     z = torch.tensor([3 + 4j])
     assert ours.l1_loss(z, 0 * z) == 5
-    with pytest.raises(TypeError, match="on the CPU"):
-        ours.log_cosh_loss(meta, meta)
+    with pytest.raises(TypeError, match="log_cosh_loss needs real tensors"):
+        ours.log_cosh_loss(z.real, z)
 
 
 def test_limits_where_torch_gives_nan():

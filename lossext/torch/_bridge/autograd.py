@@ -42,9 +42,13 @@ class Operation:
         """None stands for zeros."""
         raise NotImplementedError
 
-    def value_before_gradient(self, wanted: Wanted, tensors: Slots) -> Tensor:
-        """The value, where this gradient will probably be asked for next."""
-        return self.value(tensors)
+    def value_and_gradient(self, wanted: Wanted, tensors: Slots) -> tuple[Tensor, Results] | None:
+        """The gradient is for an upstream of 1. None unless finding it early pays."""
+        return None
+
+    def scaled(self, gradients: Results, upstream: Tensor) -> Results | None:
+        """That gradient for this upstream, or None if it must be found again."""
+        raise NotImplementedError
 
     def kept(self, wanted: Wanted, tensors: Slots) -> Slots:
         """What the backward pass reads. The rest may be changed in place before it runs."""
@@ -60,10 +64,9 @@ def apply(operation: Operation, *tensors: Tensor | None) -> Tensor:
     if in_transform() or in_forward_mode():
         value: Tensor = _Value.call(operation, None, *tensors)
         return value
-    if torch.is_grad_enabled():
-        for each in tensors:
-            if each is not None and each.requires_grad:
-                return _record(operation, *tensors)
+    wanted = tuple([each is not None and each.requires_grad for each in tensors])
+    if True in wanted and torch.is_grad_enabled():
+        return _record(operation, operation.value_and_gradient(wanted, tensors), *tensors)
     return operation.value(tensors)
 
 
@@ -72,7 +75,7 @@ def apply_gradient(
 ) -> Results:
     if upstream is None or not any(wanted):
         return (None,) * len(tensors)
-    if not (torch.is_grad_enabled() or in_transform() or in_forward_mode()):
+    if not _is_recording():
         return operation.gradient(wanted, upstream, tensors)
     return tuple(_Gradient.call(operation, wanted, upstream, *tensors))
 
@@ -93,6 +96,11 @@ def apply_hvp(
     return tuple(_Hvp.call(operation, wanted, *point, *vectors))
 
 
+def _is_recording() -> bool:
+    """Whether a result may be differentiated in its turn."""
+    return torch.is_grad_enabled() or in_transform() or in_forward_mode()
+
+
 def _given(slots: Slots) -> bool:
     return any(each is not None for each in slots)
 
@@ -111,25 +119,6 @@ def _save(ctx: Context, tensors: Slots) -> None:
     ctx.save_for_backward(
         *[each.clone() if each is not None and each.is_inference() else each for each in tensors]
     )
-
-
-class _EagerValue(torch.autograd.Function):
-    """`_Value` without what torch.func and forward mode need, which slows a small loss."""
-
-    @staticmethod
-    def forward(ctx: Context, operation: Operation, *tensors: Tensor | None) -> Tensor:
-        ctx.operation, wanted = operation, ctx.needs_input_grad[1:]
-        _save(ctx, operation.kept(wanted, tensors))
-        return operation.value_before_gradient(wanted, tensors)
-
-    @staticmethod
-    def backward(ctx: Context, *upstream: Tensor | None) -> Results:
-        wanted = ctx.needs_input_grad[1:]
-        return None, *apply_gradient(ctx.operation, wanted, upstream[0], ctx.saved_tensors)
-
-
-# `apply` without its Python part, which serves only torch.func.
-_record: Callable[..., Tensor] = super(torch.autograd.Function, _EagerValue).apply
 
 
 def _forward_mode(rule: Callable[..., object]) -> Any:
@@ -199,24 +188,39 @@ def _or_zeros(ctx: Context, tangents: Slots) -> Results:
 
 
 class _Value(_Map):
+    """Its second argument is the operation's `value_and_gradient`, if that is known already."""
+
     @staticmethod
     def forward(*arguments: Any) -> Any:
-        return arguments[0].value(arguments[2:])
+        return arguments[1][0] if arguments[1] else arguments[0].value(arguments[2:])
 
     @staticmethod
     def setup_context(ctx: Context, inputs: tuple[Any, ...], output: object) -> None:
-        ctx.operation, tensors = inputs[0], inputs[2:]
-        ctx.save_for_forward(*tensors)
-        _save(ctx, ctx.operation.kept(ctx.needs_input_grad[2:], tensors))
+        operation, known, *tensors = inputs
+        ctx.operation, ctx.gradients = operation, known and known[1]
+        if not known:
+            ctx.save_for_forward(*tensors)
+            tensors = operation.kept(ctx.needs_input_grad[2:], tensors)
+        _save(ctx, tensors)
 
     @staticmethod
     def backward(ctx: Context, upstream: Tensor | None) -> Results:
+        tensors = ctx.saved_tensors  # which raises if they have changed
+        known, ctx.gradients = ctx.gradients, None
+        if known and upstream is not None and not _is_recording():
+            known = ctx.operation.scaled(known, upstream)
+            if known:
+                return None, None, *known
         wanted = ctx.needs_input_grad[2:]
-        return None, None, *apply_gradient(ctx.operation, wanted, upstream, ctx.saved_tensors)
+        return None, None, *apply_gradient(ctx.operation, wanted, upstream, tensors)
 
     @_forward_mode
     def jvp(ctx: Context, tensors: Slots, tangents: Slots) -> object:
         return apply_jvp(ctx.operation.literal(), tensors, tangents)
+
+
+# `apply` without its Python part, which serves only torch.func.
+_record: Callable[..., Tensor] = super(torch.autograd.Function, _Value).apply
 
 
 class _Gradient(_Map):

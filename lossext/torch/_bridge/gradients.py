@@ -52,10 +52,12 @@ def from_rows(rows: SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor
     return torch.sparse_coo_tensor(*parts, device="cpu", is_coalesced=True, check_invariants=False)
 
 
-def to_derivative(derivative: Array | SparseRows) -> Tensor:
-    if isinstance(derivative, SparseRows):
-        return from_rows(derivative, derivative.shape, 1)
-    return to_tensor(derivative)
+def to_derivative(derivative: Array | SparseRows, sparse: bool) -> Tensor:
+    if not isinstance(derivative, SparseRows):
+        return to_tensor(derivative)
+    return (
+        from_rows(derivative, derivative.shape, 1) if sparse else to_tensor(derivative.to_dense())
+    )
 
 
 def empty_sparse(like: Tensor, shape: tuple[int, ...]) -> Tensor:

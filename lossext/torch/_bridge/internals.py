@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.autograd import forward_ad, profiler
 
 try:
+    from torch import _assert_async as check_in_graph
     from torch._C import _are_functorch_transforms_active as in_transform
     from torch._C import _has_storage as has_storage
     from torch._C import _is_torch_function_mode_enabled as in_function_mode
@@ -21,6 +22,7 @@ try:
     from torch.nn.modules.loss import _Loss as LossModule
     from torch.nn.modules.loss import _WeightedLoss as WeightedLossModule
     from torch.overrides import _get_current_function_mode_stack
+    from torch.overrides import _get_overloaded_args as overriding
     from torch.utils._device import DeviceContext
 
     # Unlike their public twins, these read a sparse tensor that is not coalesced.
@@ -39,10 +41,12 @@ __all__ = [
     "EXACT_STRIDES",
     "LossModule",
     "WeightedLossModule",
+    "check_in_graph",
     "dispatch_modes",
     "has_storage",
     "in_transform",
     "legacy_reduction",
+    "overriding",
     "reduction_number",
     "set_forward_mode",
     "sparse_indices",

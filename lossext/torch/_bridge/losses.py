@@ -1,122 +1,192 @@
-"""Any loss's plan as a torch operation."""
+"""Any loss as a torch operation."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import lru_cache, partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from ..._core.arrays import FLOAT32, FLOAT64, Array, Scalar, Shape, empty_in_order
+from ..._core.arrays import FLOAT32, FLOAT64, Array, Scalar, empty_in_order
 from ..._core.kernel import Arrays, Kernel
 from ..._core.plan import Plan, Reduction
 from ..._core.request import Order
-from .autograd import (
-    Operation,
-    Results,
-    Slots,
-    Wanted,
-    apply,
-    apply_gradient,
-    apply_hvp,
-    apply_jvp,
-)
+from ..._losses.base import Loss
+from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient, apply_hvp, apply_jvp
 from .gradients import empty_sparse, to_derivative
 from .operators import Operator, run_kernel, runs_directly
-from .small import SMALL, run_small
-from .tensors import DTYPES, maybe_array, to_array, to_tensor
+from .tensors import TORCH_PRODUCTS, maybe_array, to_array, to_tensor
 
-# The slots are a loss's arrays, its `weight` or `pos_weight` option, and the items' weights.
+# The slots are a loss's arrays, then its `option` and `sample_weight` if it has either.
 _ARRAYS = 5
-_OPTION_WEIGHT, _ITEM_WEIGHT, _SLOTS = _ARRAYS, _ARRAYS + 1, _ARRAYS + 2
-_PLAIN = "mean", "sum", "itemmean"
+_OPTION, _SAMPLE_WEIGHT, _SLOTS = _ARRAYS, _ARRAYS + 1, _ARRAYS + 2
+_SMALL = 4096  # elements, below which a call's fixed cost is most of its time
 
 
-def run_loss(
-    kernel: Kernel,
-    tensors: tuple[Tensor | None, ...],
-    *,
-    shape: Shape,
-    dtype: torch.dtype,
-    reduction: str,
-    weight: Tensor | None = None,
-    item_weight: Tensor | None = None,
-    empty_mean: float = np.nan,
-) -> Tensor:
-    """`shape` is the items', and `dtype` the result's. `reduction` is a `Reduction`'s value."""
-    plan = _plan(kernel, reduction, dtype is torch.float64, empty_mean)
-    if weight is None and item_weight is None and len(tensors) == 2 and reduction in _PLAIN:
-        small = run_small(kernel, reduction != "sum", dtype, partial(_Loss, plan, ()), *tensors)
-        if small is not None:
-            return small
-    operation = _Loss(plan, shape if reduction == "none" else ())
-    if weight is not None or item_weight is not None:
-        tensors = *_padded(tensors, _ARRAYS), weight, item_weight
-    value = apply(operation, *tensors)
-    return value if value.dtype is dtype else value.to(dtype)
+@dataclass(eq=False)
+class LossOperation(Operation):
+    """Made once for a loss's options, and kept with its plans."""
 
+    loss: Loss
+    option: str | None = None  # the name of an array option that each call may give as a tensor
+    sparse: bool = False  # whether a table's gradient is sparse
+    in_float64: bool = False  # even if the first tensor is narrower
+    _plans: dict[tuple[Order, Wanted, bool], Plan] = field(default_factory=dict, init=False)
 
-@lru_cache(256)
-def _plan(kernel: Kernel, reduction: str, in_float64: bool, empty_mean: float) -> Plan:
-    return Plan(kernel, Reduction(reduction), empty_mean=empty_mean, in_float64=in_float64)
+    def __post_init__(self) -> None:
+        own = self.loss._plan(Order.VALUE)
+        self.kernel, self.reduction = _with_torch_products(own.kernel), own.reduction
+        self.is_reduced = self.reduction is not Reduction.NONE
+        self.value_type = FLOAT64 if self.in_float64 else FLOAT32
 
+    def run(
+        self,
+        tensors: Slots,
+        dtype: torch.dtype,
+        option: Tensor | None = None,
+        sample_weight: Tensor | None = None,
+    ) -> Tensor:
+        """The value in the type `dtype`, from the kernels, with its derivatives."""
+        if option is not None or sample_weight is not None:
+            tensors = *_padded(tensors, _ARRAYS), option, sample_weight
+        value = apply(self._wide if dtype is torch.float64 else self, *tensors)
+        return value if value.dtype is dtype else value.to(dtype)
 
-@dataclass(slots=True)
-class _Loss(Operation):
-    plan: Plan  # of the value
-    shape: Shape  # of the value
-    # What the forward pass found of the gradient, for an upstream of 1.
-    early_gradient: tuple[Wanted, Arrays] | None = None
+    @cached_property
+    def _wide(self) -> "LossOperation":
+        return replace(self, in_float64=True)
+
+    @cached_property
+    def number(self) -> int:
+        """What stands for this object in a graph, which holds only numbers and tensors."""
+        OPERATIONS[number := _next_number()] = self
+        return number
 
     def value(self, tensors: Slots) -> Tensor:
         return self.jvp(tensors, ())
+
+    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
+        return self.hvp(wanted, upstream, tensors, ())
 
     def jvp(self, tensors: Slots, vectors: Slots) -> Tensor:
         """Without vectors, the value."""
         _check_constant_weights([each is not None for each in vectors])
         if runs_directly((*tensors, *vectors)):
-            return run_kernel(_value, self.plan, self.shape, tensors, vectors)
-        slots = _operator_slots(tensors, vectors)
-        return _value_operator.dispatch(_number_of(self.plan), list(self.shape), *slots)
-
-    def value_before_gradient(self, wanted: Wanted, tensors: Slots) -> Tensor:
-        """One pass gives both, which saves a small loss a call and an output layer a product."""
-        first = tensors[0]
-        assert first is not None
-        worth_it = self.plan.kernel.costly_value or first.numel() <= SMALL
-        # A loss is scaled up for float16 precisely because its plain gradient would underflow.
-        worth_it &= all(each is None or each.dtype is not torch.float16 for each in tensors)
-        if self.plan.reduction is Reduction.NONE or not (worth_it and runs_directly(tensors)):
-            return self.value(tensors)
-        _check_constant_weights(wanted)
-        plan = _with_derivatives(self.plan, Order.GRADIENT, wanted, True)
-        value, gradients = run_kernel(_run, plan, tensors)
-        self.early_gradient = wanted, gradients
-        return _scalar(value, plan)
-
-    def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
-        early, self.early_gradient = self.early_gradient, None
-        if early is not None and early[0] == wanted and runs_directly((upstream,)):
-            if (scale := upstream.item()) == 1:
-                return _in_slots(wanted, early[1])
-            if self.plan.kernel.costly_value and scale and math.isfinite(scale):
-                found = _in_slots(wanted, early[1])
-                return tuple(None if each is None else each.mul_(scale) for each in found)
-        return self.hvp(wanted, upstream, tensors, ())
+            return run_kernel(self._compute_value, tensors, vectors)
+        return _value_operator.dispatch(self._recorded(), *_operator_slots(tensors, vectors))
 
     def hvp(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
         """Without vectors, the gradient."""
         _check_constant_weights(wanted)
         _check_constant_weights([each is not None for each in vectors])
         if runs_directly((upstream, *tensors, *vectors)):
-            return run_kernel(_derivatives, self.plan, wanted, upstream, tensors, vectors)
-        flags = sum(needed << place for place, needed in enumerate(wanted))
+            return run_kernel(self._compute_derivatives, wanted, upstream, tensors, vectors)
+        flags = sum(needed << index for index, needed in enumerate(wanted))
         slots = _operator_slots(tensors, vectors)
-        found = _backward_operator.dispatch(_number_of(self.plan), flags, upstream, *slots)
+        found = _backward_operator.dispatch(self._recorded(), flags, upstream, *slots)
         return _padded(found, len(tensors))
+
+    def value_and_gradient(self, wanted: Wanted, tensors: Slots) -> tuple[Tensor, Results] | None:
+        """One pass gives both, which saves a small loss a call and an output layer a product."""
+        if not (self.is_reduced and runs_directly(tensors)) or True in wanted[_ARRAYS:]:
+            return None
+        for each in tensors:
+            # A loss is scaled up for float16 precisely because its own gradient would underflow.
+            if each is not None and each.dtype is torch.float16:
+                return None
+        if not self.kernel.costly_value and tensors[0].numel() > _SMALL:  # type: ignore[union-attr]
+            return None
+        value, gradients = run_kernel(self._compute, Order.GRADIENT, wanted, True, tensors)
+        return torch.from_numpy(np.array(value, self.value_type)), self._in_slots(wanted, gradients)
+
+    def scaled(self, gradients: Results, upstream: Tensor) -> Results | None:
+        if not runs_directly((upstream,)):
+            return None
+        if (scale := upstream.item()) == 1:
+            return gradients
+        if self.kernel.costly_value and scale and math.isfinite(scale):
+            return tuple(None if each is None else each.mul_(scale) for each in gradients)
+        return None
+
+    def _recorded(self) -> int:
+        if get_proxy_mode() is not None:
+            _IN_GRAPHS.add(self)
+        return self.number
+
+    def _compute(
+        self,
+        order: Order,
+        wanted: Wanted,
+        with_value: bool,
+        tensors: Slots,
+        vectors: Slots = (),
+        grad_output: Array | float | None = None,
+        values: Array | None = None,
+    ) -> tuple[Scalar | Array, Arrays]:
+        operation, sample_weight = self, None
+        if len(tensors) == _SLOTS:
+            sample_weight = maybe_array(tensors[_SAMPLE_WEIGHT])
+            if self.option and (option := tensors[_OPTION]) is not None:
+                loss = replace(self.loss, **{self.option: to_array(option)})  # type: ignore[arg-type]
+                operation = LossOperation(loss, None, self.sparse, self.in_float64)
+        plan = operation._plans.get((order, wanted, with_value))
+        if plan is None:
+            plan = operation._plans[order, wanted, with_value] = Plan(
+                operation.kernel,
+                self.reduction,
+                order,
+                wrt=tuple(index for index, needed in enumerate(wanted) if needed),
+                with_value=with_value,
+                empty_mean=self.loss.empty_mean,
+                in_float64=self.in_float64,
+            )
+        arrays = tuple([to_array(each) for each in tensors[:_ARRAYS] if each is not None])
+        directions = tuple(map(maybe_array, vectors)) if vectors else ()
+        return plan.run(arrays, sample_weight, grad_output, directions, None, values)
+
+    def _compute_value(self, tensors: Slots, vectors: Slots) -> Tensor:
+        order = Order.PRODUCT if vectors else Order.VALUE
+        if self.is_reduced:
+            value = self._compute(order, (), True, tensors, vectors)[0]
+            return torch.from_numpy(np.array(value, self.value_type))
+        values = empty_in_order(*self._value_layout(tensors), self.value_type)
+        self._compute(order, (), True, tensors, vectors, values=values)
+        return to_tensor(values)
+
+    def _compute_derivatives(
+        self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots
+    ) -> Results:
+        order = Order.PRODUCT if vectors else Order.GRADIENT
+        scale = float(upstream.item()) if self.is_reduced else to_array(upstream)
+        derivatives = self._compute(order, wanted, False, tensors, vectors, scale)[1]
+        return self._in_slots(wanted, derivatives)
+
+    def _in_slots(self, wanted: Wanted, derivatives: Arrays) -> Results:
+        slots: list[Tensor | None] = [None] * len(wanted)
+        index = -1
+        for each in derivatives:
+            index = wanted.index(True, index + 1)
+            slots[index] = to_derivative(each, self.sparse)
+        return tuple(slots)
+
+    def _value_layout(self, tensors: Slots) -> tuple[tuple[int, ...], list[int]]:
+        """The value's shape, and its axes from the slowest."""
+        arrays = [each for each in tensors[:_ARRAYS] if each is not None]
+        shape = () if self.is_reduced else tuple(self.kernel.item_shape(arrays))
+        if arrays[0].shape == shape and 0 not in arrays[0].stride():
+            return shape, _order(arrays[0])
+        return shape, list(range(len(shape)))
+
+
+def _with_torch_products(kernel: Kernel) -> Kernel:
+    if hasattr(kernel, "products"):
+        return replace(kernel, products=TORCH_PRODUCTS)  # type: ignore[call-arg]
+    return kernel
 
 
 def _check_constant_weights(differentiated: Sequence[bool]) -> None:
@@ -128,87 +198,17 @@ def _padded(slots: Slots, count: int) -> Results:
     return (*slots, *[None] * count)[:count]
 
 
-# ---- running the plan
-
-
-@lru_cache(256)
-def _with_derivatives(plan: Plan, order: Order, wanted: Wanted, with_value: bool) -> Plan:
-    wrt = tuple(place for place, needed in enumerate(wanted) if needed)
-    return plan._replace(order=order, wrt=wrt, with_value=with_value)
-
-
-def _run(
-    plan: Plan,
-    tensors: Slots,
-    vectors: Slots = (),
-    grad_output: Array | float | None = None,
-    values: Array | None = None,
-) -> tuple[Scalar | Array, Arrays]:
-    arrays = tuple([to_array(each) for each in tensors[:_ARRAYS] if each is not None])
-    item_weight = None
-    if len(tensors) == _SLOTS:
-        item_weight = maybe_array(tensors[_ITEM_WEIGHT])
-        if (weight := tensors[_OPTION_WEIGHT]) is not None:
-            plan = plan._replace(kernel=plan.kernel.with_weight(to_array(weight)))
-    steps = tuple(map(maybe_array, vectors))
-    return plan.run(arrays, item_weight, grad_output, steps, values=values)
-
-
-def _value_type(plan: Plan) -> torch.dtype:
-    return torch.float64 if plan.in_float64 else torch.float32
-
-
-def _scalar(value: Scalar | Array, plan: Plan) -> Tensor:
-    return torch.from_numpy(np.array(value, FLOAT64 if plan.in_float64 else FLOAT32))
-
-
-def _value(plan: Plan, shape: Shape, tensors: Slots, vectors: Slots) -> Tensor:
-    if vectors:
-        plan = _with_derivatives(plan, Order.PRODUCT, (), True)
-    if plan.reduction is not Reduction.NONE:
-        return _scalar(_run(plan, tensors, vectors)[0], plan)
-    values = empty_in_order(shape, _value_order(shape, tensors[0]), DTYPES[_value_type(plan)])
-    _run(plan, tensors, vectors, values=values)
-    return to_tensor(values)
-
-
-def _derivatives(
-    plan: Plan, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots
-) -> Results:
-    plan = _with_derivatives(plan, Order.PRODUCT if vectors else Order.GRADIENT, wanted, False)
-    grad_output = to_array(upstream) if plan.reduction is Reduction.NONE else float(upstream.item())
-    return _in_slots(wanted, _run(plan, tensors, vectors, grad_output)[1])
-
-
-def _in_slots(wanted: Wanted, derivatives: Arrays) -> Results:
-    found = iter(derivatives)
-    return tuple([to_derivative(next(found)) if needed else None for needed in wanted])
-
-
 def _order(tensor: Tensor) -> list[int]:
     """The axes from the slowest, as numpy.empty_like lays them."""
     strides = tensor.stride()
     return sorted(range(tensor.ndim), key=lambda axis: -strides[axis])
 
 
-def _value_order(shape: Sequence[int], first: Tensor | None) -> list[int]:
-    if first is not None and list(first.shape) == list(shape) and 0 not in first.stride():
-        return _order(first)
-    return list(range(len(shape)))
+# ---- the operators, which take a LossOperation by its number
 
-
-# ---- the operators, whose arguments cannot hold a plan: they carry its number in this process
-
-_NUMBERS: dict[Plan, int] = {}
-_PLANS: dict[int, Plan] = {}
+OPERATIONS: WeakValueDictionary[int, LossOperation] = WeakValueDictionary()
+_IN_GRAPHS: set[LossOperation] = set()  # a traced graph may outlive every other holder
 _next_number = itertools.count().__next__
-
-
-def _number_of(plan: Plan) -> int:
-    if plan not in _NUMBERS:
-        _PLANS[number := _next_number()] = plan
-        _NUMBERS[plan] = number
-    return _NUMBERS[plan]
 
 
 def _operator_slots(tensors: Slots, vectors: Slots) -> Results:
@@ -223,47 +223,47 @@ def _split(slots: Slots) -> tuple[Results, Results]:
 
 
 def _flags(bits: int, count: int) -> Wanted:
-    return tuple(bool(bits >> place & 1) for place in range(count))
+    return tuple(bool(bits >> index & 1) for index in range(count))
 
 
-def _value_kernel(plan: int, shape: list[int], *slots: Tensor | None) -> Tensor:
-    return _value(_PLANS[plan], tuple(shape), *_split(slots))
+def _value_kernel(number: int, *slots: Tensor | None) -> Tensor:
+    return OPERATIONS[number]._compute_value(*_split(slots))
 
 
-def _fake_value(plan: int, shape: list[int], *slots: Tensor) -> Tensor:
-    order, dtype = _value_order(shape, slots[0]), _value_type(_PLANS[plan])
+def _fake_value(number: int, *slots: Tensor) -> Tensor:
+    operation = OPERATIONS[number]
+    dtype = torch.float64 if operation.in_float64 else torch.float32
+    shape, order = operation._value_layout(slots)
     return torch.empty_permuted(shape, order, dtype=dtype, device=slots[0].device)
 
 
-def _differentiable_value(plan: int, shape: list[int], *slots: Tensor | None) -> Tensor | None:
-    operation, (tensors, vectors) = _Loss(_PLANS[plan], tuple(shape)), _split(slots)
+def _differentiable_value(number: int, *slots: Tensor | None) -> Tensor | None:
+    operation, (tensors, vectors) = OPERATIONS[number], _split(slots)
     return apply_jvp(operation, tensors, vectors) if vectors else apply(operation, *tensors)
 
 
-def _backward_kernel(plan: int, wanted: int, upstream: Tensor, *slots: Tensor | None) -> Results:
-    return _derivatives(_PLANS[plan], _flags(wanted, _ARRAYS), upstream, *_split(slots))
+def _backward_kernel(number: int, wanted: int, upstream: Tensor, *slots: Tensor | None) -> Results:
+    flags = _flags(wanted, _ARRAYS)
+    return OPERATIONS[number]._compute_derivatives(flags, upstream, *_split(slots))
 
 
-def _fake_backward(plan: int, wanted: int, upstream: Tensor, *slots: Tensor) -> Results:
-    sparse = _PLANS[plan].kernel.sparse_derivatives
-    return tuple(
-        _fake_derivative(slots[place], place in sparse) if needed else None
-        for place, needed in enumerate(_flags(wanted, _ARRAYS))
-    )
+def _fake_backward(number: int, wanted: int, upstream: Tensor, *slots: Tensor) -> Results:
+    operation = OPERATIONS[number]
 
+    def derivative(index: int) -> Tensor:
+        like, shape = slots[index], slots[index].shape
+        if index in operation.kernel.sparse_derivatives:
+            return empty_sparse(like, shape) if operation.sparse else like.new_empty(shape)
+        return torch.empty_permuted(shape, _order(like), dtype=like.dtype, device=like.device)
 
-def _fake_derivative(tensor: Tensor, sparse: bool) -> Tensor:
-    if sparse:
-        return empty_sparse(tensor, tensor.shape)
-    return torch.empty_permuted(
-        tensor.shape, _order(tensor), dtype=tensor.dtype, device=tensor.device
-    )
+    flags = _flags(wanted, _ARRAYS)
+    return tuple(derivative(index) if needed else None for index, needed in enumerate(flags))
 
 
 def _differentiable_backward(
-    plan: int, wanted: int, upstream: Tensor, *slots: Tensor | None
+    number: int, wanted: int, upstream: Tensor, *slots: Tensor | None
 ) -> Results:
-    operation, (tensors, vectors) = _Loss(_PLANS[plan], upstream.shape), _split(slots)
+    operation, (tensors, vectors) = OPERATIONS[number], _split(slots)
     flags = _flags(wanted, _SLOTS)
     if vectors:
         return apply_hvp(operation, flags, upstream, tensors, vectors)
@@ -275,14 +275,15 @@ _TENSORS = ", ".join(f"Tensor? slot{index}=None" for index in range(2, _SLOTS + 
 _TENSORS = f"Tensor slot0, Tensor slot1, {_TENSORS}"
 _value_operator = Operator(
     "loss",
-    f"(int plan, SymInt[] shape, {_TENSORS}) -> Tensor",
+    f"(int operation, {_TENSORS}) -> Tensor",
     _value_kernel,
     _fake_value,
     _differentiable_value,
 )
 _backward_operator = Operator(
     "loss_backward",
-    f"(int plan, int wanted, Tensor upstream, {_TENSORS}) -> ({', '.join(['Tensor'] * _ARRAYS)})",
+    f"(int operation, int wanted, Tensor upstream, {_TENSORS}) "
+    f"-> ({', '.join(['Tensor'] * _ARRAYS)})",
     _backward_kernel,
     _fake_backward,
     _differentiable_backward,

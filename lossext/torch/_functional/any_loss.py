@@ -1,70 +1,87 @@
-"""Running any of lossext's losses on tensors, with lossext's own rules for its arguments."""
+"""Running any loss on tensors: on the kernels, or where they cannot serve, in its exported form."""
 
-from dataclasses import replace
 from functools import lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
-import lossext as lx
-
-from ..._core.kernel import Kernel
-from ..._losses.linear import LinearCrossEntropyKernel
-from ..._sampled.kernel import SampledKernel
-from .._bridge.losses import run_loss
-from .._bridge.tensors import TORCH_PRODUCTS
-from .arguments import check_constant, reduction_of, result_type
-from .portable import loss_in_torch
-from .routing import needs_torch_operators
+from ..._losses.base import Loss
+from ..._losses.exported import Counted, weighted
+from .._bridge.losses import LossOperation
+from .._bridge.tensors import kernels_take
+from .arguments import check_constant, result_type
+from .routing import TORCH, ForTorch, needs_torch_operators
 
 
 @lru_cache(256)
-def made(kind: type[lx.Loss], reduction: str, **options: object) -> lx.Loss:
-    """A kept loss keeps its kernel, and so its plans."""
-    return kind(reduction=reduction_of(reduction, strict=True), **options)  # type: ignore[arg-type]
-
-
-def run_any_loss(
-    loss: lx.Loss,
-    tensors: tuple[Tensor, ...],
-    sample_weight: Tensor | None = None,
+def made(
+    kind: type[Loss],
+    reduction: str,
+    option: str | None = None,
     sparse: bool = False,
-    **array_options: Tensor | None,
+    **options: object,
+) -> LossOperation:
+    """The loss with these options. `option` and `sparse` are `LossOperation`'s."""
+    return LossOperation(kind(reduction=reduction, **options), option, sparse)  # type: ignore[arg-type]
+
+
+def run_anywhere(
+    operation: LossOperation,
+    tensors: tuple[Tensor, ...],
+    option: Tensor | None = None,
+    sample_weight: Tensor | None = None,
+    dtype: torch.dtype | None = None,
 ) -> Tensor:
-    """`array_options` take the place of the loss's own. With `sparse`, a sampled loss's table gets
-    a sparse gradient."""
-    if loss._terms[0][1] is not loss:
-        if sample_weight is not None or loss.reduction == "none":
-            loss._kernel.item_shape(tensors)  # which checks that the parts agree
-        first, *others = (
-            factor * run_any_loss(part, tensors, sample_weight, sparse=sparse)
-            for factor, part in loss._terms
-        )
-        return sum(others, first)
-    for name, option in array_options.items():
-        check_constant(name, option)
+    """`operation.run`, for a call that no function of torch's could take instead."""
+    check_constant(operation.option or "", option)
     check_constant("sample_weight", sample_weight)
-    dtype = result_type(*tensors if loss._promotes_types else tensors[:1])
-    if needs_torch_operators(tensors):
-        if loss._promotes_types:
-            tensors = torch.broadcast_tensors(*(each.to(dtype) for each in tensors))
-        floating = [each.to(dtype) if each.is_floating_point() else each for each in tensors]
-        return loss_in_torch(loss, floating, sample_weight, **array_options)
-    kernel = _for_torch(loss._kernel, sparse)
-    return run_loss(
-        kernel,
-        tensors,
-        shape=kernel.item_shape(tensors),
-        dtype=dtype,
-        reduction=loss.reduction,
-        weight=next(iter(array_options.values()), None),
-        item_weight=sample_weight,
-        empty_mean=loss.empty_mean,
+    loss = operation.loss
+    promotes = any(part._promotes_types for _, part in loss._terms)
+    dtype = dtype or result_type(*tensors if promotes else tensors[:1])
+    given = *tensors, option, sample_weight
+    if kernels_take(given) and not needs_torch_operators(given):
+        return operation.run(tensors, dtype, option, sample_weight)
+    if any(
+        each is not None and not (torch.is_tensor(each) and not each.is_complex()) for each in given
+    ):
+        raise ForTorch
+    options = {} if option is None or not operation.option else {operation.option: option}
+    if sample_weight is not None or not operation.is_reduced:
+        operation.kernel.item_shape(tensors)  # which checks that the parts of a sum agree
+    first, *others = (
+        factor * _exported(part, tensors, dtype, sample_weight, options)
+        for factor, part in loss._terms
     )
+    return sum(others, first).to(dtype)
 
 
-@lru_cache(256)
-def _for_torch(kernel: Kernel, sparse: bool) -> Kernel:
-    if isinstance(kernel, SampledKernel | LinearCrossEntropyKernel):
-        kernel = replace(kernel, products=TORCH_PRODUCTS)
-    return kernel if sparse else replace(kernel, sparse_derivatives=())
+def _exported(
+    loss: Loss,
+    tensors: tuple[Tensor, ...],
+    dtype: torch.dtype,
+    sample_weight: Tensor | None,
+    options: dict[str, Tensor],
+) -> Tensor:
+    """`options` take the place of the loss's own. As in the kernels, half types are widened."""
+    held, device = torch.promote_types(dtype, torch.float32), tensors[0].device
+    own = {
+        name: torch.tensor(value.tolist(), dtype=held, device=device)
+        for name, value in loss._options().items()
+        if isinstance(value, np.ndarray)
+    }
+    options = own | {name: each.to(held) for name, each in options.items()}
+    if loss._promotes_types:
+        tensors = torch.broadcast_tensors(*(each.to(held) for each in tensors))  # type: ignore[no-untyped-call]
+    tensors = tuple(each.to(held) if each.is_floating_point() else each for each in tensors)
+    found = loss._exported(TORCH, *tensors, **options)
+    items, counts = found if isinstance(found, Counted) else (found, torch.ones_like(found))
+    if sample_weight is not None:
+        items = weighted(sample_weight.to(held), items)
+        counts = counts if loss.reduction == "itemmean" else counts * sample_weight
+    if loss.reduction in ("none", "sum"):
+        return items if loss.reduction == "none" else items.sum()
+    if loss.reduction == "batchmean":
+        return items.sum() / (items.shape[0] if items.ndim else 1)
+    total = counts.sum()
+    return torch.where(total == 0, loss.empty_mean, items.sum() / torch.where(total == 0, 1, total))

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from ..._core.arrays import Shape
-from .._bridge.internals import legacy_reduction, reduction_number
+from .._bridge.internals import check_in_graph, legacy_reduction, reduction_number
 from .._bridge.operators import BadValue
 from .routing import ForTorch
 
@@ -44,6 +44,17 @@ def number(name: str, value: float | Tensor) -> float:
     return float(value)
 
 
+def over_temperature(temperature: Tensor, *tensors: Tensor) -> tuple[Tensor, ...]:
+    """Each divided by a temperature that may be learned, in float32 or wider. What is not finite,
+    such as a masked logit, stays as it is and adds nothing to the temperature's gradient."""
+    if temperature.numel() != 1:
+        raise BadValue(f"temperature must be one number, not of shape {tuple(temperature.shape)}")
+    divisor = temperature.reshape(())
+    check_in_graph((divisor > 0) & divisor.isfinite(), "temperature must be finite and above 0")
+    wide = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in tensors]
+    return tuple(each / divisor.where(each.isfinite(), 1) for each in wide)
+
+
 def reduced(items: Tensor, reduction: str) -> Tensor:
     return items if reduction == "none" else items.sum() if reduction == "sum" else items.mean()
 
@@ -59,21 +70,23 @@ def result_type(*tensors: Tensor, autocast: bool = True) -> torch.dtype:
             break
     if not dtype.is_floating_point:
         raise ForTorch
-    if dtype.itemsize < 4 and autocast and torch.is_autocast_enabled("cpu"):
-        return torch.float32
+    if dtype.itemsize < 4 and autocast:
+        device = tensors[0].device.type
+        if torch.amp.is_autocast_available(device) and torch.is_autocast_enabled(device):
+            return torch.float32
     return dtype
 
 
-def broadcast(*tensors: Tensor) -> tuple[tuple[Tensor, ...], Shape]:
+def broadcast(*tensors: Tensor) -> tuple[Tensor, ...]:
     """The kernels need one of the tensors to have the whole shape, so the first may be expanded."""
     shape = tensors[0].shape
     for tensor in tensors:
         if tensor.shape != shape:
             shape = torch.broadcast_shapes(*(each.shape for each in tensors))
             if all(each.shape != shape for each in tensors):
-                return (tensors[0].expand(shape), *tensors[1:]), shape
+                return tensors[0].expand(shape), *tensors[1:]
             break
-    return tensors, shape
+    return tensors
 
 
 def check_fits(name: str, tensor: Tensor | None, shape: Shape) -> None:

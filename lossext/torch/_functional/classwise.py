@@ -3,16 +3,14 @@
 import math
 from operator import index
 
-import numpy as np
 import torch
 from torch import Tensor
 
+import lossext as lx
+
 from ..._core.arrays import Shape
-from ..._core.elementwise import ONE
-from ..._losses.classwise import ClassKernel
-from .._bridge.losses import run_loss
-from .._bridge.tensors import to_array
-from . import rules as kernels
+from . import rules
+from .any_loss import made
 from .arguments import (
     Legacy,
     broadcast,
@@ -71,14 +69,9 @@ def nll_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if not input.ndim:
         raise ValueError("input must have a class axis, but it is 0-d")
-    return run_loss(
-        kernels.nll(index(ignore_index)),
-        (input, target),
-        shape=check_labels(input.shape, target, weight),
-        dtype=result_type(input),
-        reduction=reduction,
-        weight=weight,
-    )
+    check_labels(input.shape, target, weight)
+    operation = made(rules.NLLLoss, reduction, "weight", ignore_index=index(ignore_index))
+    return operation.run((input, target), result_type(input), weight)
 
 
 def _as_rows(input: Tensor) -> Tensor:
@@ -113,15 +106,11 @@ def multi_margin_loss(
     check_whole("target", target)
     check_class_weight(weight, rows.shape[-1])
     check_constant("weight", weight)
+    margin = number("margin", margin)
+    operation = made(rules.MultiMarginLoss, per_item(reduction), "weight", p=int(p), margin=margin)
     # The result has the target's shape, where that differs from the items'.
-    return run_loss(
-        kernels.multi_margin(int(p), number("margin", margin)),
-        (rows.view(*target.shape, rows.shape[-1]), target),
-        shape=target.shape,
-        dtype=result_type(input),
-        reduction=per_item(reduction),
-        weight=weight,
-    )
+    rows = rows.view(*target.shape, rows.shape[-1])
+    return operation.run((rows, target), result_type(input), weight)
 
 
 @drop_in
@@ -137,13 +126,7 @@ def multilabel_margin_loss(
     if labels.shape != rows.shape:
         raise RuntimeError(f"target must have the input's shape {input.shape}, not {target.shape}")
     check_whole("target", target)
-    return run_loss(
-        kernels.MULTILABEL_MARGIN,
-        (rows, labels),
-        shape=rows.shape[:-1],
-        dtype=result_type(input),
-        reduction=reduction,
-    )
+    return made(lx.MultiLabelMarginLoss, reduction).run((rows, labels), result_type(input))
 
 
 @drop_in
@@ -160,18 +143,9 @@ def multilabel_soft_margin_loss(
         raise ForTorch
     dtype = result_type(input, target, *[] if weight is None else [weight], autocast=False)
     tensors = torch.broadcast_tensors(input, target)
-    shape = tensors[0].shape
-    if weight is None or (weight.shape == shape[-1:] and not is_differentiated(weight)):
-        return run_loss(
-            kernels.MULTILABEL_SOFT_MARGIN,
-            tensors,
-            shape=shape[:-1],
-            dtype=dtype,
-            reduction=reduction,
-            weight=weight,
-        )
-    kernel = kernels.bce_with_logits(False, 0.0)
-    terms = run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction="none") * weight
+    if weight is None or (weight.shape == tensors[0].shape[-1:] and not is_differentiated(weight)):
+        return made(rules.MultiLabelSoftMarginLoss, reduction, "weight").run(tensors, dtype, weight)
+    terms = made(rules.BCEWithLogitsLoss, "none").run(tensors, dtype) * weight
     return reduced(terms.mean(-1), reduction)
 
 
@@ -193,14 +167,11 @@ def cosine_embedding_loss(
         )
     if input1.shape[-1] != input2.shape[-1] or not input1.shape[-1]:
         raise ForTorch
-    shape = broadcast(input1, input2, target[..., None])[1]
-    return run_loss(
-        kernels.cosine(number("margin", margin)),
-        (input1.expand(shape), input2, target.detach()),
-        shape=shape[:-1],
-        dtype=result_type(input1, input2),
-        reduction=reduction,
-    )
+    dtype = result_type(input1, input2)
+    if not input1.shape[:-1] == input2.shape[:-1] == target.shape:
+        input1 = torch.broadcast_tensors(input1, input2, target[..., None])[0]
+    operation = made(rules.CosineEmbeddingLoss, reduction, margin=number("margin", margin))
+    return operation.run((input1, input2, target.detach()), dtype)
 
 
 @drop_in
@@ -224,16 +195,20 @@ def triplet_margin_loss(
             "anchor, positive and negative must have the same number of axes, not "
             f"{anchor.ndim}, {positive.ndim} and {negative.ndim}"
         )
-    tensors, shape = broadcast(*torch.atleast_1d(anchor, positive, negative))
-    narrow = sum(each.shape[-1:] != shape[-1:] for each in (anchor, positive, negative))
-    if not (p > 0 and shape[-1]) or (anchor.ndim and narrow > 1):
+    tensors = broadcast(*torch.atleast_1d(anchor, positive, negative))
+    width = next((each.shape[-1] for each in tensors if each.shape[-1] != 1), 1)
+    narrow = sum(each.shape[-1:] != (width,) for each in (anchor, positive, negative))
+    if not (p > 0 and width) or (anchor.ndim and narrow > 1):
         raise ForTorch
-    kernel = kernels.triplet(
-        number("margin", margin), number("p", p), number("eps", eps), bool(swap)
+    operation = made(
+        rules.TripletMarginLoss,
+        reduction,
+        margin=number("margin", margin),
+        p=number("p", p),
+        eps=number("eps", eps),
+        swap=bool(swap),
     )
-    return run_loss(
-        kernel, tensors, shape=shape[:-1], dtype=result_type(*tensors), reduction=reduction
-    )
+    return operation.run(tensors, result_type(*tensors))
 
 
 @drop_in
@@ -257,24 +232,7 @@ def ctc_loss(
     ]
     check_whole("input_lengths", lengths[0])
     check_whole("target_lengths", lengths[1])
-    return run_loss(
-        kernels.ctc(index(blank), bool(zero_infinity), per_label=reduction == "mean"),
-        (log_probs, targets.detach(), *lengths),
-        shape=log_probs.shape[1:-1],
-        dtype=result_type(log_probs),
-        reduction=reduction,
+    operation = made(
+        rules.CTCLoss, reduction, blank=index(blank), zero_infinity=bool(zero_infinity)
     )
-
-
-def total_weight(
-    input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, axis: int, labels: bool
-) -> Tensor:
-    """What a mean over classes divides by. `labels`: whether the target holds them even if it has
-    the input's shape."""
-    kernel: ClassKernel = (kernels.nll if labels else kernels.cross_entropy)(
-        ignore_index, axis=axis
-    )
-    if weight is not None:
-        kernel = kernel.with_weight(to_array(weight.detach().cpu()))
-    batch = kernel.check((np.broadcast_to(ONE, input.shape), to_array(target.cpu())), None)
-    return torch.tensor(batch.total_weight, dtype=torch.float64, device=input.device)
+    return operation.run((log_probs, targets.detach(), *lengths), result_type(log_probs))

@@ -7,13 +7,11 @@ from torch import Tensor
 
 import lossext as lx
 
-from .._bridge.losses import run_loss
-from . import rules as kernels
-from .any_loss import made, run_any_loss
+from . import rules
+from .any_loss import made, run_anywhere
 from .arguments import Legacy, is_differentiated, number, reduction_of, result_type
 from .classwise import check_class_weight, check_labels, items_and_classes
-from .portable import loss_in_torch
-from .routing import TORCH, ForTorch, drop_in_for
+from .routing import ForTorch, drop_in
 
 
 def check_softmax_options(label_smoothing: float, z_loss: float) -> tuple[float, float]:
@@ -26,38 +24,7 @@ def check_softmax_options(label_smoothing: float, z_loss: float) -> tuple[float,
     return max(number("label_smoothing", label_smoothing), 0.0), number("z_loss", z_loss)
 
 
-def _cross_entropy_in_torch(
-    input: Tensor,
-    target: Tensor,
-    weight: Tensor | None = None,
-    size_average: Legacy = None,
-    ignore_index: int = -100,
-    reduce: Legacy = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    *,
-    z_loss: float = 0.0,
-    resize: bool = False,
-    align_corners: bool = False,
-    sample_weight: Tensor | None = None,
-) -> Tensor:
-    if not (z_loss or resize or align_corners) and sample_weight is None:
-        value: Tensor = TORCH.cross_entropy(
-            input, target, weight, size_average, ignore_index, reduce, reduction, label_smoothing
-        )
-        return value
-    loss = lx.CrossEntropyLoss(
-        reduction=reduction_of(reduction, size_average, reduce),
-        ignore_index=ignore_index,
-        label_smoothing=label_smoothing,
-        z_loss=z_loss,
-        resize=resize,
-        align_corners=align_corners,
-    )
-    return loss_in_torch(loss, (input, target), sample_weight, weight=weight)
-
-
-@drop_in_for(_cross_entropy_in_torch)
+@drop_in
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -83,32 +50,41 @@ def cross_entropy(
         raise ForTorch
     if resize or align_corners or sample_weight is not None:
         check_class_weight(weight, items_and_classes(scores)[1])
-        loss = made(
+        operation = made(
             lx.CrossEntropyLoss,
             reduction,
+            "weight",
             ignore_index=index(ignore_index),
             label_smoothing=label_smoothing,
             z_loss=z_loss,
             resize=resize,
             align_corners=align_corners,
         )
-        return run_any_loss(loss, (input, target), sample_weight, weight=weight)
+        return run_anywhere(operation, (input, target), weight, sample_weight)
     if target.shape != scores:
-        shape, dtype = check_labels(scores, target, weight), result_type(input)
+        check_labels(scores, target, weight)
+        dtype = result_type(input)
     else:
         if not target.is_floating_point() or ignore_index >= 0:
             raise RuntimeError(
                 "a target of the input's shape holds probabilities, so it must be floating and "
                 f"have no ignore_index; its type is {target.dtype}, and ignore_index {ignore_index}"
             )
-        shape, classes = items_and_classes(input.shape)
+        classes = items_and_classes(scores)[1]
         check_class_weight(weight, classes)
         dtype = result_type(input, target, *[] if weight is None else [weight])
         if weight is not None and is_differentiated(weight):
             smoothed = target.to(dtype) * (1 - label_smoothing) + label_smoothing / classes
             target = weight.view(classes, *[1] * (input.ndim - 2)) * smoothed
             weight, label_smoothing = None, 0.0
-    kernel = kernels.cross_entropy(index(ignore_index), label_smoothing, z_loss)
-    return run_loss(
-        kernel, (input, target), shape=shape, dtype=dtype, reduction=reduction, weight=weight
+    operation = made(
+        rules.CrossEntropyLoss,
+        reduction,
+        "weight",
+        ignore_index=index(ignore_index),
+        label_smoothing=label_smoothing,
+        z_loss=z_loss,
     )
+    if z_loss:
+        return run_anywhere(operation, (input, target), weight, dtype=dtype)
+    return operation.run((input, target), dtype, weight)

@@ -1,14 +1,20 @@
 """The losses that torch lacks. They keep lossext's checks of shapes, options and values."""
 
 from operator import index
+from typing import Any
 
 from torch import Tensor
 
 import lossext as lx
 
-from .any_loss import made, run_any_loss
-from .arguments import check_whole, number
-from .routing import addition
+from .._bridge.losses import LossOperation
+from .any_loss import made, run_anywhere
+from .arguments import check_whole, number, over_temperature, reduction_of, result_type
+from .routing import drop_in
+
+
+def _made(kind: type[lx.Loss], reduction: str, **options: Any) -> LossOperation:
+    return made(kind, reduction_of(reduction, strict=True), **options)
 
 
 def _check_target(input: Tensor, target: Tensor) -> None:
@@ -16,31 +22,31 @@ def _check_target(input: Tensor, target: Tensor) -> None:
         check_whole("target", target)
 
 
-@addition
+@drop_in
 def log_cosh_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """`lossext.LogCoshLoss`."""
-    return run_any_loss(made(lx.LogCoshLoss, reduction), (input, target))
+    return run_anywhere(_made(lx.LogCoshLoss, reduction), (input, target))
 
 
-@addition
+@drop_in
 def pinball_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, quantile: float = 0.5
 ) -> Tensor:
     """`lossext.PinballLoss`."""
-    loss = made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
-    return run_any_loss(loss, (input, target))
+    operation = _made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
+    return run_anywhere(operation, (input, target))
 
 
-@addition
+@drop_in
 def tweedie_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, power: float = 1.5
 ) -> Tensor:
     """`lossext.TweedieLoss`."""
-    loss = made(lx.TweedieLoss, reduction, power=number("power", power))
-    return run_any_loss(loss, (input, target))
+    operation = _made(lx.TweedieLoss, reduction, power=number("power", power))
+    return run_anywhere(operation, (input, target))
 
 
-@addition
+@drop_in
 def sigmoid_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -51,11 +57,11 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """`lossext.SigmoidFocalLoss`. As in torchvision, an `alpha` of -1 stands for None."""
     balance = None if alpha is None or alpha == -1 else number("alpha", alpha)
-    loss = made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
-    return run_any_loss(loss, (input, target))
+    operation = _made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
+    return run_anywhere(operation, (input, target))
 
 
-@addition
+@drop_in
 def softmax_focal_loss(
     input: Tensor,
     target: Tensor,
@@ -71,19 +77,20 @@ def softmax_focal_loss(
 ) -> Tensor:
     """`lossext.SoftmaxFocalLoss`."""
     _check_target(input, target)
-    loss = made(
+    operation = _made(
         lx.SoftmaxFocalLoss,
         reduction,
+        option="weight",
         ignore_index=index(ignore_index),
         gamma=number("gamma", gamma),
         axis=index(axis),
         resize=resize,
         align_corners=align_corners,
     )
-    return run_any_loss(loss, (input, target), sample_weight, weight=weight)
+    return run_anywhere(operation, (input, target), weight, sample_weight)
 
 
-@addition
+@drop_in
 def dice_loss(
     input: Tensor,
     target: Tensor,
@@ -103,7 +110,7 @@ def dice_loss(
 ) -> Tensor:
     """`lossext.DiceLoss`."""
     _check_target(input, target)
-    loss = made(
+    operation = _made(
         lx.DiceLoss,
         reduction,
         ignore_index=index(ignore_index),
@@ -118,19 +125,22 @@ def dice_loss(
     )
     if weight is not None:  # the classes are the items' last axis
         sample_weight = weight if sample_weight is None else weight * sample_weight
-    return run_any_loss(loss, (input, target), sample_weight)
+    return run_anywhere(operation, (input, target), sample_weight=sample_weight)
 
 
-@addition
+@drop_in
 def distillation_loss(
     input: Tensor,
     target: Tensor,
     reduction: str = "mean",
     *,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     axis: int = 1,
 ) -> Tensor:
     """`lossext.DistillationLoss`."""
-    temperature = number("temperature", temperature)
-    loss = made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
-    return run_any_loss(loss, (input, target))
+    if isinstance(temperature, Tensor):  # the loss is T^2 times that of x / T at a temperature of 1
+        operation = _made(lx.DistillationLoss, reduction, axis=index(axis))
+        value = run_anywhere(operation, over_temperature(temperature, input, target))
+        return (temperature.reshape(()) ** 2 * value).to(result_type(input, target))
+    operation = _made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
+    return run_anywhere(operation, (input, target))

@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from ..._core.arrays import Shape
-from .._bridge.losses import run_loss
 from .._bridge.tensors import kernels_take
-from . import rules as kernels
+from . import rules
+from .any_loss import made, run_anywhere
 from .arguments import is_differentiated, reduction_of, result_type, warn
 from .classwise import check_labels
 from .cross_entropy import check_softmax_options, cross_entropy
-from .routing import TORCH, drop_in_for
+from .routing import TORCH, call_torch, drop_in
 
 _CHUNKS_PROBABILITIES = torch.__version__ >= "2.14.0.dev"
 
@@ -55,7 +55,7 @@ def _through_logits(
     )
 
 
-@drop_in_for(_through_logits)
+@drop_in
 def _in_chunks(
     input: Tensor,
     linear_weight: Tensor,
@@ -72,14 +72,18 @@ def _in_chunks(
     shape: Shape = input.shape[:-1]
     if target.shape != (*shape, len(linear_weight)):
         target = target.reshape(check_labels((*shape, len(linear_weight)), target, weight))
-    kernel = kernels.linear_cross_entropy(index(ignore_index), check_softmax_options(0, z_loss)[1])
+    operation = made(
+        rules.LinearCrossEntropyLoss,
+        reduction_of(reduction),
+        "weight",
+        ignore_index=index(ignore_index),
+        z_loss=check_softmax_options(0, z_loss)[1],
+    )
     dtype, held = result_type(input), torch.promote_types(input.dtype, torch.float32)
     tensors = input.to(held), linear_weight.to(held), target
     if linear_bias is not None:
         tensors += (linear_bias.to(held),)  # type: ignore[assignment]
-    return run_loss(
-        kernel, tensors, shape=shape, dtype=dtype, reduction=reduction_of(reduction), weight=weight
-    )
+    return run_anywhere(operation, tensors, weight, dtype=dtype)
 
 
 def _can_chunk(
@@ -113,7 +117,8 @@ def linear_cross_entropy(
     so that they are never all held. The fields of torch's options are not read."""
     on_cpu = kernels_take((input, linear_weight, target, linear_bias, weight))
     if not (on_cpu or z_loss or options is True) and hasattr(TORCH, "linear_cross_entropy"):
-        value: Tensor = TORCH.linear_cross_entropy(
+        return call_torch(
+            linear_cross_entropy,
             input,
             linear_weight,
             target,
@@ -124,7 +129,6 @@ def linear_cross_entropy(
             label_smoothing=label_smoothing,
             options=options,
         )
-        return value
     _check_layer(input, linear_weight, linear_bias)
     if ignore_index is None:
         ignore_index = -100
@@ -133,6 +137,8 @@ def linear_cross_entropy(
     chunked = options is not None and _can_chunk(
         input, linear_weight, target, reduction, label_smoothing
     )
+    # A subclass may have its own `linear`, as a quantized weight does.
+    chunked &= kernels_take((linear_weight,))
     has_work = linear_weight.numel() and input.is_floating_point()
     return (_in_chunks if chunked and has_work else _through_logits)(
         input,

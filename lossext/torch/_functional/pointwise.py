@@ -1,16 +1,16 @@
 """torch's functions with one item per element."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..._core.kernel import Kernel
-from ..._kernels.pointwise import binary, probabilistic, regression
-from ..._losses.signatures import OfMeanAndVariance, OfTwoInputs
-from .._bridge.losses import run_loss
+import lossext as lx
+
 from .._bridge.operators import BadValue
-from . import rules as kernels
+from . import rules
+from .any_loss import made, run_anywhere
 from .arguments import (
     Legacy,
     broadcast,
@@ -24,56 +24,42 @@ from .arguments import (
     result_type,
     warn,
 )
-from .routing import TORCH, drop_in, drop_in_for
-
-_L1 = kernels.pointwise("L1Loss", regression.l1)
-_MSE = kernels.pointwise("MSELoss", regression.mse)
-_BCE = kernels.pointwise("BCELoss", binary.bce)
-_SOFT_MARGIN = kernels.pointwise("SoftMarginLoss", binary.soft_margin)
-
-
-def _run_broadcast(
-    kernel: Kernel, tensors: tuple[Tensor, ...], dtype: torch.dtype, reduction: str
-) -> Tensor:
-    tensors, shape = broadcast(*tensors)
-    return run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction=reduction)
+from .routing import drop_in
 
 
 def _of_difference(
-    kernel: Kernel,
+    kind: type[lx.Loss],
     input: Tensor,
     target: Tensor,
     reduction: str,
     weight: Tensor | None = None,
-    *,
-    is_huber: bool = False,
+    **options: Any,
 ) -> Tensor:
     """torch's Huber loss has the input's type, and its mean does not divide by the weights."""
-    tensors, shape = (input, target), input.shape
-    typed: Sequence[Tensor] = tensors
-    if target.shape != shape:
+    tensors: Sequence[Tensor] = input, target
+    typed, is_huber = tensors, kind is rules.HuberLoss
+    if target.shape != input.shape:
         warn(
             f"Using a target size ({target.shape}) that is different to the input size "
             f"({input.shape}), so the two are broadcast. That is rarely what is meant."
         )
-        tensors, shape = broadcast(input, target)  # type: ignore[assignment]
+        tensors = broadcast(input, target)
         # torch expands both first, so a 0-d tensor takes part in the promotion.
         typed = [each if each.ndim else each[None] for each in tensors]
     if weight is None:
         dtype = result_type(typed[0]) if is_huber else result_type(*typed)
-        return run_loss(kernel, tensors, shape=shape, dtype=dtype, reduction=reduction)
+        return made(kind, reduction, **options).run(tensors, dtype)
     if weight.shape != input.shape:
         raise ValueError(f"weight must have the input's shape {input.shape}, not {weight.shape}")
     if is_huber:
-        typed = [input.new_empty((1,) * len(shape), dtype=result_type(input))]
+        axes = max(input.ndim, target.ndim)
+        typed = [input.new_empty((1,) * axes, dtype=result_type(input))]
     dtype = result_type(*typed, weight, autocast=False)
     if not is_differentiated(weight):
         reduction = per_item(reduction) if is_huber else reduction
-        return run_loss(
-            kernel, tensors, shape=shape, dtype=dtype, reduction=reduction, item_weight=weight
-        )
+        return made(kind, reduction, **options).run(tensors, dtype, sample_weight=weight)
     weight = weight.to(torch.promote_types(dtype, torch.float32))
-    items = run_loss(kernel, tensors, shape=shape, dtype=weight.dtype, reduction="none") * weight
+    items = made(kind, "none", **options).run(tensors, weight.dtype) * weight
     if reduction == "mean" and not is_huber:
         return (items.sum() / weight.sum()).to(dtype)
     return reduced(items, reduction).to(dtype)
@@ -89,7 +75,7 @@ def l1_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce, weight is not None)
-    return _of_difference(_L1, input, target, reduction, weight)
+    return _of_difference(rules.L1Loss, input, target, reduction, weight)
 
 
 @drop_in
@@ -102,7 +88,7 @@ def mse_loss(
     weight: Tensor | None = None,
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce, weight is not None)
-    return _of_difference(_MSE, input, target, reduction, weight)
+    return _of_difference(rules.MSELoss, input, target, reduction, weight)
 
 
 @drop_in
@@ -117,8 +103,7 @@ def smooth_l1_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if not beta >= 0:
         raise RuntimeError(f"beta must be at least 0, not {beta}")
-    kernel = kernels.pointwise("SmoothL1Loss", regression.smooth_l1, beta=number("beta", beta))
-    return _of_difference(kernel, input, target, reduction)
+    return _of_difference(rules.SmoothL1Loss, input, target, reduction, beta=number("beta", beta))
 
 
 @drop_in
@@ -132,8 +117,8 @@ def huber_loss(
     if not delta > 0:
         raise BadValue(f"delta must be above 0, not {delta}")
     reduction = reduction_of(reduction, strict=weight is not None)
-    kernel = kernels.pointwise("HuberLoss", regression.huber, delta=number("delta", delta))
-    return _of_difference(kernel, input, target, reduction, weight, is_huber=True)
+    delta = number("delta", delta)
+    return _of_difference(rules.HuberLoss, input, target, reduction, weight, delta=delta)
 
 
 def _kl_reduction(reduction: str, size_average: Legacy, reduce: Legacy) -> str:
@@ -159,8 +144,8 @@ def kl_div(
         raise RuntimeError(f"kl_div needs floating tensors, not {input.dtype} and {target.dtype}")
     dtype = result_type(input, target)
     held = torch.promote_types(dtype, torch.float32)  # a sum can overflow float16
-    kernel = kernels.pointwise("KLDivLoss", probabilistic.kl, log_target=bool(log_target))
-    value = _run_broadcast(kernel, (input, target), held, chosen)
+    operation = made(lx.KLDivLoss, chosen, log_target=bool(log_target))
+    value = operation.run(broadcast(input, target), held)
     return (value / input.shape[0] if reduction == "batchmean" and input.ndim else value).to(dtype)
 
 
@@ -183,26 +168,11 @@ def binary_cross_entropy(
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
     _check_binary(input, target, weight=weight)
-    return run_loss(
-        _BCE,
-        (input, target),
-        shape=input.shape,
-        dtype=result_type(input),
-        reduction=per_item(reduction),
-        item_weight=weight,
-    )
+    operation = made(rules.BCELoss, per_item(reduction))
+    return operation.run((input, target), result_type(input), sample_weight=weight)
 
 
-def _bce_with_logits_in_torch(
-    input: Tensor, target: Tensor, *others: object, label_smoothing: float = 0.0, **keywords: object
-) -> Tensor:
-    if label_smoothing:
-        target = target * (1 - label_smoothing) + label_smoothing / 2
-    value: Tensor = TORCH.binary_cross_entropy_with_logits(input, target, *others, **keywords)
-    return value
-
-
-@drop_in_for(_bce_with_logits_in_torch)
+@drop_in
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -219,15 +189,14 @@ def binary_cross_entropy_with_logits(
     _check_binary(input, target, weight=weight, pos_weight=pos_weight)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
-    return run_loss(
-        kernels.bce_with_logits(pos_weight is not None, number("label_smoothing", label_smoothing)),
-        (input, target),
-        shape=input.shape,
-        dtype=result_type(target if target.is_floating_point() else input),
-        reduction=per_item(reduction),
-        weight=pos_weight,
-        item_weight=weight,
+    smoothing = number("label_smoothing", label_smoothing)
+    operation = made(
+        rules.BCEWithLogitsLoss, per_item(reduction), "pos_weight", label_smoothing=smoothing
     )
+    dtype = result_type(target if target.is_floating_point() else input)
+    if smoothing:
+        return run_anywhere(operation, (input, target), pos_weight, weight, dtype)
+    return operation.run((input, target), dtype, pos_weight, weight)
 
 
 @drop_in
@@ -244,15 +213,14 @@ def poisson_nll_loss(
     reduction = reduction_of(reduction, size_average, reduce, strict=True)
     if not input.is_floating_point():
         input = input.to(torch.get_default_dtype())
-    kernel = kernels.pointwise(
-        "PoissonNLLLoss",
-        probabilistic.poisson,
+    operation = made(
+        rules.PoissonNLLLoss,
+        reduction,
         log_input=bool(log_input),
         full=bool(full),
         eps=number("eps", eps),
-        any_target=True,
     )
-    return _run_broadcast(kernel, (input, target), result_type(input, target), reduction)
+    return operation.run(broadcast(input, target), result_type(input, target))
 
 
 @drop_in
@@ -278,14 +246,9 @@ def gaussian_nll_loss(
             raise ValueError(f"var of shape {var.shape} does not fit input of shape {input.shape}")
     reduction = reduction_of(reduction, strict=True)
     dtype = result_type(input, target, var, autocast=False)
-    kernel = kernels.pointwise(
-        "GaussianNLLLoss",
-        probabilistic.gaussian,
-        OfMeanAndVariance._names,
-        full=bool(full),
-        eps=max(number("eps", eps), 0.0),
-    )
-    return _run_broadcast(kernel, (input, target, var), dtype, reduction)
+    eps = max(number("eps", eps), 0.0)
+    operation = made(rules.GaussianNLLLoss, reduction, full=bool(full), eps=eps)
+    return operation.run(broadcast(input, target, var), dtype)
 
 
 @drop_in
@@ -299,7 +262,7 @@ def soft_margin_loss(
     reduction = reduction_of(reduction, size_average, reduce)
     if target.shape != input.shape:
         check_fits("target", target, input.shape)
-    return _run_broadcast(_SOFT_MARGIN, (input, target), result_type(input), reduction)
+    return made(lx.SoftMarginLoss, reduction).run((input, target), result_type(input))
 
 
 @drop_in
@@ -312,11 +275,8 @@ def hinge_embedding_loss(
     reduction: str = "mean",
 ) -> Tensor:
     reduction = reduction_of(reduction, size_average, reduce)
-    margin = number("margin", margin)
-    kernel = kernels.pointwise(
-        "HingeEmbeddingLoss", binary.hinge_embedding, margin=margin, flat_corner=kernels.FLAT_CORNER
-    )
-    return _run_broadcast(kernel, (input, target.detach()), result_type(input), reduction)
+    operation = made(rules.HingeEmbeddingLoss, reduction, margin=number("margin", margin))
+    return operation.run(broadcast(input, target.detach()), result_type(input))
 
 
 @drop_in
@@ -333,11 +293,5 @@ def margin_ranking_loss(
     if not input1.ndim == input2.ndim == target.ndim:
         shapes = ", ".join(str(tuple(each.shape)) for each in tensors)
         raise RuntimeError(f"the tensors must have the same number of axes, not shapes {shapes}")
-    kernel = kernels.pointwise(
-        "MarginRankingLoss",
-        binary.margin_ranking,
-        OfTwoInputs._names,
-        margin=number("margin", margin),
-        flat_corner=kernels.FLAT_CORNER,
-    )
-    return _run_broadcast(kernel, tensors, result_type(*tensors), reduction)
+    operation = made(rules.MarginRankingLoss, reduction, margin=number("margin", margin))
+    return operation.run(broadcast(*tensors), result_type(*tensors))

@@ -1,31 +1,32 @@
-"""Which code serves a call: the kernels, or torch's own operators."""
+"""Which code serves a call: the kernels, a tensor subclass, or torch's own operators."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Iterable
 from functools import wraps
 from types import FunctionType, SimpleNamespace
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode, handle_torch_function
 
-from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted
-from .._bridge.tensors import kernels_take
+from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted, overriding
+from .._bridge.tensors import REAL_TENSORS, kernels_take
 
 _P = ParamSpec("_P")
 ORIGINALS = dict(vars(torch.nn.functional))  # as they were at import
 
 
 def _out_of_reach_of_patch(function: FunctionType) -> FunctionType:
-    """torch's functions find themselves and each other by name, as when they tell a tensor subclass
-    which one was called. The copy looks among the originals."""
     copy = FunctionType(
         function.__code__, ORIGINALS, None, function.__defaults__, function.__closure__
     )
-    copy.__kwdefaults__ = function.__kwdefaults__
+    copy.__kwdefaults__, copy.__annotations__ = function.__kwdefaults__, function.__annotations__
     return copy
 
 
+# `patch` replaces the code of the originals. These copies keep it.
 TORCH = SimpleNamespace(
     **{
         name: _out_of_reach_of_patch(each)
@@ -56,55 +57,120 @@ def needs_torch_operators(arguments: tuple[object, ...]) -> bool:
 
 
 def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-    """Send what the kernels cannot take to torch's function of the same name."""
-    return drop_in_for(getattr(TORCH, function.__name__))(function)
+    """Publish a function, and route its calls.
 
+    If torch has the same name, its function takes what the kernels cannot. If it has not, or if the
+    call uses an option that lossext adds, the body gets every call, and uses `run_anywhere`.
+    """
+    theirs = getattr(TORCH, function.__name__, None)
+    shared = inspect.signature(theirs).parameters if theirs else ()
+    added = [name for name in inspect.signature(function).parameters if name not in shared]
 
-def drop_in_for(
-    theirs: Callable[..., Tensor],
-) -> Callable[[Callable[_P, Tensor]], Callable[_P, Tensor]]:
-    """`theirs` takes the same arguments, and uses only torch's operators."""
-
-    def decorate(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-        @wraps(function)
-        def choose(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
-            if is_dynamo_compiling():
-                return choose(*arguments, **keywords)  # see `_published`
-            given = (*arguments, *keywords.values()) if keywords else arguments
-            try:
-                if kernels_take(given) and not needs_torch_operators(given):
-                    return function(*arguments, **keywords)
-            except ForTorch:
-                pass
-            return theirs(*arguments, **keywords)
-
-        if original := ORIGINALS.get(function.__name__):
-            vars(choose)["__prepare_scriptable__"] = lambda: original  # for torch.jit.script
-        return _published(choose, function)
-
-    return decorate
-
-
-def addition(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-    """A function that torch lacks, and that only the CPU's kernels can run."""
+    def torchs_keywords(keywords: dict[str, Any]) -> dict[str, Any] | None:
+        """None if torch's function cannot take the call."""
+        values = [keywords.get(name) for name in added]
+        if not theirs or any(isinstance(each, Tensor) or each for each in values):
+            return None
+        return {name: each for name, each in keywords.items() if name not in added}
 
     @wraps(function)
-    def checked(*arguments: _P.args, **keywords: _P.kwargs) -> Tensor:
+    def route(*arguments: Any, **keywords: Any) -> Any:
+        given = (*arguments, *keywords.values()) if keywords else arguments
         if is_dynamo_compiling():
-            return checked(*arguments, **keywords)  # see `_published`
+            if _subclasses(given) and (for_torch := torchs_keywords(keywords)) is not None:
+                return theirs(*arguments, **for_torch)  # type: ignore[misc]
+            return in_graph(*arguments, **keywords)
         try:
-            if kernels_take((*arguments, *keywords.values())):
+            if kernels_take(given) and not needs_torch_operators(given):
                 return function(*arguments, **keywords)
+            if (for_torch := torchs_keywords(keywords)) is not None:
+                return call_torch(route, *arguments, **for_torch)
+            if needs_torch_operators(given) or not (subclasses := _subclasses(given)):
+                return function(*arguments, **keywords)
+            if overriding(subclasses):
+                return handle_torch_function(route, subclasses, *arguments, **keywords)
+            return _call_unwrapped(route, arguments, keywords)
         except ForTorch:
-            pass
-        raise TypeError(f"{function.__name__} needs plain, real, floating tensors on the CPU")
+            if (for_torch := torchs_keywords(keywords)) is None:
+                raise TypeError(
+                    f"{function.__name__} needs real tensors, the first of them floating and with "
+                    "at least one class"
+                ) from None
+        return theirs(*arguments, **for_torch)  # type: ignore[misc]
 
-    return _published(checked, function)
+    @torch.compiler.allow_in_graph  # so torch.compile traces only the operators that it calls
+    @wraps(function)
+    def in_graph(*arguments: Any, **keywords: Any) -> Any:
+        return route(*arguments, **keywords)
+
+    if theirs:
+        vars(route)["__prepare_scriptable__"] = lambda: theirs  # for torch.jit.script
+    route.__module__ = "lossext.torch.functional"
+    return route
 
 
-def _published(wrapper: Callable[_P, Tensor], inner: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
-    wrapper.__module__ = "lossext.torch.functional"
-    # torch.compile then traces only the operators that they call. It still enters a wrapper that is
-    # the very function being compiled, which then calls itself, to be taken whole.
-    torch.compiler.allow_in_graph([wrapper, inner])
-    return wrapper
+# ---- tensor subclasses
+
+
+def call_torch(ours: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Tensor:
+    """torch's function of the same name, which is the one that a subclass expects to see.
+
+    A subclass that overrides it gives its own result. One that only passes the call on and wraps
+    the result, as MONAI's and torchvision's do, passes it back to `ours`.
+    """
+    theirs: Callable[..., Tensor] = getattr(TORCH, ours.__name__)
+    given = *arguments, *keywords.values()
+    subclasses = _subclasses(given)
+    if not subclasses or needs_torch_operators(given):
+        return theirs(*arguments, **keywords)
+    if not overriding(subclasses):
+        return _call_unwrapped(ours, arguments, keywords)
+    with _PassBack(ours, dict(zip(_parameters(theirs), arguments, strict=False)) | keywords):
+        return theirs(*arguments, **keywords)
+
+
+class _PassBack(TorchFunctionMode):
+    def __init__(self, ours: Callable[..., Tensor], named: dict[str, Any]) -> None:
+        super().__init__()
+        self.ours, self.named = ours, named
+        self.theirs, self.subclasses_have_seen_it = ORIGINALS[ours.__name__], False
+
+    def __torch_function__(
+        self, function: Any, types: object, arguments: Any = (), keywords: Any = None
+    ) -> Any:
+        if function is not self.theirs:
+            return function(*arguments, **keywords or {})
+        if not self.subclasses_have_seen_it:
+            self.subclasses_have_seen_it = True
+            return NotImplemented
+        passed = dict(zip(_parameters(self.ours), arguments, strict=False)) | (keywords or {})
+        # torch's l1_loss forgets to pass on its `weight`.
+        return self.ours(**self.named | passed)
+
+
+def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
+    return inspect.unwrap(function).__code__.co_varnames
+
+
+def _is_subclass(argument: object) -> bool:
+    """Whether it is a tensor of another class that holds its own elements. A class that defines
+    `__torch_dispatch__` may hold them anywhere, so only torch's operators can read it."""
+    kind = type(argument)
+    if kind in REAL_TENSORS or not issubclass(kind, Tensor):
+        return False
+    return kind.__torch_dispatch__ is Tensor.__torch_dispatch__
+
+
+def _subclasses(arguments: Iterable[object]) -> list[object]:
+    return [each for each in arguments if _is_subclass(each)]
+
+
+def _call_unwrapped(
+    ours: Callable[..., Tensor], arguments: tuple[Any, ...], keywords: dict[str, Any]
+) -> Tensor:
+    """For subclasses that override nothing, or that have had their turn."""
+
+    def unwrapped(argument: Any) -> Any:
+        return Tensor.as_subclass(argument, Tensor) if _is_subclass(argument) else argument
+
+    return ours(*map(unwrapped, arguments), **{k: unwrapped(v) for k, v in keywords.items()})

@@ -1,101 +1,144 @@
-"""The kernels of torch's losses, under torch's rules where those are looser than lossext's.
+"""The losses under torch's rules, where those are looser than lossext's.
 
-torch takes any weight or target that gives a number. Each kernel is kept, and so are its plans.
+torch takes any option, weight or target that gives a number, so its functions check for themselves.
+Their reduction may also be "itemmean", which divides by the number of items whatever their weights.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
+from dataclasses import replace
+from typing import cast
 
 import torch
 
+import lossext as lx
+
 from ..._core.arrays import Array, Shape
-from ..._core.elementwise import ONE, dot
-from ..._kernels.pointwise import binary
+from ..._core.elementwise import ONE, as_float64, dot
+from ..._core.kernel import Kernel
+from ..._kernels.pointwise import binary, probabilistic
 from ..._kernels.pointwise.formula import PointwiseFormula
-from ..._kernels.rowwise import margin as margin_formulas
-from ..._losses.classification import CrossEntropyKernel, NLLKernel, cross_entropy_kernel
-from ..._losses.distance import CosineKernel, TripletKernel, cosine_kernel, triplet_kernel
+from ..._kernels.rowwise import margin
+from ..._losses import options
+from ..._losses.classification import CrossEntropyKernel, cross_entropy_kernel
+from ..._losses.distance import cosine_kernel, triplet_kernel
 from ..._losses.linear import LinearCrossEntropyKernel
-from ..._losses.margin import MultiLabelMarginKernel, MultiLabelSoftMarginKernel, MultiMarginKernel
-from ..._losses.pointwise import PointwiseKernel
+from ..._losses.margin import MultiLabelSoftMarginKernel
+from ..._losses.pointwise import PointwiseKernel, PointwiseLoss
 from ..._losses.sequence import CTCKernel
-from .._bridge.tensors import TORCH_PRODUCTS
 
-_kept = lru_cache(256)
-# From 2.14, torch's hinges have slope 0 at their corner.
-FLAT_CORNER = torch.__version__ >= "2.14.0.dev"
+# From 2.14, torch's hinges have a gradient of 0 at their corner.
+_FLAT_CORNER = torch.__version__ >= "2.14.0.dev"
 
 
-class _WithAnyWeights(PointwiseKernel):
+class _Unchecked(lx.Loss):
+    def __post_init__(self) -> None:
+        if (weight := vars(self).get("weight")) is not None:
+            vars(self)["weight"] = as_float64(weight)
+
+
+class _AnyWeightsKernel(PointwiseKernel):
     def total_weight(self, weight: Array | None, shape: Shape) -> float:
         """Weights may be negative, and count once however they are broadcast."""
         return super().total_weight(None, shape) if weight is None else dot(weight, ONE)
 
 
-@_kept
-def pointwise(
-    name: str,
-    formula: Callable[..., PointwiseFormula],
-    names: tuple[str, ...] = ("input", "target"),
-    **options: float,
-) -> PointwiseKernel:
-    return _WithAnyWeights(name=name, names=names, formula=formula(**options))
+class _Pointwise(_Unchecked, PointwiseLoss):
+    def _make_kernel(self) -> PointwiseKernel:
+        return _AnyWeightsKernel(**vars(super()._make_kernel()))
 
 
-@_kept
-def bce_with_logits(weighted: bool, label_smoothing: float) -> PointwiseKernel:
-    formula = binary.bce_with_logits(
-        weighted=weighted, label_smoothing=label_smoothing, any_target=True
-    )
-    pos_weight = ONE if label_smoothing else None
-    return _WithAnyWeights(name="BCEWithLogitsLoss", formula=formula, pos_weight=pos_weight)
+class L1Loss(_Pointwise, lx.L1Loss): ...
 
 
-@_kept
-def nll(ignore_index: int, axis: int = 1) -> NLLKernel:
-    return NLLKernel(axis=axis, ignore_index=ignore_index)
+class MSELoss(_Pointwise, lx.MSELoss): ...
 
 
-@_kept
-def cross_entropy(
-    ignore_index: int, label_smoothing: float = 0.0, z_loss: float = 0.0, axis: int = 1
+class SmoothL1Loss(_Pointwise, lx.SmoothL1Loss): ...
+
+
+class HuberLoss(_Pointwise, lx.HuberLoss): ...
+
+
+class BCELoss(_Pointwise, lx.BCELoss): ...
+
+
+class GaussianNLLLoss(_Pointwise, lx.GaussianNLLLoss): ...
+
+
+class BCEWithLogitsLoss(_Pointwise, lx.BCEWithLogitsLoss):
+    def _formula(self) -> PointwiseFormula:
+        weighted, smoothing = self.pos_weight is not None, self.label_smoothing
+        return binary.bce_with_logits(weighted=weighted, label_smoothing=smoothing, any_target=True)
+
+
+class PoissonNLLLoss(_Pointwise, lx.PoissonNLLLoss):
+    def _formula(self) -> PointwiseFormula:
+        return probabilistic.poisson(
+            log_input=self.log_input, full=self.full, eps=self.eps, any_target=True
+        )
+
+
+class HingeEmbeddingLoss(_Pointwise, lx.HingeEmbeddingLoss):
+    def _formula(self) -> PointwiseFormula:
+        return binary.hinge_embedding(margin=self.margin, flat_corner=_FLAT_CORNER)
+
+
+class MarginRankingLoss(_Pointwise, lx.MarginRankingLoss):
+    def _formula(self) -> PointwiseFormula:
+        return binary.margin_ranking(margin=self.margin, flat_corner=_FLAT_CORNER)
+
+
+class NLLLoss(_Unchecked, lx.NLLLoss): ...
+
+
+class MultiMarginLoss(_Unchecked, lx.MultiMarginLoss): ...
+
+
+def _cross_entropy_kernel(
+    loss: lx.CrossEntropyLoss | lx.LinearCrossEntropyLoss, axis: int
 ) -> CrossEntropyKernel:
     return cross_entropy_kernel(
         axis=axis,
-        ignore_index=ignore_index,
-        label_smoothing=label_smoothing,
-        z_loss=z_loss,
+        ignore_index=loss.ignore_index,
+        label_smoothing=loss.label_smoothing,
+        z_loss=loss.z_loss,
+        class_weight=options.checked(loss.weight),
         any_target=True,
     )
 
 
-@_kept
-def linear_cross_entropy(ignore_index: int, z_loss: float) -> LinearCrossEntropyKernel:
-    on_logits = cross_entropy(ignore_index, z_loss=z_loss, axis=-1)
-    return LinearCrossEntropyKernel(on_logits=on_logits, smoothed=False, products=TORCH_PRODUCTS)
+class CrossEntropyLoss(_Unchecked, lx.CrossEntropyLoss):
+    def _make_kernel(self) -> Kernel:
+        return _cross_entropy_kernel(self, self.axis)
 
 
-@_kept
-def multi_margin(p: int, margin: float) -> MultiMarginKernel:
-    return MultiMarginKernel(formula=margin_formulas.multi_margin(p=p, margin=margin))
+class LinearCrossEntropyLoss(_Unchecked, lx.LinearCrossEntropyLoss):
+    def _make_kernel(self) -> LinearCrossEntropyKernel:
+        on_logits = _cross_entropy_kernel(self, axis=-1)
+        return LinearCrossEntropyKernel(on_logits=on_logits, smoothed=self.label_smoothing > 0)
 
 
-MULTILABEL_MARGIN = MultiLabelMarginKernel()
-MULTILABEL_SOFT_MARGIN = MultiLabelSoftMarginKernel(
-    formula=margin_formulas.soft_margin(any_target=True)
-)
+class MultiLabelSoftMarginLoss(_Unchecked, lx.MultiLabelSoftMarginLoss):
+    def _make_kernel(self) -> MultiLabelSoftMarginKernel:
+        formula, weight = margin.soft_margin(any_target=True), options.checked(self.weight)
+        return MultiLabelSoftMarginKernel(formula=formula, class_weight=weight)
 
 
-@_kept
-def cosine(margin: float) -> CosineKernel:
-    return cosine_kernel(margin, FLAT_CORNER)
+class CosineEmbeddingLoss(_Unchecked, lx.CosineEmbeddingLoss):
+    def _make_kernel(self) -> Kernel:
+        return cosine_kernel(self.margin, _FLAT_CORNER)
 
 
-@_kept
-def triplet(margin: float, p: float, eps: float, swap: bool) -> TripletKernel:
-    return triplet_kernel(margin, p, eps, swap, FLAT_CORNER)
+class TripletMarginLoss(_Unchecked, lx.TripletMarginLoss):
+    def _make_kernel(self) -> Kernel:
+        return triplet_kernel(self.margin, self.p, self.eps, self.swap, _FLAT_CORNER)
 
 
-@_kept
-def ctc(blank: int, zero_infinity: bool, per_label: bool) -> CTCKernel:
-    return CTCKernel(blank=blank, zero_infinity=zero_infinity, per_label=per_label, as_torch=True)
+class CTCLoss(_Unchecked, lx.CTCLoss):
+    def _make_kernel(self) -> CTCKernel:
+        return replace(super()._make_kernel(), as_torch=True)
+
+
+class SampledSoftmaxLoss(lx.SampledSoftmaxLoss):
+    """`log_q` comes with each call, which has no time to copy or scan an entry for every row."""
+
+    log_q: Array | None = options.option(None, lambda name, value: cast(Array | None, value))

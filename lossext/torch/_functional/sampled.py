@@ -4,9 +4,10 @@ from torch import Tensor
 
 import lossext as lx
 
-from .any_loss import made, run_any_loss
-from .arguments import check_whole, number
-from .routing import addition
+from . import rules
+from .any_loss import made, run_anywhere
+from .arguments import check_whole, over_temperature, reduction_of, result_type
+from .routing import drop_in
 
 
 def _arrays(
@@ -17,7 +18,7 @@ def _arrays(
     return query, weight, target, negatives, *(() if bias is None else (bias,))
 
 
-@addition
+@drop_in
 def negative_sampling_loss(
     query: Tensor,
     weight: Tensor,
@@ -31,11 +32,11 @@ def negative_sampling_loss(
 ) -> Tensor:
     """`lossext.NegativeSamplingLoss`."""
     tensors = _arrays(query, weight, target, negatives, bias)
-    loss = made(lx.NegativeSamplingLoss, reduction)
-    return run_any_loss(loss, tensors, sample_weight, sparse=sparse)
+    operation = made(lx.NegativeSamplingLoss, reduction_of(reduction, strict=True), sparse=sparse)
+    return run_anywhere(operation, tensors, sample_weight=sample_weight)
 
 
-@addition
+@drop_in
 def bpr_loss(
     query: Tensor,
     weight: Tensor,
@@ -49,10 +50,11 @@ def bpr_loss(
 ) -> Tensor:
     """`lossext.BPRLoss`."""
     tensors = _arrays(query, weight, target, negatives, bias)
-    return run_any_loss(made(lx.BPRLoss, reduction), tensors, sample_weight, sparse=sparse)
+    operation = made(lx.BPRLoss, reduction_of(reduction, strict=True), sparse=sparse)
+    return run_anywhere(operation, tensors, sample_weight=sample_weight)
 
 
-@addition
+@drop_in
 def sampled_softmax_loss(
     query: Tensor,
     weight: Tensor,
@@ -61,12 +63,19 @@ def sampled_softmax_loss(
     bias: Tensor | None = None,
     reduction: str = "mean",
     *,
-    temperature: float = 1.0,
+    temperature: float | Tensor = 1.0,
     log_q: Tensor | None = None,
     sample_weight: Tensor | None = None,
     sparse: bool = False,
 ) -> Tensor:
     """`lossext.SampledSoftmaxLoss`."""
+    reduction, dtype = reduction_of(reduction, strict=True), result_type(query)
+    if isinstance(temperature, Tensor):  # a score is linear in the query and the bias
+        if bias is None:
+            (query,) = over_temperature(temperature, query)
+        else:
+            query, bias = over_temperature(temperature, query, bias)
+        temperature = 1.0
     tensors = _arrays(query, weight, target, negatives, bias)
-    loss = made(lx.SampledSoftmaxLoss, reduction, temperature=number("temperature", temperature))
-    return run_any_loss(loss, tensors, sample_weight, sparse, log_q=log_q)
+    operation = made(rules.SampledSoftmaxLoss, reduction, "log_q", sparse, temperature=temperature)
+    return run_anywhere(operation, tensors, log_q, sample_weight, dtype)

@@ -143,7 +143,9 @@ class DiceLoss(LossModule):
 class DistillationLoss(LossModule):
     """`lossext.DistillationLoss`."""
 
-    def __init__(self, reduction: str = "mean", *, temperature: float = 1.0, axis: int = 1) -> None:
+    def __init__(
+        self, reduction: str = "mean", *, temperature: float | Tensor = 1.0, axis: int = 1
+    ) -> None:
         super().__init__(reduction=reduction)
         self.temperature, self.axis = temperature, axis
 
@@ -197,7 +199,7 @@ class SampledSoftmaxLoss(_Sampled):
         self,
         reduction: str = "mean",
         *,
-        temperature: float = 1.0,
+        temperature: float | Tensor = 1.0,
         log_q: Tensor | None = None,
         sparse: bool = False,
     ) -> None:

@@ -3,12 +3,15 @@
 import warnings
 from typing import TYPE_CHECKING
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from ..._losses.resized import resized_shape
 from .. import functional
 from .._bridge.internals import LossModule, WeightedLossModule
-from .._functional.classwise import total_weight
+from .._bridge.tensors import to_array
+from .._functional import rules
 from .identity import StandInModule
 
 if TYPE_CHECKING:
@@ -22,11 +25,15 @@ class Counted(WeightedLossModule):
 
     def total_weight(self, input: Tensor, target: Tensor) -> Tensor:
         """What the mean divides by, in float64, for averaging ranks or micro-batches exactly."""
-        axis = getattr(self, "axis", 1)
+        axis, shape = getattr(self, "axis", 1), tuple(input.shape)
         if getattr(self, "resize", False):
-            input = input.new_empty(()).expand(resized_shape(axis, input.shape, target.shape))
-        labelled = isinstance(self, NLLLoss)
-        return total_weight(input, target, self.weight, self.ignore_index, axis, labelled)
+            shape = resized_shape(axis, shape, target.shape)
+        # Only NLLLoss reads a target of the input's shape as labels.
+        kind = rules.NLLLoss if isinstance(self, NLLLoss) else rules.CrossEntropyLoss
+        weight = None if self.weight is None else to_array(self.weight.detach().cpu())
+        loss = kind(weight=weight, ignore_index=self.ignore_index, axis=axis)
+        total = loss.total_weight(np.broadcast_to(0.0, shape), to_array(target.cpu()))
+        return torch.tensor(total, dtype=torch.float64, device=input.device)
 
 
 class L1Loss(nn.L1Loss, StandInModule):
