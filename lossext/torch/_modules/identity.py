@@ -1,25 +1,34 @@
 """Letting a subclass of ours pass for the torch class that it stands in for."""
 
 import copy
+import sys
 from abc import ABCMeta
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
+from typing_extensions import Protocol  # which torch needs too
+
+if TYPE_CHECKING:
+    _ProtocolMeta = ABCMeta
+else:
+    _ProtocolMeta = type(Protocol)
 
 
-class StandIn(ABCMeta):
+class StandIn(_ProtocolMeta):
     """After the import swap, `nn.Embedding` should mean what it did: to `isinstance`, to `==`, and
     as the key of a dict. Users' own subclasses are ordinary classes.
 
-    It derives from ABCMeta so that such a subclass may also be an abstract class.
+    Its base lets such a subclass also derive from an abstract class, or from either `Protocol`.
     """
 
-    def __new__(cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any]) -> "StandIn":
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], /, **keywords: Any
+    ) -> "StandIn":
         if namespace.get("__module__", "").startswith("lossext.torch."):
             namespace["_torch_class"] = next(
                 (base for base in bases if base.__name__ == name), None
             )
-        return super().__new__(cls, name, bases, namespace)
+        return ABCMeta.__new__(cls, name, bases, namespace, **keywords)
 
     def __instancecheck__(cls, instance: object) -> bool:
         theirs = torch_class(cls)
@@ -30,7 +39,10 @@ class StandIn(ABCMeta):
         return issubclass(subclass, theirs) if theirs else super().__subclasscheck__(subclass)
 
     def __eq__(cls, other: object) -> bool:
-        return cls is other or (torch_class(cls) or cls) is other
+        if cls is other or (torch_class(cls) or cls) is not other:
+            return cls is other
+        # The set of classes that torch.load may name has to hold both, since their names differ.
+        return sys._getframe(1).f_globals.get("__name__") != "torch._weights_only_unpickler"
 
     def __hash__(cls) -> int:
         return type.__hash__(torch_class(cls) or cls)
