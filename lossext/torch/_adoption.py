@@ -1,12 +1,12 @@
 """Moving code that exists to the kernels, and back."""
 
 from contextlib import AbstractContextManager, ExitStack
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
 from . import functional, nn
-from ._functional.routing import ORIGINALS
+from ._functional.routing import ORIGINALS, TORCH
 from ._modules.identity import StandInModule, torch_class
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
@@ -15,9 +15,7 @@ _OURS = {
     for kind in vars(nn).values()
     if isinstance(kind, type) and torch_class(kind)
 }
-_PATCHED = [name for name in ORIGINALS if name[0] != "_" and name in vars(functional)]
-# What torch.nn.functional held before `patch`, while it is patched.
-_replaced: dict[str, object] = {}
+_PATCHED = [name for name in vars(functional) if name[0] != "_" and name in ORIGINALS]
 
 
 def accelerate(model: _Model) -> _Model:
@@ -78,9 +76,9 @@ def restore(model: _Model) -> _Model:
 def patch() -> AbstractContextManager[object]:
     """Send the losses and embeddings of `torch.nn.functional` to the kernels, in this process.
 
-    Code that you do not own then gains too, and so do torch's own modules. A function that was
-    imported by name before the call, as in ``from torch.nn.functional import cross_entropy``, stays
-    torch's.
+    Code that you do not own then gains too, and so do torch's own modules. torch's functions stay
+    the same objects, so this also reaches one that was imported by name, and a tensor subclass that
+    overrides one still knows it.
 
     Returns
     -------
@@ -90,15 +88,25 @@ def patch() -> AbstractContextManager[object]:
     Examples
     --------
     >>> with lossext.torch.patch():
-    ...     print(torch.nn.functional.mse_loss.__module__)
-    lossext.torch.functional
+    ...     torch.nn.functional.soft_margin_loss(torch.tensor(-95.0), torch.tensor(1.0))
+    tensor(95.)
     """
     undo = ExitStack()
-    if not _replaced:
-        _replaced.update({name: getattr(torch.nn.functional, name) for name in _PATCHED})
-        vars(torch.nn.functional).update({name: getattr(functional, name) for name in _PATCHED})
+    if ORIGINALS[_PATCHED[0]].__code__ is not _to_lossext.__code__:
+        for name in _PATCHED:
+            original, unpatched = ORIGINALS[name], getattr(TORCH, name)
+            original.__wrapped__ = unpatched  # for its signature
+            original.__prepare_scriptable__ = lambda unpatched=unpatched: unpatched
+            ours = {"_lossext": getattr(functional, name)}
+            original.__kwdefaults__ = (unpatched.__kwdefaults__ or {}) | ours
+            original.__code__ = _to_lossext.__code__
         undo.callback(unpatch)
     return undo
+
+
+def _to_lossext(*arguments: Any, _lossext: Any, **keywords: Any) -> Any:
+    """The code of a patched function."""
+    return _lossext(*arguments, **keywords)
 
 
 def unpatch() -> None:
@@ -108,8 +116,12 @@ def unpatch() -> None:
     --------
     >>> _ = lossext.torch.patch()
     >>> lossext.torch.unpatch()
-    >>> torch.nn.functional.mse_loss.__module__
-    'torch.nn.functional'
+    >>> torch.nn.functional.soft_margin_loss(torch.tensor(-95.0), torch.tensor(1.0))
+    tensor(inf)
     """
-    vars(torch.nn.functional).update(_replaced)
-    _replaced.clear()
+    for name in _PATCHED:
+        original, unpatched = ORIGINALS[name], getattr(TORCH, name)
+        if original.__code__ is _to_lossext.__code__:
+            original.__code__ = unpatched.__code__
+            original.__kwdefaults__ = unpatched.__kwdefaults__
+            del original.__wrapped__, original.__prepare_scriptable__

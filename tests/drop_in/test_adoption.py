@@ -1,51 +1,59 @@
 """`patch`, `restore`, and tools that look at a module's class."""
 
 import abc
+import inspect
+import io
+import typing
 
 import pytest
 import torch
 import transformers
+import typing_extensions
+from support.operators import our_operators
 from torch.ao import quantization
 from torch.testing import assert_close
 
 import lossext.torch
-from lossext.torch import functional, nn, optim, patch, restore, unpatch
-
-
-def our_operators(function):
-    with torch.autograd.profiler.profile() as profile:
-        result = function()
-    return result, {each.name for each in profile.function_events if "lossext::" in each.name}
+from lossext.torch import nn, optim, patch, restore, unpatch
 
 
 def test_patch_reaches_torchs_modules_nests_and_is_undone():
-    before, x = dict(vars(torch.nn.functional)), torch.ones(3)
+    def state():
+        functions = filter(inspect.isfunction, vars(torch.nn.functional).values())
+        return [(each, each.__code__, each.__kwdefaults__, dict(vars(each))) for each in functions]
+
+    before, x, by_name = state(), torch.ones(3), torch.nn.functional.mse_loss
+    signature = inspect.signature(by_name)
     with patch():
         with patch():
             pass
         assert our_operators(lambda: torch.nn.MSELoss()(x, 3 * x)) == (4, {"lossext::loss"})
+        assert our_operators(lambda: by_name(x, 3 * x)) == (4, {"lossext::loss"})
+        assert inspect.signature(by_name) == signature
         assert not hasattr(torch.nn.functional, "dice_loss")
         assert torch.nn.functional.l1_loss(x * 1j, 0j * x) == 1  # torch's own, without recursion
-    assert vars(torch.nn.functional) == before
+    assert state() == before
     patch()
-    assert torch.nn.functional.embedding is functional.embedding
+    rows = our_operators(lambda: torch.nn.functional.embedding(x.long(), torch.eye(2)))
+    assert rows[1] == {"lossext::embedding"}
     unpatch()
     unpatch()
-    assert vars(torch.nn.functional) == before
+    assert state() == before
+    assert our_operators(lambda: by_name(x, 3 * x)) == (4, set())
 
 
-def test_under_patch_a_tensor_subclass_still_sees_torchs_function():
-    seen, original = [], torch.nn.functional.mse_loss
+def test_a_patched_model_compiles_whole():
+    model = torch.nn.Sequential(torch.nn.Embedding(5, 3))
+    words = torch.tensor([0, 2, 1])
 
-    class Watched(torch.Tensor):
-        @classmethod
-        def __torch_function__(cls, function, types, arguments=(), keywords=None):
-            seen.append(function)
-            return super().__torch_function__(function, types, arguments, keywords)
+    def step():
+        return torch.nn.functional.cross_entropy(model(words), words)
 
+    torch.compiler.reset()
     with patch():
-        torch.nn.functional.mse_loss(torch.ones(2).as_subclass(Watched), torch.ones(2))
-    assert original in seen
+        found, operators = our_operators(torch.compile(step, backend="aot_eager", fullgraph=True))
+    assert {"lossext::loss", "lossext::embedding"} <= operators
+    assert_close(found, step())
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -102,6 +110,33 @@ def test_our_classes_mean_what_torchs_do():
     assert type(theirs) in {nn.Embedding}
     assert not isinstance(theirs, Own | nn.EmbeddingBag)
     assert not isinstance(nn.Embedding(2, 2), Own)
+
+
+@pytest.mark.parametrize("protocol", [typing.Protocol, typing_extensions.Protocol])
+def test_a_subclass_takes_class_keywords_and_a_protocol(protocol):
+    class Tagged:
+        def __init_subclass__(cls, name, **keywords):
+            super().__init_subclass__(**keywords)
+            cls.tag = name
+
+    class Sized(protocol):
+        def size(self): ...
+
+    class Own(nn.Embedding, Tagged, Sized, name="words"):
+        def size(self):
+            return self.num_embeddings
+
+    assert (Own(3, 2).tag, Own(3, 2).size()) == ("words", 3)
+    assert isinstance(Own(3, 2), nn.Embedding) and not isinstance(nn.Embedding(3, 2), Own)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_ours_and_torchs_can_both_be_safe_to_load(order):
+    kinds, file = [nn.Embedding, torch.nn.Embedding][::order], io.BytesIO()
+    torch.save([kind(3, 2) for kind in kinds], file)
+    with torch.serialization.safe_globals(kinds):
+        loaded = torch.load(io.BytesIO(file.getvalue()), weights_only=True)
+    assert all(type(module) is kind for module, kind in zip(loaded, kinds, strict=True))
 
 
 @pytest.mark.filterwarnings("ignore")
