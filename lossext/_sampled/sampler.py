@@ -1,21 +1,29 @@
 """Drawing negatives."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_array, as_indices, check_result_size, element
+from .._core.arrays import Array, as_array, as_indices, check_result_size, check_shape, element
 from .._core.checks import check_integer, check_number
 from .._core.elementwise import as_float64
 from .._core.weights import sum_weights
 from .._embeddings.lookup import check_ids
 from .._embeddings.sparse import in_int64
-from .._kernels import BadElement
 from .._kernels.sampled.alias import AliasTable
+from . import processes
 
 _FORMAT_VERSION = 1
 SparseMatrix = Any  # SciPy's, which is optional
+
+
+class Bundles(NamedTuple):
+    """A sampler's items in at most 4,096 bundles: item i is in the bundle i % 4096."""
+
+    mass: Array  # (bundles,): the probability of each
+    repeats: Array  # (bundles,): the chance that two draws from it are the same item
+    slots: Array  # (bundles, depth): an alias table for each
 
 
 class Sampler:
@@ -23,13 +31,15 @@ class Sampler:
 
     A draw depends only on the seed and on how many came before it. So the draws are the same on any
     number of threads, however they are split into calls, and after the sampler has been pickled.
+    Threads that share a sampler get different draws. So do its copies in forked processes and in
+    the workers of a torch `DataLoader`, each of which derives a seed of its own.
 
     Parameters
     ----------
     counts : array of shape (items,)
         Finite and non-negative, and not all 0. An item whose count is 0 is never drawn.
     power : float
-        At least 0. The default is word2vec's, and 0 draws all counted items alike.
+        The default is word2vec's. 0 draws all counted items alike, and below 0 rare ones more.
     seed : int
         From 0 to 2**64 - 1.
 
@@ -53,10 +63,12 @@ class Sampler:
             )
         if not sum_weights("counts", given):
             raise ValueError(f"counts must have an entry above 0, but all {len(given)} are 0")
-        self._counts, self._power = as_float64(given), check_number("power", power, 0)
+        self._counts, self._power = as_float64(given), check_number("power", power)
         self._seed, self._position = check_integer("seed", seed, 0, 2**64 - 1), 0
         self._table = AliasTable(self._counts, self._power)
         self._table.log_q.flags.writeable = False
+        self._bundles: Bundles | None = None
+        self._process = processes.identity()
 
     @property
     def log_q(self) -> Array:
@@ -81,41 +93,55 @@ class Sampler:
         ndarray of int64
         """
         out = np.empty(check_result_size(np.broadcast_shapes(shape)), np.int64)
-        excluded = () if exclude is None else self._check_exclusion(exclude, out.shape)
-        try:
-            self._table.draw(out, self._seed, self._position, *excluded)
-        except BadElement as bad:
-            user, position = element("users", excluded[0], bad.index)
-            raise ValueError(
-                f"user {user}, at {position}, has every item that can be drawn, so none is left"
-            ) from None
-        self._position += out.size
-        return out
-
-    def _check_exclusion(self, exclude: object, shape: tuple[int, ...]) -> tuple[Array, ...]:
+        if exclude is None:
+            self._table.draw(out, *reserve(self, out.size))
+            return out
         if not (isinstance(exclude, tuple) and len(exclude) == 2 and hasattr(exclude[0], "tocsr")):
             raise TypeError(
                 "exclude must be a tuple of a SciPy sparse matrix and an array of its rows"
             )
-        matrix, users = exclude[0].tocsr(), as_indices("users", exclude[1])
+        matrix, users = exclude[0], as_indices("users", exclude[1])
         if matrix.shape[1:] != self._counts.shape:
             raise ValueError(
                 f"exclude's matrix must have a column for each of the {len(self._counts)} items, "
                 f"not the shape {matrix.shape}"
             )
-        if users.shape != shape[: users.ndim]:
+        if users.shape != out.shape[: users.ndim]:
             raise ValueError(
-                f"users must have shape {shape[:1]}, like the draws, not {users.shape}"
+                f"users must have shape {out.shape[:1]}, like the draws, not {users.shape}"
             )
         check_ids("users", users, matrix.shape[0])
-        check_ids("indptr", matrix.indptr, len(matrix.indices) + 1)
-        if not matrix.has_canonical_format:
-            matrix = matrix.copy()
-            matrix.sum_duplicates()
-        dtype = np.result_type(matrix.indptr, matrix.indices, np.int32)
-        return in_int64(users), *(
-            np.require(each, dtype, ["C", "A"]) for each in (matrix.indptr, matrix.indices)
-        )
+        indptr, indices = sorted_csr(matrix)
+        seed, position = reserve(self, out.size)
+        try:
+            self._draw_without(out.reshape(-1), seed, position, users, indptr, indices)
+        except BaseException:
+            with processes.lock():
+                if self._position == position + out.size:  # no other thread has drawn since
+                    self._position = position
+            raise
+        return out
+
+    def _draw_without(
+        self, out: Array, seed: int, position: int, users: Array, indptr: Array, indices: Array
+    ) -> None:
+        """The draws that keep meeting a user's items are made again, with one pass over those."""
+        flat_users = in_int64(users)
+        self._table.draw(out, seed, position, flat_users, indptr, indices)
+        if out.min(initial=0) >= 0:
+            return
+        per_user, numbers = out.size // users.size, np.flatnonzero(out < 0)
+        numbers = numbers[flat_users[numbers // per_user].argsort(kind="stable")]
+        changes = np.flatnonzero(np.diff(flat_users[numbers // per_user])) + 1
+        for own in np.split(numbers, changes):
+            user = flat_users[at := own[0] // per_user]
+            owned = indices[indptr[user] : indptr[user + 1]]
+            if (drawn := self._table.draw_from_the_rest(own, seed, position, owned)) is None:
+                _, where = element("users", flat_users, (at,))
+                raise ValueError(
+                    f"user {user}, at {where}, has every item that can be drawn, so none is left"
+                )
+            out[own] = drawn
 
     def __getstate__(self) -> dict[str, object]:
         return {
@@ -131,3 +157,35 @@ class Sampler:
             raise ValueError(f"this Sampler was stored in format {version}, of a later lossext")
         Sampler.__init__(self, state["counts"], state["power"], state["seed"])
         self._position = state["position"]
+
+
+def reserve(sampler: Sampler, draws: int) -> tuple[int, int]:
+    """Move the sampler on by so many draws, and return their seed and first position."""
+    with processes.lock():
+        if sampler._process != (process := processes.identity()):
+            entropy = np.random.SeedSequence([sampler._seed, *process])
+            sampler._seed = int(entropy.generate_state(1, np.uint64)[0])
+            sampler._process = process
+        sampler._position += draws
+        return sampler._seed, sampler._position - draws
+
+
+def bundles_of(sampler: Sampler) -> Bundles:
+    if sampler._bundles is None:
+        sampler._bundles = Bundles(*sampler._table.split())
+    return sampler._bundles
+
+
+def sorted_csr(matrix: SparseMatrix) -> tuple[Array, Array]:
+    """Its `indptr` and `indices`, contiguous and of one type. They are copied only if need be."""
+    matrix = matrix.tocsr()
+    check_ids(
+        "indptr",
+        check_shape("indptr", matrix.indptr, (matrix.shape[0] + 1,)),
+        len(matrix.indices) + 1,
+    )
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    dtype = np.result_type(matrix.indptr, matrix.indices, np.int32)
+    return np.require(matrix.indptr, dtype, "CA"), np.require(matrix.indices, dtype, "CA")
