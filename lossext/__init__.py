@@ -30,8 +30,11 @@ from ._losses.probabilistic import GaussianNLLLoss, KLDivLoss, PoissonNLLLoss, T
 from ._losses.regression import HuberLoss, L1Loss, LogCoshLoss, MSELoss, PinballLoss, SmoothL1Loss
 from ._losses.sequence import CTCLoss
 from ._sampled.losses import BPRLoss, NegativeSamplingLoss, SampledSoftmaxLoss
+from ._sampled.pairs import train_pairs
 from ._sampled.sampler import Sampler
 from ._sampled.step import sampled_step
+from ._sampled.text import tokenize
+from ._sampled.top_k import top_k
 from ._sampled.windows import window_pairs
 
 __version__ = "0.2.0"
@@ -86,6 +89,9 @@ __all__ = [
     "runtime_info",
     "sampled_step",
     "set_num_threads",
+    "tokenize",
+    "top_k",
+    "train_pairs",
     "window_pairs",
 ]
 
@@ -96,7 +102,7 @@ for _name in __all__:
 
 
 def __getattr__(name: str) -> object:
-    """`lossext.boosting` needs scikit-learn, so it is imported at its first use."""
-    if name == "boosting":
+    """These need scikit-learn, or SciPy and tqdm, so each is imported at its first use."""
+    if name in ("boosting", "models"):
         return _import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

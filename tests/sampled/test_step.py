@@ -6,25 +6,13 @@ import time
 import numpy as np
 import pytest
 from support.helpers import LAYOUTS, assert_close, assert_same_bits
-from support.sampled import LOSSES, ROWS, draw
+from support.sampled import LOSSES, ROWS, draw, optimizers, state
 from support.tables import OPTIMIZERS
 
 import lossext as lx
 from lossext._sampled.pace import Pace
 
 SUM = lx.NegativeSamplingLoss(reduction="sum")
-
-
-def optimizers(rule="SGD", dtype=np.float64, width=19, tied=False, hold=np.copy):
-    _, table, _, _, bias = draw(np.random.default_rng(1), width=width, dtype=dtype)
-    made = [OPTIMIZERS[rule](hold(each)) for each in (table[::-1], table, bias)]
-    for each in made:
-        each.lr = 0.01
-    return [made[1], *made[1:]] if tied else made
-
-
-def state(made):
-    return [[each.weight.copy(), *each.state_dict().values()] for each in made]
 
 
 def step(loss, made, ids, target, negatives, **keywords):

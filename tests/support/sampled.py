@@ -1,12 +1,17 @@
-"""The sampled losses' definitions, in torch's float64."""
+"""The sampled losses' definitions, in torch's float64, and small models to train."""
+
+from functools import partial
 
 import numpy as np
 import torch
 
 import lossext as lx
 
+from .tables import OPTIMIZERS
+
 ROWS = 40
 LOG_Q = np.log(np.linspace(0.01, 0.5, ROWS))
+RULES = OPTIMIZERS | {"decay": partial(lx.optim.SGD, weight_decay=0.5, maximize=True)}
 LOSSES = {
     "NegativeSampling": lambda **options: lx.NegativeSamplingLoss(**options),
     "BPR": lambda **options: lx.BPRLoss(**options),
@@ -40,3 +45,15 @@ def draw(rng, items=37, negatives=5, width=19, shared=False, dtype=np.float64):
     )
     wrong = rng.integers(0, ROWS, negatives if shared else (items, negatives))
     return query, weight, rng.integers(0, ROWS, items), wrong, bias
+
+
+def optimizers(rule="SGD", dtype=np.float64, width=19, tied=False, hold=np.copy):
+    """Those of the queries, the rows and the bias."""
+    _, table, _, _, bias = draw(np.random.default_rng(1), width=width, dtype=dtype)
+    make = RULES[rule]
+    made = [make(hold(each), lr=0.01) for each in (table[::-1], table, bias)]
+    return [made[1], *made[1:]] if tied else made
+
+
+def state(made):
+    return [[each.weight.copy(), *each.state_dict().values()] for each in made]

@@ -1,13 +1,15 @@
 from libc.stdint cimport int64_t
 
 from ..arrays.formulas cimport Options
-from ..arrays.operands cimport Operand
+from ..arrays.operands cimport FLOAT32, FLOAT64, Operand, load
 from ..embedding.rows cimport Table
 from ..rowwise.tiles cimport OnTile
 from ..simd.vmath cimport real
 
 cdef enum:
     TILE_ITEMS = 16  # few enough that their rows are still in the first-level cache when read again
+    MANY_CLASSES = 96  # from which a tile is one item
+    EXPLODED = 1000  # a mean loss for each score that no run reaches unless it diverges
 
 # An item's classes are its target and then its negatives. Their scores are
 # (query . table[row] + bias[row]) / temperature - log_q[row].
@@ -39,3 +41,27 @@ cdef void list_items(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count,
 cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, int64_t* rows,
                     char* scratch) noexcept nogil
 cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch) noexcept nogil
+cdef bint score_dots(const Scoring* scoring, const Items* items, Py_ssize_t first,
+                     Py_ssize_t count, real* scratch) noexcept nogil
+
+
+cdef inline Py_ssize_t tile_items(const Scoring* scoring) noexcept nogil:
+    return TILE_ITEMS if scoring.classes < MANY_CLASSES else 1
+
+
+cdef inline bint has_exploded(const Scoring* scoring, double total,
+                              Py_ssize_t items) noexcept nogil:
+    """Given the sum of some items' losses, before their weights. A NaN counts too."""
+    return not total * min(scoring.temperature, 1.0) <= <double>EXPLODED * items * scoring.classes
+
+
+cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
+    """0 if the array is absent."""
+    cdef double value = 0
+    if array.dense and array.kind == FLOAT32:
+        return (<const float*>array.data)[row]
+    if array.dense and array.kind == FLOAT64:
+        return (<const double*>array.data)[row]
+    if array.data:
+        load(array, row, 1, &value)
+    return value

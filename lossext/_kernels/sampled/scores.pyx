@@ -8,21 +8,18 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint64_t
 from libc.string cimport memset
 
-from ..arrays.operands cimport (
-    FLOAT32, FLOAT64, Frame, bind, c_frame, carve, holds, load, read_whole, whole_lines,
-)
+from ..arrays.operands cimport Frame, bind, c_frame, carve, holds, read_whole, whole_lines
 from ..arrays.request cimport GRADIENT
 from ..embedding.row_sums cimport RUN, SKIP
 from ..embedding.rows cimport (
     Addresses, addresses_of, bind_table, is_direct, prefetch_at, prefetch_row, read_row,
     row_address, row_bytes,
 )
-from ..rowwise.tiles cimport RowFormula, Tile, fill
+from ..rowwise.tiles cimport RowFormula, Tile
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiples, row_dots
 from ..simd.vmath cimport prefetch, select, times
 
 cdef enum:
-    MANY_CLASSES = 96  # from which a tile is one item
     ROWS_AHEAD = 18  # of an item that is a whole tile
 
 # The rows of a tile's entries, and the scratch to read them.
@@ -55,10 +52,6 @@ cdef int bind_scoring(Scoring* scoring, object arrays) except -1:
     bind_whole(&scoring.target, arrays.target)
     bind_whole(&scoring.negatives, arrays.negatives)
     return 0
-
-
-cdef inline Py_ssize_t tile_items(const Scoring* scoring) noexcept nogil:
-    return TILE_ITEMS if scoring.classes < MANY_CLASSES else 1
 
 
 cdef inline Py_ssize_t tile_bytes(const Scoring* scoring) noexcept nogil:
@@ -106,18 +99,6 @@ cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, 
                 row = negative[k * negatives + c]
                 rows[k] = row if (<uint64_t>row < limit) & (row != target[k]) else SKIP
         rows, first = rows + n, first + n
-
-
-cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
-    """0 if the array is absent."""
-    cdef double value = 0
-    if array.dense and array.kind == FLOAT32:
-        return (<const float*>array.data)[row]
-    if array.dense and array.kind == FLOAT64:
-        return (<const double*>array.data)[row]
-    if array.data:
-        load(array, row, 1, &value)
-    return value
 
 
 cdef inline int read_some(const TileRows* rows, bint direct, Py_ssize_t item, Py_ssize_t first,
@@ -248,9 +229,41 @@ cdef inline void find_query_gradient(const TileRows* rows, bint direct, const re
         to[j] = <real>total[j]
 
 
+cdef bint score_dots(const Scoring* scoring, const Items* items, Py_ssize_t first,
+                     Py_ssize_t count, real* scratch) noexcept nogil:
+    """Find the values and slopes of one tile of the items, whose dot products begin the scratch.
+    Returns whether every one of those is finite."""
+    cdef Tile tile
+    cdef int64_t label[TILE_ITEMS]
+    cdef Py_ssize_t label_place[TILE_ITEMS]
+    cdef real factor[TILE_ITEMS]
+    cdef char* memory = <char*>scratch
+    cdef Py_ssize_t k, classes = scoring.classes
+    memset(&tile, 0, sizeof(tile))
+    for k in range(TILE_ITEMS):  # a tile lies class after class, or has one item
+        label[k], label_place[k], factor[k] = 0, k, 1
+    tile.array[0] = carve(&memory, tile_bytes(scoring))
+    tile.gradient[0] = carve(&memory, tile_bytes(scoring))
+    tile.work[0] = carve(&memory, tile_bytes(scoring))
+    tile.classes = tile.held_classes = classes
+    tile.items, tile.by_item = count, classes >= MANY_CLASSES
+    tile.rows = count if tile.by_item else classes
+    tile.width = classes if tile.by_item else count
+    tile.in_float64, tile.order, tile.options = sizeof(real) == 8, GRADIENT, scoring.options
+    tile.label, tile.label_place, tile.factor = &label[0], &label_place[0], &factor[0]
+    tile.value = <real*>items.values + first
+
+    cdef bint finite = finish_scores(scoring, items.rows + first * classes, count * classes,
+                                     scratch)
+    scoring.on_tile(&tile)
+    find_slopes(&tile, <const real*>items.factor + first, <real>(1 / scoring.temperature),
+                <real*>items.slopes + first * classes)
+    return finite
+
+
 cdef inline bint score_tile(const Scoring* scoring, const Items* items, Py_ssize_t first,
-                            const Tile* tile, TileRows rows, Py_ssize_t classes, bint direct,
-                            real* scores) noexcept nogil:
+                            TileRows rows, Py_ssize_t classes, bint direct,
+                            real* scratch) noexcept nogil:
     """With a constant for `classes`, the loops over them unroll."""
     rows.classes = classes
     cdef real* slopes = <real*>items.slopes + first * rows.classes
@@ -258,11 +271,8 @@ cdef inline bint score_tile(const Scoring* scoring, const Items* items, Py_ssize
     cdef Py_ssize_t k, pitch = items.pitch
     if scoring.bias.data:
         prefetch_entries(&scoring.bias, &rows)
-    find_dots(&rows, direct, <const real*>items.queries + first * pitch, pitch, scores)
-    cdef bint finite = finish_scores(scoring, rows.row, rows.items * rows.classes, scores)
-    fill(<real*>tile.factor, tile.items, <real>1)
-    scoring.on_tile(tile)
-    find_slopes(tile, <const real*>items.factor + first, <real>(1 / scoring.temperature), slopes)
+    find_dots(&rows, direct, <const real*>items.queries + first * pitch, pitch, scratch)
+    cdef bint finite = score_dots(scoring, items, first, rows.items, scratch)
     if by_query:
         for k in range(rows.items):
             find_query_gradient(&rows, direct, slopes, k, by_query + (first + k) * pitch)
@@ -287,38 +297,18 @@ cdef TileRows first_rows(const Scoring* scoring, const Items* items, char* memor
 
 cdef bint score_items(const Scoring* scoring, const Items* items, real* scratch) noexcept nogil:
     """Returns whether every dot product is finite."""
-    cdef Tile tile
-    cdef int64_t label[TILE_ITEMS]
-    cdef Py_ssize_t label_place[TILE_ITEMS]
-    cdef real factor[TILE_ITEMS]
-    cdef char* memory = <char*>scratch
-    cdef real* scores = <real*>carve(&memory, tile_bytes(scoring))
-    cdef Py_ssize_t k, first = 0
+    cdef TileRows rows = first_rows(scoring, items, <char*>scratch + 3 * tile_bytes(scoring))
+    cdef Py_ssize_t first = 0
     cdef bint finite = True
-    memset(&tile, 0, sizeof(tile))
-    for k in range(TILE_ITEMS):  # a tile lies class after class, or has one item
-        label[k], label_place[k] = 0, k
-    tile.array[0], tile.gradient[0] = scores, carve(&memory, tile_bytes(scoring))
-    tile.work[0] = carve(&memory, tile_bytes(scoring))
-    tile.classes = tile.held_classes = scoring.classes
-    tile.by_item = scoring.classes >= MANY_CLASSES
-    tile.in_float64, tile.order, tile.options = sizeof(real) == 8, GRADIENT, scoring.options
-    tile.label, tile.label_place, tile.factor = &label[0], &label_place[0], &factor[0]
-    cdef TileRows rows = first_rows(scoring, items, memory)
     while first < items.count:
-        tile.items = rows.items = min(tile_items(scoring), items.count - first)
-        tile.rows = tile.items if tile.by_item else tile.classes
-        tile.width = tile.classes if tile.by_item else tile.items
-        tile.value = <real*>items.values + first
+        rows.items = min(tile_items(scoring), items.count - first)
         if not is_direct(rows.table, scratch):
-            finite &= score_tile(scoring, items, first, &tile, rows, rows.classes, False, scores)
-        elif real is float and rows.classes == 2:  # as BPR has
-            finite &= score_tile(scoring, items, first, &tile, rows, 2, True, scores)
+            finite &= score_tile(scoring, items, first, rows, rows.classes, False, scratch)
         elif real is float and rows.classes == 6:  # as word2vec has
-            finite &= score_tile(scoring, items, first, &tile, rows, 6, True, scores)
+            finite &= score_tile(scoring, items, first, rows, 6, True, scratch)
         else:
-            finite &= score_tile(scoring, items, first, &tile, rows, rows.classes, True, scores)
-        first += tile.items
+            finite &= score_tile(scoring, items, first, rows, rows.classes, True, scratch)
+        first += rows.items
         rows.row += rows.items * rows.classes
         rows.known -= rows.items * rows.classes
     return finite

@@ -1,0 +1,192 @@
+"""A group's steps of SGD on float32 rows, where they lie.
+
+With g[c], the loss's derivative with respect to the dot product of the query q and the row r[c]:
+
+    r[c] -= lr (g[c] q + weight_decay r[c])
+    q    -= lr (sum(g[c] r[c]) + weight_decay q)
+
+The scratch holds a row of zeros, which stands for a negative that is left out, and then the address
+of each pair's rows.
+"""
+
+from libc.stdint cimport int64_t
+
+from ..arrays.operands cimport whole_lines
+from ..embedding.row_sums cimport SKIP
+from ..embedding.rows cimport (
+    Addresses, addresses_of, is_direct, prefetch_at, row_address, row_bytes,
+)
+from ..embedding.updates cimport SGD, Update
+from ..simd.short_rows cimport row_dot, row_dots
+from ..simd.vmath cimport fma
+from .groups cimport BIAS, PARAMETERS, QUERIES, ROWS
+from .scores cimport score_dots, tile_items
+
+cdef enum:
+    LANES = 16
+    MOST_CLASSES = 128
+
+# A step adds `gradient` times the gradient, and `weight` times the parameter itself.
+cdef struct Rates:
+    float gradient, weight
+
+
+cdef inline Rates rates_of(const Update* update, double lr_scale) noexcept nogil:
+    cdef double lr = update.lr * lr_scale
+    return Rates(<float>(-lr * update.sign), <float>(-lr * update.weight_decay))
+
+
+cdef inline float decayed(float w, Rates rates, bint decays) noexcept nogil:
+    return fma(rates.weight, w, w) if decays else w
+
+
+cdef inline void step_columns(float* query, float** rows, const float* g, Py_ssize_t classes,
+                              Rates of_query, Rates of_rows, bint decays, Py_ssize_t at,
+                              int lanes) noexcept nogil:
+    """`lanes` is a constant, so each loop over them is a vector instruction or two."""
+    cdef float step[LANES]
+    cdef float grad_query[LANES]
+    cdef float w[LANES]
+    cdef float slope
+    cdef float* row
+    cdef Py_ssize_t c
+    cdef int j
+    for j in range(lanes):
+        step[j], grad_query[j] = of_rows.gradient * query[at + j], 0
+    for c in range(classes):
+        row, slope = rows[c] + at, g[c]
+        for j in range(lanes):
+            w[j] = row[j]
+        for j in range(lanes):
+            grad_query[j] = fma(slope, w[j], grad_query[j])
+            row[j] = fma(slope, step[j], decayed(w[j], of_rows, decays))
+    for j in range(lanes):
+        query[at + j] = fma(of_query.gradient, grad_query[j],
+                            decayed(query[at + j], of_query, decays))
+
+
+cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_t classes,
+                           Rates of_query, Rates of_rows, bint decays,
+                           Py_ssize_t width) noexcept nogil:
+    cdef Py_ssize_t at = 0
+    while at + LANES <= width:
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, LANES)
+        at += LANES
+    while at + 4 <= width:
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, 4)
+        at += 4
+    while at < width:
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, 1)
+        at += 1
+
+
+cdef inline void step_pairs(const Model* model, const Group* group, const Group* upcoming,
+                            const float* slopes, Py_ssize_t classes, bint decays,
+                            float** addresses) noexcept nogil:
+    """Each pair also fetches its share of the upcoming group's rows."""
+    cdef Addresses queries = addresses_of(&model.queries)
+    cdef Addresses table = addresses_of(&model.scoring.table)
+    cdef Rates of_query = rates_of(&model.update[<int>QUERIES], group.lr_scale)
+    cdef Rates of_rows = rates_of(&model.update[<int>ROWS], group.lr_scale)
+    cdef Py_ssize_t k, c, draw, size = group.size, width = model.queries.width
+    cdef float* rows[MOST_CLASSES]
+    cdef float g[MOST_CLASSES]
+    for k in range(size):
+        if k < upcoming.size:
+            prefetch_at(queries, upcoming.pairs[k].query, True)
+            prefetch_at(table, upcoming.pairs[k].target, True)
+        draw = k
+        while draw < upcoming.draws:
+            prefetch_at(table, upcoming.drawn[draw], True)
+            draw += size
+        for c in range(classes):  # copies, which no store to a row can change
+            rows[c], g[c] = addresses[k * classes + c], slopes[c * size + k]
+        step_pair(<float*>row_address(queries, group.pairs[k].query), rows, g, classes, of_query,
+                  of_rows, decays, width)
+
+
+cdef inline void step_bias(const Update* update, const Group* group, const float* slopes,
+                           Py_ssize_t classes) noexcept nogil:
+    cdef Addresses bias = addresses_of(&update.table)
+    cdef Rates rates = rates_of(update, group.lr_scale)
+    cdef Py_ssize_t entry
+    cdef float* b
+    for entry in range(classes * group.size):
+        if group.rows[entry] != SKIP:
+            b = <float*>row_address(bias, group.rows[entry])
+            b[0] = fma(rates.gradient, slopes[entry], decayed(b[0], rates, True))
+
+
+cdef void step_in_place(const Model* model, const Group* group, const Group* upcoming,
+                        const float* slopes, char* scratch) noexcept nogil:
+    """With a constant for `classes`, the rows' addresses and slopes stay in registers."""
+    cdef float** addresses = <float**>(scratch + row_bytes(&model.queries))
+    cdef Py_ssize_t classes = model.scoring.classes
+    if classes == 2:  # as BPR has
+        step_pairs(model, group, upcoming, slopes, 2, True, addresses)
+    elif (classes == 6 and not model.update[<int>QUERIES].weight_decay
+          and not model.update[<int>ROWS].weight_decay):  # as word2vec has
+        step_pairs(model, group, upcoming, slopes, 6, False, addresses)
+    else:
+        step_pairs(model, group, upcoming, slopes, classes, True, addresses)
+    if model.trains[<int>BIAS]:
+        step_bias(&model.update[<int>BIAS], group, slopes, classes)
+
+
+cdef inline void find_dots(const Model* model, const Group* group, Py_ssize_t classes,
+                           char* scratch, float* dots) noexcept nogil:
+    """Also notes the rows' addresses. `dots` is (classes, pairs)."""
+    cdef Addresses queries = addresses_of(&model.queries)
+    cdef Addresses table = addresses_of(&model.scoring.table)
+    cdef const float** rows = <const float**>(scratch + row_bytes(&model.queries))
+    cdef const float* query
+    cdef float some[6]
+    cdef Py_ssize_t k, c, j, size = group.size, width = model.queries.width
+    cdef int64_t row
+    for k in range(size):
+        query = <float*>row_address(queries, group.pairs[k].query)
+        for c in range(classes):
+            row = group.rows[c * size + k]
+            rows[c] = <float*>(scratch if row == SKIP else row_address(table, row))
+        c = 0
+        while c + 6 <= classes:
+            row_dots(query, rows + c, 6, width, &some[0])
+            for j in range(6):
+                dots[(c + j) * size + k] = some[j]
+            c += 6
+        while c + 2 <= classes:
+            row_dots(query, rows + c, 2, width, &some[0])
+            dots[c * size + k], dots[(c + 1) * size + k] = some[0], some[1]
+            c += 2
+        if c < classes:
+            dots[c * size + k] = row_dot(query, rows[c], width)
+        rows += classes
+
+
+cdef bint score_in_place(const Model* model, const Group* group, const Items* items, char* scratch,
+                         float* scoring_scratch) noexcept nogil:
+    """Returns whether every dot product is finite."""
+    if model.scoring.classes == 2:
+        find_dots(model, group, 2, scratch, scoring_scratch)
+    elif model.scoring.classes == 6:
+        find_dots(model, group, 6, scratch, scoring_scratch)
+    else:
+        find_dots(model, group, model.scoring.classes, scratch, scoring_scratch)
+    return score_dots(&model.scoring, items, 0, group.size, scoring_scratch)
+
+
+cdef bint is_sgd_in_place(const Model* model) noexcept nogil:
+    cdef int parameter
+    for parameter in range(<int>PARAMETERS):
+        if model.trains[parameter] and not (
+                model.update[parameter].rule == SGD
+                and is_direct(&model.update[parameter].table, <float*>NULL)):
+            return False
+    return (model.trains[<int>QUERIES] and model.trains[<int>ROWS]
+            and model.scoring.classes <= MOST_CLASSES)
+
+
+cdef Py_ssize_t sgd_bytes(const Model* model) noexcept nogil:
+    """The scratch, which has to start as zeros."""
+    return row_bytes(&model.queries) + whole_lines(
+        tile_items(&model.scoring) * model.scoring.classes * sizeof(void*))
