@@ -3,8 +3,9 @@
 import math
 import sys
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, Shape, as_array
@@ -15,7 +16,8 @@ class HessianOperator:
     """A loss's Hessian at one point, as `Loss.hessian_operator` returns it.
 
     ``H @ vector`` takes the shape of the loss's first array, or that array flattened in C order,
-    and returns the same shape. `shape`, `dtype`, `matvec` and `rmatvec` are as SciPy's solvers
+    and returns the same shape. A matrix whose columns are such flattened arrays gives a product for
+    each column. `shape`, `dtype`, `matvec`, `matmat` and their transposes are as SciPy's solvers
     expect, and once those are imported it is a `LinearOperator`.
 
     Examples
@@ -29,18 +31,35 @@ class HessianOperator:
         self.shape = (size, size)
         self.dtype = dtype
         self._array_shape = array_shape
-        self._product = product
+        self._hvp = product
+
+    __array_ufunc__ = None  # so that an array leaves `array @ H` to __rmatmul__
 
     def matvec(self, vector: ArrayLike) -> Array:
         array = as_array("vector", vector)
         size = self.shape[0]
-        if array.shape not in (self._array_shape, (size,), (size, 1)):
+        if array.shape in (self._array_shape, (size,)):
+            return self._hvp(array.reshape(self._array_shape)).reshape(array.shape)
+        if array.ndim != 2 or len(array) != size:
             raise ValueError(
-                f"vector must have shape {self._array_shape} or {(size,)}, not {array.shape}"
+                f"vector must have shape {self._array_shape}, {(size,)} or ({size}, columns), "
+                f"not {array.shape}"
             )
-        return self._product(array.reshape(self._array_shape)).reshape(array.shape)
+        products = np.empty(array.shape, self.dtype, order="F")
+        for column, product in zip(array.T, products.T, strict=True):
+            product[...] = self.matvec(column)
+        return products
 
-    __matmul__ = rmatvec = matvec
+    __matmul__ = matmat = rmatvec = rmatmat = matvec
+
+    def __rmatmul__(self, vector: ArrayLike) -> Array:
+        """A Hessian is symmetric. A matrix holds a flattened vector in each row."""
+        array = as_array("vector", vector)
+        return self.matvec(array) if array.shape == self._array_shape else self.matvec(array.T).T
+
+    @property
+    def T(self) -> Self:
+        return self
 
 
 def make_operator(array_shape: Shape, dtype: DType, product: Product) -> HessianOperator:
@@ -57,6 +76,9 @@ def _also(linear_operator: Any) -> type[HessianOperator]:
             HessianOperator.__init__(self, array_shape, dtype, product)
             linear_operator.__init__(self, dtype, self.shape)
 
-        _matvec = _rmatvec = HessianOperator.matvec
+        def __matmul__(self, other: Any) -> Any:
+            return self.dot(other) if isinstance(other, linear_operator) else self.matvec(other)
+
+        _matvec = _rmatvec = _matmat = _rmatmat = HessianOperator.matvec
 
     return HessianLinearOperator
