@@ -11,7 +11,6 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from .graph import COMPARISONS, MOST_STEPS, OPERAND_COUNTS, Expression, Graph, T, X, raise_to
 
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
-_SYNONYMS = {"fabs": "absolute", "float_power": "power"}
 # On conditions, which are held as 0 and 1. NumPy adds two of them as "or".
 _LOGICAL = {
     **dict.fromkeys(("bitwise_and", "logical_and", "multiply", "minimum"), "minimum"),
@@ -46,6 +45,18 @@ def _place(graph: Graph, operand: object) -> int:
     return graph.constant(float(operand))
 
 
+def _is_condition(operand: object) -> bool:
+    if isinstance(operand, Symbol):
+        return operand.is_condition
+    return np.asarray(operand).dtype == bool
+
+
+def _is_power_of_two(number: float | None) -> bool:
+    """And one whose inverse float32 holds."""
+    fraction, exponent = math.frexp(number or 0)
+    return fraction == 0.5 and abs(exponent) < 126
+
+
 class Symbol(NDArrayOperatorsMixin):
     """Stands for an array. The mixin turns Python's operators into NumPy's functions."""
 
@@ -62,10 +73,11 @@ class Symbol(NDArrayOperatorsMixin):
             _refuse(f"{ufunc.__name__}.{method}")
         if options or not isinstance(out, Symbol | None):
             _refuse(f"{ufunc.__name__} with {next(iter(options), 'out')}=")
-        result = self._apply(_SYNONYMS.get(ufunc.__name__, ufunc.__name__), *operands)
+        result = self._apply(ufunc.__name__, *operands)
         if out is None:
             return result
         out.place = result.place  # as in `d *= 2`
+        out.is_condition &= result.is_condition
         return out
 
     def __array_function__(
@@ -88,22 +100,29 @@ class Symbol(NDArrayOperatorsMixin):
         if named:
             _refuse(f"clip with {next(iter(named))}=")
         for comparison, bound in (("less", low), ("greater", high)):
-            if bound is not None:
-                a = self._apply("where", self._apply(comparison, a, bound), bound, a)
+            if bound is None:
+                continue
+            a = self._apply("where", self._apply(comparison, a, bound), bound, a)
+            number = self.graph.value_of(_place(self.graph, bound))
+            if number is None or math.isnan(number):  # a bound of NaN gives NaN
+                a = self._apply("where", self._apply("equal", bound, bound), a, bound)
         return self._apply("positive", a)
 
     def _apply(self, name: str, *operands: object) -> "Symbol":
         graph = self.graph
         places = [_place(graph, each) for each in operands]
-        of_conditions = all(isinstance(each, Symbol) and each.is_condition for each in operands)
+        # NumPy's type for the result: `where` has its branches'.
+        of_conditions = all(map(_is_condition, operands[name == "where" :]))
         if name in _MIRRORED:
             name, places = _MIRRORED[name], places[::-1]
         if name == "positive":
-            return Symbol(graph, places[0])
-        if name == "divide" and math.frexp(graph.value_of(places[1]) or 0)[0] == 0.5:
+            return Symbol(graph, places[0], of_conditions)
+        if name == "divide" and _is_power_of_two(graph.value_of(places[1])):
             # By a power of two, a product is as exact, and faster.
             name, places[1] = "multiply", graph.constant(1 / graph.steps[places[1]].constant)
-        if name == "power":
+        if name == "fabs":
+            name, of_conditions = "absolute", False
+        if name in ("power", "float_power"):
             return Symbol(graph, raise_to(graph, *places))
         if of_conditions and name in _LOGICAL:
             return Symbol(graph, graph.apply(_LOGICAL[name], *places), is_condition=True)
@@ -111,7 +130,8 @@ class Symbol(NDArrayOperatorsMixin):
             name, places = "equal", [places[0], graph.constant(0)]
         if name not in OPERAND_COUNTS:
             _refuse(f"np.{name}")
-        return Symbol(graph, graph.apply(name, *places), is_condition=name in COMPARISONS)
+        is_condition = name in COMPARISONS or (of_conditions and name in ("where", "absolute"))
+        return Symbol(graph, graph.apply(name, *places), is_condition)
 
     def __bool__(self) -> NoReturn:
         _refuse("Python's `if`, `and`, `or`, `not`, `min` or `max`, which choose for all items")

@@ -215,3 +215,62 @@ def test_a_damaged_pickle_is_refused(step):
     state["options"]["formula"]["steps"][2] = step
     with pytest.raises(ValueError, match="damaged"):
         loss.__setstate__(state)
+
+
+def added_in_place(x, t):
+    either = x > 0
+    either |= t > 0
+    either += t > 1
+    return either + (x > 1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, t: (x > 0) + True,
+        lambda x, t: ((x > 0) & np.True_) + (t > 0),
+        lambda x, t: np.where(x > 0, True, False) + (t > 0),
+        lambda x, t: np.where(x, x > 0, t > 0) + (t > 0),
+        lambda x, t: np.where(x > 0, t > 0, 1) + (t > 0),
+        lambda x, t: abs(x > 0) + (t > 0),
+        lambda x, t: np.fabs(x > 0) + (t > 0),
+        lambda x, t: np.clip(x > 0, False, t > 0) + (t > 0),
+        lambda x, t: np.square(x > 0) + (t > 0),
+        lambda x, t: sum([x > 0, t > 0]),
+        added_in_place,
+    ],
+)
+def test_conditions_add_as_numpys_do(formula, rng):
+    x, t = rng.standard_normal((2, 50))
+    np.testing.assert_array_equal(lx.CustomLoss(formula, reduction="none")(x, t), formula(x, t))
+
+
+UNARY = "negative square sqrt absolute exp expm1 log log1p tanh"
+BINARY = "add subtract multiply divide power minimum maximum logaddexp less equal not_equal"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        *(lambda a, b, name=name: getattr(np, name)(a) for name in UNARY.split()),
+        *(getattr(np, name) for name in BINARY.split()),
+        *(lambda a, b, power=power: a**power for power in (0, -3, 0.5, 2.5, 17, np.inf)),
+        lambda a, b: 1**b,
+        lambda a, b: a / 2.0**-140,
+        lambda a, b: np.where(a, b, 7),
+        lambda a, b: np.clip(a, b, 1),
+        lambda a, b: np.clip(a, None, b),
+        lambda a, b: np.clip(a, np.nan, 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_special_values_give_what_numpy_gives(function, dtype):
+    def formula(x, t):  # a NaN argument would give NaN whatever the formula, so 99 stands for it
+        return function(np.where(x == 99, np.nan, x), np.where(t == 99, np.nan, t))
+
+    values = np.array([-np.inf, -3, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, 3, np.inf, 99], dtype)
+    x, t = (each.copy() for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        expected = formula(x, t)
+    found = lx.CustomLoss(formula, reduction="none")(x, t)
+    np.testing.assert_allclose(found, expected.astype(dtype), rtol=16 * np.finfo(dtype).eps)

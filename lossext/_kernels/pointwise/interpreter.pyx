@@ -5,7 +5,7 @@ stays in the first-level cache and every loop vectorises. lossext._symbolic writ
 derivatives included. A condition is a row of 0 and 1.
 """
 
-from libc.math cimport NAN, floor
+from libc.math cimport INFINITY, NAN, copysign, floor
 
 from ..arrays.operands cimport CACHE_LINE, allocate
 from ..simd.logistic cimport P, PARTS, logistic
@@ -44,9 +44,13 @@ cdef struct Programs:
 
 cdef inline double power(double base, double exponent) noexcept nogil:
     """exp(exponent log|base|), in float64 since exp magnifies the logarithm's rounding."""
-    cdef double size = exp(times(exponent, log(magnitude(base))))
-    cdef double signed_size = select(floor(0.5 * exponent) == 0.5 * exponent, size, -size)
-    return select(base < 0, select(floor(exponent) == exponent, signed_size, NAN), size)
+    cdef double log_base = log(magnitude(base))
+    # 1 to any power is 1, and so is anything to the power 0.
+    cdef double size = exp(select(log_base == 0, 0.0, times(exponent, log_base)))
+    cdef bint is_whole = floor(exponent) == exponent
+    cdef bint is_odd = is_whole & (floor(0.5 * exponent) != 0.5 * exponent)
+    cdef bint has_no_root = (base < 0) & (base > -INFINITY) & (not is_whole)
+    return select(has_no_root, NAN, select(is_odd, copysign(size, base), size))
 
 
 cdef inline real tanh(real x) noexcept nogil:
