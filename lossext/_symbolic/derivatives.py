@@ -2,7 +2,7 @@
 
 The derivative of `where` is a `where` of the derivatives, so the branch that is not taken never
 reaches the result. The chain rule's products are the operation "chain", in which 0 times infinity
-is 0: sqrt(maximum(x, 0)) has slope 0 for a negative x.
+is 0: sqrt(maximum(x, 0)) has derivative 0 for a negative x.
 """
 
 import math
@@ -11,18 +11,18 @@ from .graph import Graph, raise_to
 
 
 def differentiate(graph: Graph, result: int, variable: int) -> int:
-    """Add the steps of d result / d variable, and return its place."""
+    """Add the steps of d result / d variable, and return its index."""
     rules = _Rules(graph)
-    slopes: dict[int, int] = {}
-    for place in graph.needed_for([result]):
-        operand_slopes = [slopes[operand] for operand in graph.steps[place].operands]
-        if place == variable:
-            slopes[place] = rules.one
-        elif all(slope == rules.zero for slope in operand_slopes):
-            slopes[place] = rules.zero
+    derivatives: dict[int, int] = {}
+    for index in graph.needed_for([result]):
+        of_operands = [derivatives[operand] for operand in graph.steps[index].operands]
+        if index == variable:
+            derivatives[index] = rules.one
+        elif all(derivative == rules.zero for derivative in of_operands):
+            derivatives[index] = rules.zero
         else:
-            slopes[place] = rules.slope(place, *operand_slopes)
-    return slopes[result]
+            derivatives[index] = rules.derivative(index, *of_operands)
+    return derivatives[result]
 
 
 class _Rules:
@@ -32,13 +32,13 @@ class _Rules:
         self.graph, self.apply = graph, graph.apply
         self.zero, self.one = graph.constant(0), graph.constant(1)
 
-    def slope(self, y: int, *slopes: int) -> int:
+    def derivative(self, y: int, *derivatives: int) -> int:
         operation, operands, _ = self.graph.steps[y]
         if operation == "where":
-            return self.where(operands[0], *slopes[1:])
+            return self.where(operands[0], *derivatives[1:])
         if len(operands) == 1:
-            return self.chain(slopes[0], self.of_one_operand(operation, y, operands[0]))
-        return self.of_two_operands(operation, y, *operands, *slopes)
+            return self.chain(derivatives[0], self.of_one_operand(operation, y, operands[0]))
+        return self.of_two_operands(operation, y, *operands, *derivatives)
 
     def of_one_operand(self, operation: str, y: int, a: int) -> int:
         """dy/da."""
@@ -59,9 +59,9 @@ class _Rules:
             case "log1p":
                 return self.inverse(apply("add", self.one, a))
             case "sigmoid":
-                return self.sigmoid_slope(a)
+                return self.sigmoid_derivative(a)
             case "tanh":  # 4 sigmoid'(2a), since 1 - y^2 cancels in the tails
-                return self.multiple(4, self.sigmoid_slope(self.multiple(2, a)))
+                return self.multiple(4, self.sigmoid_derivative(self.multiple(2, a)))
         return self.zero  # of sign
 
     def of_two_operands(self, operation: str, y: int, a: int, b: int, da: int, db: int) -> int:
@@ -76,12 +76,12 @@ class _Rules:
             case "divide":  # (da - y db) / b
                 return chain(self.subtract(da, chain(y, db)), self.inverse(b))
             case "power":  # b a^(b - 1) da + y log(a) db
-                by_base = chain(b, raise_to(self.graph, a, self.subtract(b, self.one)))
-                return add(chain(da, by_base), chain(db, chain(y, apply("log", a))))
+                d_base = chain(b, raise_to(self.graph, a, self.subtract(b, self.one)))
+                return add(chain(da, d_base), chain(db, chain(y, apply("log", a))))
             case "logaddexp":  # sigmoid(a - b) da + sigmoid(b - a) db
                 shares = [apply("sigmoid", self.subtract(*pair)) for pair in ((a, b), (b, a))]
                 return add(chain(da, shares[0]), chain(db, shares[1]))
-            case "minimum" | "maximum":  # a tie shares the slope, as in torch
+            case "minimum" | "maximum":  # a tie shares the derivative, as in torch
                 a_wins = apply("less", a, b) if operation == "minimum" else apply("less", b, a)
                 mean = chain(self.graph.constant(0.5), add(da, db))
                 return self.where(a_wins, da, self.where(apply("equal", a, b), mean, db))
@@ -91,7 +91,7 @@ class _Rules:
         value = self.graph.value_of(a)
         return self.graph.constant(1 / value) if value else self.apply("divide", self.one, a)
 
-    def sigmoid_slope(self, a: int) -> int:
+    def sigmoid_derivative(self, a: int) -> int:
         """sigmoid(a) sigmoid(-a)."""
         opposite = self.apply("sigmoid", self.apply("negative", a))
         return self.apply("multiply", self.apply("sigmoid", a), opposite)

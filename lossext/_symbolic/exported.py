@@ -35,10 +35,10 @@ def _evaluate(
     expression: Expression, x: Tensor, t: Tensor, used: dict[int, Tensor]
 ) -> list[Tensor]:
     values = [x, t]
-    for place, (operation, operands, constant) in enumerate(expression.steps[2:], 2):
+    for index, (operation, operands, constant) in enumerate(expression.steps[2:], 2):
         given = [values[operand] for operand in operands]
-        if place in used:
-            given = [each.where(used[place], each.detach()) for each in given]
+        if index in used:
+            given = [each.where(used[index], each.detach()) for each in given]
         if operation == "constant":
             values.append(x.new_full(x.shape, constant))
         elif operation == "where":
@@ -52,12 +52,12 @@ def _evaluate(
 def _users(expression: Expression, values: list[Tensor]) -> dict[int, Tensor]:
     """For each step, a mask of the items whose result depends on it."""
     used = {expression.result: values[0].new_ones(values[0].shape).bool()}
-    for place in range(expression.result, 1, -1):
-        operation, operands, _ = expression.steps[place]
-        masks = [used[place]] * len(operands)
+    for index in range(expression.result, 1, -1):
+        operation, operands, _ = expression.steps[index]
+        masks = [used[index]] * len(operands)
         if operation == "where":
             taken = values[operands[0]] != 0
-            masks[1:] = used[place] & taken, used[place] & ~taken
+            masks[1:] = used[index] & taken, used[index] & ~taken
         for operand, mask in zip(operands, masks, strict=True):
             used[operand] = used[operand] | mask if operand in used else mask
     return used

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 MOST_STEPS = 256
-X, T = 0, 1  # the places of the first two steps
+X, T = 0, 1  # the indices of the first two steps
 
 COMPARISONS = "less", "less_equal", "equal", "not_equal"
 # The operations that a user's formula may hold, by their number of operands.
@@ -22,16 +22,16 @@ OPERAND_COUNTS = {name: count for count, names in _OPERATIONS.items() for name i
 
 class Step(NamedTuple):
     operation: str  # "x", "t", "constant", or by NumPy's name
-    operands: tuple[int, ...] = ()  # places of earlier steps
+    operands: tuple[int, ...] = ()  # indices of earlier steps
     constant: float = 0.0
 
 
 class Graph:
-    """A growing list of steps, in which equal ones are shared. A place stands for its value."""
+    """A growing list of steps, in which equal ones are shared. An index stands for its value."""
 
     def __init__(self, steps: Iterable[Step] = (Step("x"), Step("t"))) -> None:
         self.steps = list(steps)
-        self._places = {step: place for place, step in enumerate(self.steps)}
+        self._indices = {step: index for index, step in enumerate(self.steps)}
 
     def constant(self, value: float) -> int:
         return self._add(Step("constant", (), float(value)))
@@ -39,24 +39,24 @@ class Graph:
     def apply(self, operation: str, *operands: int) -> int:
         return self._add(Step(operation, operands))
 
-    def value_of(self, place: int) -> float | None:
+    def value_of(self, index: int) -> float | None:
         """None unless it is a constant."""
-        step = self.steps[place]
+        step = self.steps[index]
         return step.constant if step.operation == "constant" else None
 
     def needed_for(self, results: Iterable[int]) -> list[int]:
-        """The places that these depend on, themselves too, in order. x and t always count."""
+        """The indices that these depend on, themselves too, in order. x and t always count."""
         needed = {X, T, *results}
-        for place in reversed(range(len(self.steps))):
-            if place in needed:
-                needed.update(self.steps[place].operands)
+        for index in reversed(range(len(self.steps))):
+            if index in needed:
+                needed.update(self.steps[index].operands)
         return sorted(needed)
 
     def _add(self, step: Step) -> int:
-        place = self._places.setdefault(step, len(self.steps))
-        if place == len(self.steps):
+        index = self._indices.setdefault(step, len(self.steps))
+        if index == len(self.steps):
             self.steps.append(step)
-        return place
+        return index
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ class Expression:
     @classmethod
     def of(cls, graph: Graph, result: int) -> "Expression":
         """Without the steps that the result does not need."""
-        places = {old: new for new, old in enumerate(graph.needed_for([result]))}
-        steps = [graph.steps[old] for old in places]
+        indices = {old: new for new, old in enumerate(graph.needed_for([result]))}
+        steps = [graph.steps[old] for old in indices]
         renumbered = [
-            step._replace(operands=tuple(places[old] for old in step.operands)) for step in steps
+            step._replace(operands=tuple(indices[old] for old in step.operands)) for step in steps
         ]
-        return cls(tuple(renumbered), places[result])
+        return cls(tuple(renumbered), indices[result])
 
     def stored(self) -> dict[str, object]:
         """In Python's plain types, as a pickle holds it."""
@@ -87,9 +87,9 @@ class Expression:
         loaded = tuple(Step(*step) for step in steps)
         fits = loaded[:2] == (Step("x"), Step("t")) and 0 <= result < len(loaded) <= MOST_STEPS
         counts = OPERAND_COUNTS | {"constant": 0}
-        for place, (operation, operands, _) in enumerate(loaded[2:], 2):
+        for index, (operation, operands, _) in enumerate(loaded[2:], 2):
             fits &= counts.get(operation) == len(operands)
-            fits &= all(0 <= operand < place for operand in operands)
+            fits &= all(0 <= operand < index for operand in operands)
         if not fits:
             raise ValueError("the stored formula of this CustomLoss is damaged")
         return cls(loaded, result)
@@ -99,11 +99,11 @@ class Expression:
         uses = Counter(operand for step in self.steps for operand in step.operands)
         texts: list[str] = []
         named: list[str] = []
-        for place, (operation, operands, constant) in enumerate(self.steps):
+        for index, (operation, operands, constant) in enumerate(self.steps):
             text = repr(constant) if operation == "constant" else operation
             if operands:
                 text += f"({', '.join(texts[operand] for operand in operands)})"
-            if operands and uses[place] > 1:
+            if operands and uses[index] > 1:
                 named.append(f"v{len(named)} = {text}")
                 text = f"v{len(named) - 1}"
             texts.append(text)

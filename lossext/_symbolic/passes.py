@@ -17,25 +17,25 @@ class Pass(NamedTuple):
     """operation(*operands) * scale + shift, rounded after each of the three."""
 
     operation: str
-    operands: tuple[int, ...]  # places in the graph
+    operands: tuple[int, ...]  # indices in the graph
     scale: float = 1.0
     shift: float = NO_SHIFT
 
 
 def find_passes(graph: Graph, results: Collection[int]) -> dict[int, Pass]:
-    """The pass for each place that still needs one, in order. x, t and constants need none."""
-    places = graph.needed_for(results)
-    uses = Counter([*results, *(each for place in places for each in graph.steps[place].operands)])
+    """The pass for each index that still needs one, in order. x, t and constants need none."""
+    indices = graph.needed_for(results)
+    uses = Counter([*results, *(each for index in indices for each in graph.steps[index].operands)])
     passes: dict[int, Pass] = {}
-    for place in places:
-        step = graph.steps[place]
+    for index in indices:
+        step = graph.steps[index]
         if not step.operands:
             continue
-        passes[place] = own = _as_copy(graph, step) or Pass(step.operation, step.operands)
+        passes[index] = own = _as_copy(graph, step) or Pass(step.operation, step.operands)
         source = own.operands[0]
         if own.operation == "copy" and uses[source] == 1 and _can_absorb(passes.get(source), own):
             earlier = passes.pop(source)
-            passes[place] = earlier._replace(scale=earlier.scale * own.scale, shift=own.shift)
+            passes[index] = earlier._replace(scale=earlier.scale * own.scale, shift=own.shift)
     return passes
 
 

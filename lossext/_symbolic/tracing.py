@@ -23,7 +23,7 @@ def trace(function: Callable[..., object]) -> Expression:
     result = function(Symbol(graph, X), Symbol(graph, T))
     if not isinstance(result, Symbol):
         raise TypeError(f"a formula must return a function of its two arguments, not {result!r}")
-    return Expression.of(graph, _place(graph, result))
+    return Expression.of(graph, _index(graph, result))
 
 
 def _refuse(what: str) -> NoReturn:
@@ -33,11 +33,11 @@ def _refuse(what: str) -> NoReturn:
     )
 
 
-def _place(graph: Graph, operand: object) -> int:
+def _index(graph: Graph, operand: object) -> int:
     if isinstance(operand, Symbol):
         if operand.graph is not graph:
             _refuse("a value from another formula")
-        return operand.place
+        return operand.index
     if isinstance(operand, np.ndarray) and not operand.ndim:
         operand = operand[()]
     if not isinstance(operand, numbers.Real | np.bool_):
@@ -60,10 +60,10 @@ def _is_power_of_two(number: float | None) -> bool:
 class Symbol(NDArrayOperatorsMixin):
     """Stands for an array. The mixin turns Python's operators into NumPy's functions."""
 
-    def __init__(self, graph: Graph, place: int, is_condition: bool = False) -> None:
+    def __init__(self, graph: Graph, index: int, is_condition: bool = False) -> None:
         if len(graph.steps) > MOST_STEPS:
             raise ValueError(f"a formula may have at most {MOST_STEPS} operations and constants")
-        self.graph, self.place, self.is_condition = graph, place, is_condition
+        self.graph, self.index, self.is_condition = graph, index, is_condition
 
     def __array_ufunc__(
         self, ufunc: np.ufunc, method: str, *operands: object, **options: Any
@@ -76,7 +76,7 @@ class Symbol(NDArrayOperatorsMixin):
         result = self._apply(ufunc.__name__, *operands)
         if out is None:
             return result
-        out.place = result.place  # as in `d *= 2`
+        out.index = result.index  # as in `d *= 2`
         out.is_condition &= result.is_condition
         return out
 
@@ -95,7 +95,7 @@ class Symbol(NDArrayOperatorsMixin):
     def _clip(
         self, a: object, a_min: object = None, a_max: object = None, **named: object
     ) -> "Symbol":
-        """At a bound the slope is still 1, as in torch."""
+        """At a bound the derivative is still 1, as in torch."""
         low, high = named.pop("min", a_min), named.pop("max", a_max)
         if named:
             _refuse(f"clip with {next(iter(named))}=")
@@ -103,35 +103,35 @@ class Symbol(NDArrayOperatorsMixin):
             if bound is None:
                 continue
             a = self._apply("where", self._apply(comparison, a, bound), bound, a)
-            number = self.graph.value_of(_place(self.graph, bound))
+            number = self.graph.value_of(_index(self.graph, bound))
             if number is None or math.isnan(number):  # a bound of NaN gives NaN
                 a = self._apply("where", self._apply("equal", bound, bound), a, bound)
         return self._apply("positive", a)
 
     def _apply(self, name: str, *operands: object) -> "Symbol":
         graph = self.graph
-        places = [_place(graph, each) for each in operands]
+        indices = [_index(graph, each) for each in operands]
         # NumPy's type for the result: `where` has its branches'.
         of_conditions = all(map(_is_condition, operands[name == "where" :]))
         if name in _MIRRORED:
-            name, places = _MIRRORED[name], places[::-1]
+            name, indices = _MIRRORED[name], indices[::-1]
         if name == "positive":
-            return Symbol(graph, places[0], of_conditions)
-        if name == "divide" and _is_power_of_two(graph.value_of(places[1])):
+            return Symbol(graph, indices[0], of_conditions)
+        if name == "divide" and _is_power_of_two(graph.value_of(indices[1])):
             # By a power of two, a product is as exact, and faster.
-            name, places[1] = "multiply", graph.constant(1 / graph.steps[places[1]].constant)
+            name, indices[1] = "multiply", graph.constant(1 / graph.steps[indices[1]].constant)
         if name == "fabs":
             name, of_conditions = "absolute", False
         if name in ("power", "float_power"):
-            return Symbol(graph, raise_to(graph, *places))
+            return Symbol(graph, raise_to(graph, *indices))
         if of_conditions and name in _LOGICAL:
-            return Symbol(graph, graph.apply(_LOGICAL[name], *places), is_condition=True)
+            return Symbol(graph, graph.apply(_LOGICAL[name], *indices), is_condition=True)
         if of_conditions and name in ("invert", "logical_not"):
-            name, places = "equal", [places[0], graph.constant(0)]
+            name, indices = "equal", [indices[0], graph.constant(0)]
         if name not in OPERAND_COUNTS:
             _refuse(f"np.{name}")
         is_condition = name in COMPARISONS or (of_conditions and name in ("where", "absolute"))
-        return Symbol(graph, graph.apply(name, *places), is_condition)
+        return Symbol(graph, graph.apply(name, *indices), is_condition)
 
     def __bool__(self) -> NoReturn:
         _refuse("Python's `if`, `and`, `or`, `not`, `min` or `max`, which choose for all items")

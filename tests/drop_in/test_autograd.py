@@ -43,23 +43,27 @@ def test_second_derivatives(name):
 @pytest.mark.parametrize("name", TWICE)
 def test_each_block_of_the_hessian_alone(name):
     for function, leaves in smooth_calls(name):
-        slopes = grad(function(*leaves).sum(), leaves, create_graph=True)
-        for slope in (each for each in slopes if each.requires_grad):
-            blocks = partial(grad, slope, retain_graph=True, materialize_grads=True)
-            vector = slope.detach().cos()
+        gradients = grad(function(*leaves).sum(), leaves, create_graph=True)
+        for gradient in (each for each in gradients if each.requires_grad):
+            blocks = partial(grad, gradient, retain_graph=True, materialize_grads=True)
+            vector = gradient.detach().cos()
             assert_close([blocks(leaf, vector)[0] for leaf in leaves], blocks(leaves, vector))
 
 
 @pytest.mark.parametrize("name", TWICE)
 def test_torch_func(name):
     for function, (x, *others) in smooth_calls(name, 2):
-        slope = torch.func.grad(lambda x, f=function, others=others: f(x, *others).square().sum())
+        gradient = torch.func.grad(
+            lambda x, f=function, others=others: f(x, *others).square().sum()
+        )
         (expected,) = grad(function(x, *others).square().sum(), x, create_graph=True)
-        assert_close(slope(x), expected)
+        assert_close(gradient(x), expected)
         points = torch.stack([x, 0.99 * x])
-        assert_close(torch.func.vmap(slope)(points), torch.stack([expected, slope(points[1])]))
+        assert_close(
+            torch.func.vmap(gradient)(points), torch.stack([expected, gradient(points[1])])
+        )
         vector = x.detach().cos()
-        assert_close(torch.func.jvp(slope, (x,), (vector,))[1], grad(expected, x, vector)[0])
+        assert_close(torch.func.jvp(gradient, (x,), (vector,))[1], grad(expected, x, vector)[0])
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -99,8 +103,8 @@ def test_a_gradient_penalty_through_sparse_embeddings():
         table = torch.arange(24.0).view(6, 4).cos().requires_grad_()
         rows = f.embedding(torch.tensor([1, 4, 1]), table, padding_idx=4, sparse=sparse)
         value = f.cross_entropy(rows, torch.tensor([0, 3, 2]))
-        (slope,) = grad(value, table, create_graph=True)
-        return grad(slope.to_dense().square().sum(), table)[0].to_dense()
+        (gradient,) = grad(value, table, create_graph=True)
+        return grad(gradient.to_dense().square().sum(), table)[0].to_dense()
 
     assert_close(penalty(ours, True), penalty(theirs, False))
 

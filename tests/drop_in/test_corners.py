@@ -93,13 +93,13 @@ def test_a_hessian_product_inside_a_checkpoint(name):
 
     def product(*leaves):
         value = call(ours, *leaves).square().sum()
-        (slope,) = grad(value, leaves[0], create_graph=True)
-        return slope.square().sum()
+        (gradient,) = grad(value, leaves[0], create_graph=True)
+        return gradient.square().sum()
 
     inside = grad(checkpoint(product, *leaves, use_reentrant=False), leaves[0])
     value = checkpoint(lambda *each: call(ours, *each), *leaves, use_reentrant=False)
-    (slope,) = grad(value.square().sum(), leaves[0], create_graph=True)
-    around = grad(slope.square().sum(), leaves[0])
+    (gradient,) = grad(value.square().sum(), leaves[0], create_graph=True)
+    around = grad(gradient.square().sum(), leaves[0])
     assert_close([inside, around], [grad(product(*leaves), leaves[0])] * 2)
 
 
@@ -157,7 +157,7 @@ def test_an_option_that_cannot_be_learned_is_an_error():
         ours.pinball_loss(x, x, quantile=quantile)
 
 
-def test_a_hinges_corner_has_this_torchs_slope():
+def test_a_hinges_corner_has_this_torchs_gradient():
     x, one = torch.ones(1, requires_grad=True), torch.ones(1)
     a, b = torch.tensor([[1.0, 0]], requires_grad=True), torch.tensor([[0.0, 1]])
     for leaf, call in [

@@ -167,7 +167,7 @@ def test_steps_that_share_a_pass_round_as_numpys_do(formula, rng):
 
 
 @pytest.mark.parametrize(
-    ("formula", "slope"),
+    ("formula", "derivative"),
     [
         (lambda x, t: np.exp(x), np.exp),  # the value's own row
         (lambda x, t: x * x / 2, lambda x: x),  # an argument
@@ -176,11 +176,11 @@ def test_steps_that_share_a_pass_round_as_numpys_do(formula, rng):
         (lambda x, t: 3 * abs(x), lambda x: 3 * np.sign(x)),  # scaled
     ],
 )
-def test_a_mean_scales_the_slope_alone(formula, slope, rng):
+def test_a_mean_scales_the_gradient_alone(formula, derivative, rng):
     x = rng.standard_normal(300)
     value, gradient = lx.CustomLoss(formula).value_and_grad(x, 0)
     assert_close(value, formula(x, 0).mean())
-    assert_close(gradient, slope(x) / 300)
+    assert_close(gradient, derivative(x) / 300)
 
 
 @pytest.mark.parametrize(("factor", "x", "upstream"), [(1e-36, 1e9, 1e-9), (1e30, 1e-9, 1e12)])

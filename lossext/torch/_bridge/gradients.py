@@ -28,10 +28,10 @@ def to_rows(tensor: Tensor, row_axes: int) -> SparseRows:
     rows, width = shape = as_matrix(tensor, row_axes)
     if not tensor.is_sparse:
         return SparseRows(np.arange(rows), to_array(tensor.reshape(shape)), shape)
-    places = to_array(sparse_indices(tensor))
-    flat: Array = places[0]
+    indices = to_array(sparse_indices(tensor))
+    flat: Array = indices[0]
     if row_axes > 1:
-        flat = np.ravel_multi_index(tuple(places), tensor.shape[:row_axes])
+        flat = np.ravel_multi_index(tuple(indices), tensor.shape[:row_axes])
     flat, values = (
         np.ascontiguousarray(flat),
         to_array(sparse_values(tensor)).reshape(len(flat), width),
@@ -44,11 +44,11 @@ def to_rows(tensor: Tensor, row_axes: int) -> SparseRows:
 
 def from_rows(rows: SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor:
     """A coalesced sparse tensor."""
-    places = rows.indices[None]
+    indices = rows.indices[None]
     if row_axes > 1:
-        places = np.array(np.unravel_index(rows.indices, shape[:row_axes]))
+        indices = np.array(np.unravel_index(rows.indices, shape[:row_axes]))
     values = rows.values.reshape(len(rows.indices), *shape[row_axes:])
-    parts = to_tensor(places), to_tensor(values), shape
+    parts = to_tensor(indices), to_tensor(values), shape
     return torch.sparse_coo_tensor(*parts, device="cpu", is_coalesced=True, check_invariants=False)
 
 

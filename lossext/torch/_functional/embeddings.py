@@ -105,8 +105,8 @@ def embedding_bag(
         if mode == "max":
             # Its backward pass reads the rows, which the next call's max_norm may change.
             rows = embedding(input, weight, padding, sparse=sparse).flatten(0, -2)
-            places = torch.arange(1, input.numel() + 1, device=input.device).view(input.shape)
-            input = places if padding is None else places.masked_fill(input == padding, 0)
+            positions = torch.arange(1, input.numel() + 1, device=input.device).view(input.shape)
+            input = positions if padding is None else positions.masked_fill(input == padding, 0)
             weight, padding, sparse = torch.nn.functional.pad(rows, (0, 0, 1, 0)), 0, False
     how = Pooling(
         mode=mode,
