@@ -17,13 +17,12 @@ from ..embedding.rows cimport (
     Addresses, addresses_of, is_direct, prefetch_at, row_address, row_bytes,
 )
 from ..embedding.updates cimport SGD, Update
-from ..simd.short_rows cimport row_dot, row_dots
-from ..simd.vmath cimport fma
+from ..simd.short_rows cimport line_of, row_dot, row_dots
 from .groups cimport BIAS, PARAMETERS, QUERIES, ROWS
+from .lanes cimport add_scaled, lanes, load, quad_of, store
 from .scores cimport score_dots, tile_items
 
 cdef enum:
-    LANES = 16
     MOST_CLASSES = 128
 
 # A step adds `gradient` times the gradient, and `weight` times the parameter itself.
@@ -36,47 +35,36 @@ cdef inline Rates rates_of(const Update* update, double lr_scale) noexcept nogil
     return Rates(<float>(-lr * update.sign), <float>(-lr * update.weight_decay))
 
 
-cdef inline float decayed(float w, Rates rates, bint decays) noexcept nogil:
-    return fma(rates.weight, w, w) if decays else w
+cdef inline lanes decayed(lanes w, Rates rates, bint decays) noexcept nogil:
+    return add_scaled(w, rates.weight, w) if decays else w
 
 
 cdef inline void step_columns(float* query, float** rows, const float* g, Py_ssize_t classes,
                               Rates of_query, Rates of_rows, bint decays, Py_ssize_t at,
-                              int lanes) noexcept nogil:
-    """`lanes` is a constant, so each loop over them is a vector instruction or two."""
-    cdef float step[LANES]
-    cdef float grad_query[LANES]
-    cdef float w[LANES]
-    cdef float slope
-    cdef float* row
+                              lanes zero) noexcept nogil:
+    """The whole step, in as many columns from `at` on as `zero` has lanes."""
+    cdef lanes r, q = load(query + at, zero), grad_query = zero
+    cdef lanes step = add_scaled(zero, of_rows.gradient, q)
     cdef Py_ssize_t c
-    cdef int j
-    for j in range(lanes):
-        step[j], grad_query[j] = of_rows.gradient * query[at + j], 0
     for c in range(classes):
-        row, slope = rows[c] + at, g[c]
-        for j in range(lanes):
-            w[j] = row[j]
-        for j in range(lanes):
-            grad_query[j] = fma(slope, w[j], grad_query[j])
-            row[j] = fma(slope, step[j], decayed(w[j], of_rows, decays))
-    for j in range(lanes):
-        query[at + j] = fma(of_query.gradient, grad_query[j],
-                            decayed(query[at + j], of_query, decays))
+        r = load(rows[c] + at, zero)
+        grad_query = add_scaled(grad_query, g[c], r)
+        store(rows[c] + at, add_scaled(decayed(r, of_rows, decays), g[c], step))
+    store(query + at, add_scaled(decayed(q, of_query, decays), of_query.gradient, grad_query))
 
 
 cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_t classes,
                            Rates of_query, Rates of_rows, bint decays,
                            Py_ssize_t width) noexcept nogil:
     cdef Py_ssize_t at = 0
-    while at + LANES <= width:
-        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, LANES)
-        at += LANES
+    while at + 16 <= width:
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, line_of(0))
+        at += 16
     while at + 4 <= width:
-        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, 4)
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, quad_of(0))
         at += 4
     while at < width:
-        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, 1)
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, <float>0)
         at += 1
 
 
@@ -114,7 +102,7 @@ cdef inline void step_bias(const Update* update, const Group* group, const float
     for entry in range(classes * group.size):
         if group.rows[entry] != SKIP:
             b = <float*>row_address(bias, group.rows[entry])
-            b[0] = fma(rates.gradient, slopes[entry], decayed(b[0], rates, True))
+            b[0] = add_scaled(decayed(b[0], rates, True), rates.gradient, slopes[entry])
 
 
 cdef void step_in_place(const Model* model, const Group* group, const Group* upcoming,

@@ -1,0 +1,69 @@
+# One spelling for 16, 4 or 1 floats, so that a step on a row is written once for its whole vectors
+# and for its end. A last vector that overlapped the one before would wait for that one's store.
+
+from ..simd.short_rows cimport Line, fma_line, line_of, load_line, store_line
+from ..simd.vmath cimport fma
+
+
+cdef extern from "simd/machine.h" nogil:
+    """
+    #include <string.h>
+    #if defined(__AVX2__)
+    #include <immintrin.h>
+    typedef __m128 lx_quad;
+    #define lx_quad_of _mm_set1_ps
+    #define lx_fma_quad _mm_fmadd_ps
+    #else
+    typedef struct { float at[4]; } lx_quad;
+    #define lx_quad_of(x) ((lx_quad){{x, x, x, x}})
+    static inline lx_quad lx_fma_quad(lx_quad a, lx_quad b, lx_quad c) {
+        for (int j = 0; j < 4; j++) c.at[j] = lx_fmaf(a.at[j], b.at[j], c.at[j]);
+        return c;
+    }
+    #endif
+    static inline lx_quad lx_load_quad(const float *from) {
+        lx_quad x;
+        memcpy(&x, from, sizeof x);
+        return x;
+    }
+    static inline void lx_store_quad(float *to, lx_quad x) { memcpy(to, &x, sizeof x); }
+    """
+    ctypedef struct Quad "lx_quad":
+        pass
+    Quad quad_of "lx_quad_of"(float)
+    Quad load_quad "lx_load_quad"(const float*)
+    void store_quad "lx_store_quad"(float*, Quad)
+    Quad fma_quad "lx_fma_quad"(Quad, Quad, Quad)
+
+ctypedef fused lanes:
+    Line
+    Quad
+    float
+
+
+cdef inline lanes load(const float* source, lanes like) noexcept nogil:
+    if lanes is Line:
+        return load_line(source)
+    elif lanes is Quad:
+        return load_quad(source)
+    else:
+        return source[0]
+
+
+cdef inline void store(float* to, lanes x) noexcept nogil:
+    if lanes is Line:
+        store_line(to, x)
+    elif lanes is Quad:
+        store_quad(to, x)
+    else:
+        to[0] = x
+
+
+cdef inline lanes add_scaled(lanes y, float factor, lanes x) noexcept nogil:
+    """y + factor x."""
+    if lanes is Line:
+        return fma_line(line_of(factor), x, y)
+    elif lanes is Quad:
+        return fma_quad(quad_of(factor), x, y)
+    else:
+        return fma(factor, x, y)
