@@ -27,7 +27,7 @@ FAULTS = [
     ("rowwise/cross_entropy", "(z_loss + z_loss)", "z_loss"),
     ("rowwise/reductions", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
     ("rowwise/transfer", "start % length + n <= length", "start % length + n <= length + 1"),
-    ("rowwise/sections", "for index in range(1, tasks)", "for index in range(2, tasks)"),
+    ("rowwise/transfer", "min(block, width - first)", "min(block, width)"),
     ("rowwise/resized", "0.5 * axis.scale - 0.5", "0.5 * axis.scale"),
     ("rowwise/margin", "select(gap > 0, one, zero))", "select(gap >= 0, one, zero))"),
     ("embedding/grouping", "row[n - 1] >= table_rows", "row[n - 1] > table_rows"),

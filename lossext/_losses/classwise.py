@@ -137,8 +137,8 @@ class Extras(NamedTuple):
     """Arrays of a pass that only some formulas have. tiles.pxd describes them."""
 
     item_inputs: Arrays = ()
-    saved: Arrays = ()
-    saved_factors: Arrays = ()
+    item_outputs: Arrays = ()
+    class_input: Array | None = None
     class_sums: Array | None = None
     groups: int = 1
 
@@ -161,30 +161,31 @@ class RowKernel(ClassKernel):
     ) -> float:
         if request.vectors and request.vectors[0] is None:  # formulas count on the first
             request = request._replace(vectors=(ZERO, *request.vectors[1:]))
-        class_weight = self.class_weight
-        if class_weight is not None and not request.in_float64:
-            class_weight = class_weight.astype(FLOAT32)
+        if (weight := self._class_input(request)) is not None:
+            extras = extras._replace(class_input=weight)
         arrays = batch.arrays if batch.labels is None else batch.arrays[:1]
         try:
             if batch.resizing:
-                return _run_resized(
-                    formula, arrays, batch, batch.resizing, request, class_weight, extras
-                )
+                return _run_resized(formula, arrays, batch, batch.resizing, request, extras)
             return driver.evaluate(
                 formula,
                 arrays,
                 batch.axis,
                 request,
                 labels=batch.labels,
-                class_weight=class_weight,
+                class_input=extras.class_input,
                 item_inputs=extras.item_inputs,
-                saved=extras.saved,
-                saved_factors=extras.saved_factors,
+                item_outputs=extras.item_outputs,
                 class_sums=extras.class_sums,
                 groups=extras.groups,
             )
         except BadElement as bad:
             raise self.domain_error(formula, batch, bad) from None
+
+    def _class_input(self, request: Request) -> Array | None:
+        if self.class_weight is None or request.in_float64:
+            return self.class_weight
+        return self.class_weight.astype(FLOAT32)
 
 
 def _run_resized(
@@ -193,7 +194,6 @@ def _run_resized(
     batch: Batch,
     resizing: Resizing,
     request: Request,
-    class_weight: Array | None,
     extras: Extras,
 ) -> float:
     """The driver adds to the input's gradient, and so needs it in the type computed in."""
@@ -211,9 +211,10 @@ def _run_resized(
             batch.axis,
             request,
             large=resizing.large,
+            spatial_axes=resizing.large.ndim - 2,
             align_corners=resizing.align_corners,
             labels=batch.labels,
-            class_weight=class_weight,
+            class_input=extras.class_input,
             class_sums=extras.class_sums,
             groups=extras.groups,
         )
@@ -260,7 +261,9 @@ class SoftmaxKernel(RowKernel):
         scores, axis = batch.arrays[0], batch.axis
         saved = tuple(np.empty_like(scores, batch.precision) for _ in range(self.saved_tiles))
         factors = tuple(np.empty_like(batch.like, FLOAT64) for _ in range(2))
-        self.run(self.formula, batch, request, Extras(saved=saved, saved_factors=factors))
+        self.run(
+            self.formula, batch, request._replace(products=saved), Extras(item_outputs=factors)
+        )
         dtype, in_float64 = float_type(scores), request.in_float64
 
         def product(vector: Array) -> Array:

@@ -1,41 +1,66 @@
 """The Dice loss and its family, whose items are the classes."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped
+from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped, element
+from .._core.elementwise import as_float64
 from .._core.kernel import Arrays, Batch, Kernel
 from .._core.request import Order, Request
-from .._core.weights import total_sample_weight
+from .._core.weights import check_broadcasts, sum_weights, total_sample_weight
+from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
+from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .base import Link
 from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
-from .exported import ClassRows, Ops, Tensor, resized
+from .exported import ClassRows, Counted, Ops, Tensor, resized
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 
 
 class DiceKernel(RowKernel):
     """`formula` sums each class's error and overlap. Those few numbers give the loss, and the
-    coefficients of a second pass that finds the derivatives; overlap.pxd has the maths."""
+    coefficients with which `derivatives` makes a second pass; overlap.pyx has the maths."""
 
+    derivatives: RowFormula
+    from_saved: RowFormula | None  # the sigmoid's gradient, from dp/dx
     smooth: float
     sigmoid: bool
     per_sample: bool
     alpha: float
     beta: float
+    pixel_weight: Array | None = None  # with as many axes as the input
+
+    def with_weight(self, weight: Array) -> Self:
+        if weight.ndim != 1:
+            raise ValueError(f"weight must be 1-D, not of shape {weight.shape}")
+        sum_weights("weight", weight)
+        return super().with_weight(weight)
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        logits, target = arrays
         items = np.broadcast_to(0, self.item_shape(arrays))
-        if self.sigmoid:
-            pixels = self._with_mask(*arrays)
-        else:
-            pixels = self.with_either_target(arrays, None)
+        pixels = self.without_labels(arrays, None)
+        total = total_sample_weight(weight, items.shape)
+        if self.class_weight is not None:
+            weight = self.class_weight * (1 if weight is None else as_float64(weight))
+            total = total_sample_weight(weight, items.shape)
+        if self.pixel_weight is not None:
+            check_broadcasts("sample_weight", self.pixel_weight, logits.shape)
+        if not self.sigmoid:
+            pixels = self.with_either_target(arrays, self._softmax_pixel_weight(pixels, weight))
             warn_of_one_class(self.name, pixels, "DiceLoss(sigmoid=True)")
-        total = total_sample_weight(weight, items.shape) * bool(pixels.total_weight)
+        elif target.shape != logits.shape:
+            raise ValueError(
+                f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "
+                f"with classes along axis {pixels.axis}, not of shape {target.shape}"
+            )
         return replace(pixels, like=items, weight=weight, total_weight=total)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
@@ -47,13 +72,24 @@ class DiceKernel(RowKernel):
 
     def compute(self, batch: Batch, request: Request) -> float:
         groups, classes = (1, *batch.shape)[-2:]
+        pixels, weight = batch, None
+        if not self.sigmoid:
+            weight = self._softmax_pixel_weight(batch, batch.weight)
+        elif self.pixel_weight is not None:
+            pixels = replace(batch, arrays=(*batch.arrays, self.pixel_weight))
+
+        sums = np.zeros((groups, 4 if request.vectors else 2, classes))
+        first_pass = Request(Order.VALUE, request.in_float64, weight, vectors=request.vectors)
+        if (saved := self._room_for_dp_dx(batch, request)) is not None:
+            first_pass = first_pass._replace(order=Order.GRADIENT, gradients=(saved,))
+        self.run(self.formula, pixels, first_pass, Extras(class_sums=sums, groups=groups))
+
         coefficients = None
         if request.order != Order.VALUE:
             shape = groups, 2 if request.order == Order.GRADIENT else 5, classes
             coefficients = np.empty(shape, FLOAT64 if request.in_float64 else FLOAT32)
-        saved = self._room_for_slopes(batch, request)
         value = dice_ratios.evaluate(
-            self._find_sums(batch, request, (groups, classes), saved),
+            sums,
             batch.like,
             request,
             coefficients,
@@ -61,48 +97,60 @@ class DiceKernel(RowKernel):
             alpha=self.alpha,
             beta=self.beta,
         )
+        if math.isnan(value) and batch.labels is None:
+            self._check_probabilities(batch)
+
         if coefficients is not None:
-            self._find_derivatives(batch, request, coefficients, saved)
+            formula = self.derivatives
+            if saved is not None and self.from_saved:
+                formula, pixels = self.from_saved, replace(batch, arrays=(saved, batch.arrays[1]))
+            second_pass = request._replace(weight=weight, scale=1.0, upstream=None, values=None)
+            self.run(formula, pixels, second_pass, Extras(class_input=coefficients, groups=groups))
         return value
 
-    def _room_for_slopes(self, batch: Batch, request: Request) -> Array | None:
-        """The input's gradient, if that is all that is wanted and it can hold the sigmoid's slopes
-        between the passes."""
-        out, by_target = (*request.gradients, None, None)[:2]
-        if not self.sigmoid or batch.resizing or out is None or by_target is not None:
+    def _class_input(self, request: Request) -> None:
+        """The class weights are the items' weights here."""
+
+    def _softmax_pixel_weight(self, batch: Batch, weight: Array | None) -> Array | None:
+        """A softmax ties a pixel's classes together, so the pixel drops out only with them all."""
+        if weight is not None and not (kept := as_float64(np.atleast_1d(weight)).any(-1)).all():
+            return np.reshape(kept, kept.shape + (1,) * (batch.arrays[0].ndim - 1 - kept.ndim))
+        if self.pixel_weight is None:
+            return None
+        if self.pixel_weight.shape[batch.axis] != 1:
+            raise ValueError(
+                f"{self.name} without sigmoid=True needs one sample_weight for all the classes of "
+                f"a pixel, not weights of shape {self.pixel_weight.shape}"
+            )
+        return self.pixel_weight.squeeze(batch.axis)
+
+    def _room_for_dp_dx(self, batch: Batch, request: Request) -> Array | None:
+        """The input's gradient, if that is all that is wanted and it can hold the sigmoid's
+        derivative between the passes."""
+        out, grad_target = (*request.gradients, None, None)[:2]
+        if not self.sigmoid or batch.resizing or out is None or grad_target is not None:
             return None
         is_whole = out.dtype == (FLOAT64 if request.in_float64 else FLOAT32)
         return out if is_whole and request.order == Order.GRADIENT else None
 
-    def _find_sums(
-        self, batch: Batch, request: Request, shape: tuple[int, int], saved: Array | None
-    ) -> Array:
-        groups, classes = shape
-        sums = np.zeros((groups, 4 if request.vectors else 2, classes))
-        first_pass = Request(Order.VALUE, request.in_float64, vectors=request.vectors)
-        if saved is not None:
-            first_pass = first_pass._replace(order=Order.GRADIENT, gradients=(saved,))
-        self.run(self.formula, batch, first_pass, Extras(class_sums=sums, groups=groups))
-        return sums
-
-    def _find_derivatives(
-        self, batch: Batch, request: Request, coefficients: Array, saved: Array | None
-    ) -> None:
-        make = sigmoid_dice.derivatives if self.sigmoid else dice.derivatives
-        if saved is not None:
-            make, batch = sigmoid_dice.from_saved, replace(batch, arrays=(saved, batch.arrays[1]))
-        formula = make(alpha=self.alpha, beta=self.beta, coefficients=coefficients)
-        unweighted = request._replace(weight=None, scale=1.0, upstream=None, values=None)
-        self.run(formula, batch, unweighted, Extras(groups=len(coefficients)))
-
-    def _with_mask(self, logits: Array, mask: Array) -> Batch:
-        axis = class_axis(self.axis, logits.shape)
-        if mask.shape != logits.shape:
+    def _check_probabilities(self, batch: Batch) -> None:
+        """The formulas give NaN for a target that is no probability. This finds it, if any."""
+        target = as_float64(batch.arrays[1])
+        bad = (target < 0) | (target > 1)
+        if self.sigmoid:
+            bad &= target != self.ignore_index
+        if self.pixel_weight is not None:
+            bad &= as_float64(self.pixel_weight) != 0
+        if batch.weight is not None:
+            is_kept = np.broadcast_to(as_float64(batch.weight) != 0, batch.shape)
+            items = (0, batch.axis)[-is_kept.ndim :]
+            bad &= np.expand_dims(is_kept, [a for a in range(bad.ndim) if a not in items])
+        if bad.any():
+            index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+            value, position = element("target", batch.arrays[1], index)
             raise ValueError(
-                f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "
-                f"with classes along axis {axis}, not of shape {mask.shape}"
+                f"{self.name} needs target to be {UNIT_INTERVAL.words}, but {position} is {value!s}"
             )
-        return self.with_either_target((logits, mask), None)
 
 
 class DiceLoss(OfInputAndTarget):
@@ -118,12 +166,17 @@ class DiceLoss(OfInputAndTarget):
     **Arrays.** `input` holds logits, such as (samples, classes, height, width). `target` holds
     labels, in that shape less its class axis or with that axis of length 1, or probabilities in the
     input's shape. An item is a class, so `sample_weight` weighs the classes, and
-    ``reduction="none"`` gives a value for each.
+    ``reduction="none"`` gives a value for each. In a sum with a loss on pixels, `sample_weight`
+    weighs the pixels of both. A class with no pixels to score has a loss of 0.
 
     Parameters
     ----------
+    weight : array of shape (classes,), optional
+        A non-negative weight for each class, which `sample_weight` multiplies. The mean divides by
+        their sum.
     ignore_index : int
-        Pixels with this label are left out.
+        Pixels with this label are left out. With `sigmoid`, so are the mask's elements of this
+        value, which cannot then be 0 or 1.
     axis : int
         The input's class axis.
     smooth : float
@@ -154,6 +207,7 @@ class DiceLoss(OfInputAndTarget):
     [0.3333 0.2   ]
     """
 
+    weight: ArrayLike | None = options.weights(ndim=1)
     ignore_index: int = options.integer(-100)
     axis: int = options.integer(1)
     smooth: float = options.number(1e-5, 0)
@@ -169,12 +223,25 @@ class DiceLoss(OfInputAndTarget):
         return "logit" if self.sigmoid else "softmax"
 
     def _make_kernel(self) -> Kernel:
-        sums = sigmoid_dice.sums if self.sigmoid else dice.sums
+        alpha, beta, void = self.alpha, self.beta, self.ignore_index
+        if self.sigmoid and void in (0, 1):
+            raise ValueError(
+                f"with sigmoid=True, ignore_index cannot be a mask's own {void}"
+            )
+        if self.sigmoid:
+            sums = sigmoid_dice.sums(alpha=alpha, beta=beta, void_value=void)
+            derivatives = sigmoid_dice.derivatives(alpha=alpha, beta=beta, void_value=void)
+        else:
+            sums = dice.sums(alpha=alpha, beta=beta)
+            derivatives = dice.derivatives(alpha=alpha, beta=beta)
         kernel = DiceKernel(
             name=type(self).__name__,
             axis=self.axis,
+            class_weight=options.checked(self.weight),
             ignore_index=self.ignore_index,
-            formula=sums(alpha=self.alpha, beta=self.beta),
+            formula=sums,
+            derivatives=derivatives,
+            from_saved=sigmoid_dice.from_saved(alpha=alpha, beta=beta) if self.sigmoid else None,
             smooth=self.smooth,
             sigmoid=self.sigmoid,
             per_sample=self.per_sample,
@@ -183,15 +250,33 @@ class DiceLoss(OfInputAndTarget):
         )
         return maybe_resized(kernel, self.resize, self.align_corners)
 
-    def _exported(self, ops: Ops, x: Tensor, target: Tensor) -> Tensor:
+    def _exported(
+        self,
+        ops: Ops,
+        x: Tensor,
+        target: Tensor,
+        *,
+        weight: Tensor | None = None,
+        pixel_weight: Tensor | None = None,
+    ) -> Counted:
         axis = class_axis(self.axis, x.shape)
         if self.resize:
             x = resized(
                 ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
             )
-        rows = ClassRows.of(x, target, axis, self.ignore_index)
-        p, t = (rows.x.sigmoid() if self.sigmoid else rows.x.softmax(-1)) * rows.kept, rows.t
-        shape = (*p.shape[: self.per_sample], -1, p.shape[-1])
-        overlap = (p * t).reshape(shape).sum(-2)
-        error = (self.alpha * p * (1 - t) + self.beta * t * (1 - p)).reshape(shape).sum(-2)
-        return 2 * error / (2 * error + 2 * overlap + self.smooth)
+        rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
+        kept = rows.kept * (rows.t != self.ignore_index) if self.sigmoid else rows.kept
+        if pixel_weight is not None:
+            if pixel_weight.ndim < x.ndim:
+                pixel_weight = pixel_weight.unsqueeze(axis)
+            kept = kept * pixel_weight.movedim(axis, -1)
+        counts = (kept != 0) & (rows.weight != 0)
+        x, t = rows.x.where(counts if self.sigmoid else kept != 0, 0), rows.t.where(counts, 0)
+        p = x.sigmoid() if self.sigmoid else x.softmax(-1)
+        pixels = tuple(range(self.per_sample, p.ndim))
+        overlap = (kept * p * t).unsqueeze(-2).sum(pixels)
+        error = self.alpha * p * (1 - t) + self.beta * t * (1 - p)
+        error = (kept * error).unsqueeze(-2).sum(pixels)
+        total = 2 * error + 2 * overlap + self.smooth
+        values = rows.weight * 2 * error / total.where(total != 0, 1)
+        return Counted(values, rows.weight.expand_as(values))

@@ -1,4 +1,4 @@
-"""Rows of classes so long that the driver takes them in sections."""
+"""Rows of classes so long that a tile holds only one, or a few."""
 
 import numpy as np
 import pytest
@@ -7,63 +7,52 @@ from support.cases import CLASSWISE, DICE, ROWWISE, each, everything, vectors_fo
 from support.helpers import LAYOUTS, assert_close, assert_same_bits, flatten, scratch_bytes
 
 import lossext as lx
-from lossext._kernels.rowwise import driver
 
-OVER_CLASSES = [
+ON_TILES = [
     case
     for case in CLASSWISE + ROWWISE + DICE
-    if case.kind not in (lx.NLLLoss, lx.MultiLabelMarginLoss)  # which never take sections
+    if case.kind not in (lx.NLLLoss, lx.MultiLabelMarginLoss)
 ]
 
 
-def in_sections(function):
-    """Run it with sections of at most a few classes, however short the rows are."""
-    before = driver.set_limits(scratch=-1, section=48)
-    try:
-        return function()
-    finally:
-        driver.set_limits(*before)
+@each(ON_TILES)
+@pytest.mark.parametrize("items", [16, 37])
+def test_long_rows_side_by_side_give_every_result_of_packed_rows(case, items, rng):
+    shape = items, 4201
+    arrays, loss = case.arrays(rng, shape), case.loss(shape, reduction="none")
+    vectors, weight = vectors_for(case, rng, arrays), rng.integers(0, 4, case.item_shape(shape))
+    moved = [LAYOUTS["fortran"](array) for array in arrays]
+    found = (everything(case, loss, x, vectors, sample_weight=weight) for x in (moved, arrays))
+    for actual, packed in zip(*map(flatten, found), strict=True):
+        assert_close(actual, packed)
 
 
-def assert_as_whole_rows(function):
-    for ours, whole in zip(flatten(in_sections(function)), flatten(function()), strict=True):
-        assert_close(ours, whole)
-
-
-@each(OVER_CLASSES)
-@pytest.mark.parametrize("layout", ["read-only", "fortran", "strided"])
-@pytest.mark.parametrize("shape", [(3, 131), (2, 7, 5, 14)])
-def test_sections_give_every_result_of_whole_rows(case, layout, shape, rng):
-    arrays = [LAYOUTS[layout](array) for array in case.arrays(rng, shape)]
-    loss, vectors = case.loss(shape, reduction="none"), vectors_for(case, rng, arrays)
-    weight = rng.integers(0, 4, case.item_shape(shape))
-    assert_as_whole_rows(lambda: loss(*arrays, sample_weight=weight))
-    assert_as_whole_rows(lambda: everything(case, loss, arrays, vectors, sample_weight=weight))
-
-
-@each(OVER_CLASSES)
+@each(ON_TILES)
 @pytest.mark.parametrize("poison", [None, np.nan, np.inf, -np.inf])
-def test_float32_ties_and_values_that_are_not_finite(case, poison, rng):
+@pytest.mark.parametrize("layout", ["read-only", "fortran"])
+def test_ties_and_values_that_are_not_finite_in_either_layout(case, poison, layout, rng):
+    """Six rows lie by item, and the same rows among 18 lie by class."""
     shape = 6, 40
     arrays = case.arrays(rng, shape, np.float32)
     arrays[0][0, [3, 37]] = arrays[0].max()
     if poison is not None:
         arrays[0][2, 17] = arrays[0][3, :30] = poison
+    thrice = [LAYOUTS[layout](np.concatenate([array] * 3)) for array in arrays]
     loss = case.loss(shape, reduction="none")
-    assert_as_whole_rows(lambda: loss.value_and_grad(*arrays, wrt=case.wrt))
+    share = 1
+    if case.kind is lx.DiceLoss and not loss.per_sample:
+        loss, share = lx.DiceLoss(**case.options | {"smooth": 0}, reduction="none"), 3
+    few, many = (flatten(loss.value_and_grad(*x, wrt=case.wrt)) for x in (arrays, thrice))
+    assert_close(many[0][: len(few[0])], few[0])
+    for actual, expected in zip(many[1:], few[1:], strict=True):
+        assert_close(actual[:6], expected / share)
 
 
-@pytest.mark.parametrize("kind", [lx.NegativeSamplingLoss, lx.BPRLoss, lx.SampledSoftmaxLoss])
-def test_shared_negatives(kind, rng):
-    arrays = rng.normal(size=(5, 4)), rng.normal(size=(50, 4)), [7, 0, 7, 49, 3], np.arange(40)
-    assert_as_whole_rows(lambda: kind().value_and_grad(*arrays))
-
-
-def test_a_bad_value_is_named_by_its_first_position():
-    x, target = np.zeros((2, 3, 100), order="F")
+def test_a_bad_value_in_a_long_row_is_named_by_its_position():
+    x, target = (np.zeros((32, 20_000), order="F") for _ in range(2))
     target[1, 20] = target[0, 70] = -1
     with pytest.raises(ValueError, match=r"target\[0, 70\]"):
-        in_sections(lambda: lx.CrossEntropyLoss()(x, target))
+        lx.CrossEntropyLoss()(x, target)
 
 
 @pytest.mark.parametrize("shape", [(1, 3_000_000), (1, 100_000, 24)])
@@ -97,9 +86,14 @@ def test_multilabel_margin_keeps_only_its_labels(rng):
     assert scratch_bytes(lambda: lx.MultiLabelMarginLoss().value_and_grad(x, labels)) < 100_000
 
 
-@each([case for case in OVER_CLASSES if not case.weighted and case.kind is not lx.DiceLoss])
-def test_scratch_does_not_grow_with_the_row(case, rng):
-    shape = 1, 2_100_000
-    arrays, loss = case.arrays(rng, shape, np.float16), case.loss(shape)
-    used = scratch_bytes(lambda: loss.value_and_grad(*arrays))
-    assert used < 500_000 + 250_000 * lx.get_num_threads()
+@each([case for case in ON_TILES if not case.weighted and case.kind is not lx.DiceLoss])
+@pytest.mark.parametrize("order", "CF")
+def test_scratch_is_a_few_rows_a_thread_and_at_most_twice_the_input(case, order, rng, on_threads):
+    shape = 32, 16_384
+    arrays = [np.asarray(array, order=order) for array in case.arrays(rng, shape, np.float16)]
+    loss, row = case.loss(shape), 4 * shape[1]
+    size = sum(array.nbytes for array in arrays)
+    for threads, used in on_threads(
+        lambda: (lx.get_num_threads(), scratch_bytes(lambda: loss.value_and_grad(*arrays)))
+    ):
+        assert used < 20_000 + min(2 * size, threads * row * (8 if order == "C" else 32))

@@ -166,7 +166,7 @@ def test_dice_ignores_whatever_an_ignored_pixel_holds(rng):
 def test_dice_over_no_pixels(rows, smooth):
     x, t = np.ones((rows, 3)), np.full(rows, -100)
     value, gradient = lx.DiceLoss(smooth=smooth).value_and_grad(x, t)
-    assert np.isnan(value)
+    assert value == 0
     assert not gradient.any()
     assert lx.DiceLoss(smooth=smooth, reduction="none")(x, t).tolist() == [0, 0, 0]
 

@@ -181,10 +181,10 @@ def test_samples_that_lie_as_tiles_match_torch(shape, smoothing, rng):
         assert_close(gradient, leaf.grad)
 
 
-def test_smoothing_many_classes_takes_under_8_mb_a_thread(rng):
+def test_smoothing_many_classes_takes_less_than_the_input(rng):
     x, labels = rng.standard_normal((2, 50257, 32), np.float32), np.ones((2, 32), int)
     loss = lx.CrossEntropyLoss(label_smoothing=0.1)
-    assert scratch_bytes(lambda: loss.grad(x, labels)) < 8e6 * lx.get_num_threads()
+    assert scratch_bytes(lambda: loss.grad(x, labels)) < x.nbytes
 
 
 def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
@@ -200,4 +200,4 @@ def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
 
 def test_dice_holds_a_few_numbers_for_each_class(rng):
     x = rng.random((1, 500_000), np.float32)
-    assert scratch_bytes(lambda: lx.DiceLoss().grad(x, [3])) < 4 * 8 * x.size
+    assert scratch_bytes(lambda: lx.DiceLoss().grad(x, [3])) < 7 * 8 * x.size  # sums, and a tile

@@ -1,7 +1,7 @@
 """L = 1 - cos for a target of 1, max(0, cos - margin) for -1, and 0 for any other.
 
 For vectors a and b, with norms |a| = sqrt(a.a + EPSILON) and unit vectors A and B: cos = A.B, and
-its gradient by a is (B - cos A) / |a|.
+its gradient with respect to a is (B - cos A) / |a|.
 
 Both cancel for vectors that nearly agree. So the formula runs in float64, takes 1 - cos from
 |A - B|^2 / 2, and writes the gradient as ((1 - cos) A - (A - B)) / |a|. The tile's derivatives are
@@ -14,14 +14,13 @@ from ..arrays.request cimport PRODUCT, VALUE
 from ..simd.vmath cimport root, select
 from .norms cimport cosine_loss, find_largest, rescale
 from .reductions cimport find_dot
-from .sweeps cimport begin_together, end_together
 from .tiles cimport ITEMS, Tile, fill, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # rounded as torch rounds it
 
 cdef struct Cosine:
     double margin
-    long long flat_corner  # whether the slope at the hinge's corner is 0
+    long long flat_corner  # whether the gradient at the hinge's corner is 0
 
 # The work tiles. Units and steps come in pairs.
 cdef enum:
@@ -41,21 +40,21 @@ cdef inline void combine(const Tile* tile, bint by_item, const double* a, const 
             to[i] = a[k] * x[i] + b[k] * y[i]
 
 
-cdef inline void rescale_overflows(const Tile* tile, bint by_item, const double* x, double* to,
-                                   double* squares, double* divisor, double* work) noexcept nogil:
+cdef void rescale_overflows(const Tile* tile, const double* x, double* to, double* squares,
+                            double* divisor, double* work) noexcept nogil:
     """Copy x, dividing the items whose `squares` overflowed, and mend those sums."""
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for i in range(tile.rows * width):
         to[i] = x[i]
     find_largest(tile, to, divisor, work)
-    rescale(tile, by_item, to, divisor)
+    rescale(tile, to, divisor)
     find_dot(tile, to, to, work)
     for k in range(tile.items):
         divisor[k] = select(squares[k] == INFINITY, divisor[k], 1.0)
         squares[k] = select(squares[k] == INFINITY, work[k], squares[k])
     for r in range(tile.rows):
         for j in range(width):
-            if divisor[item_of(by_item, r, j)] == 1:
+            if divisor[item_of(tile.by_item, r, j)] == 1:
                 to[r * width + j] = x[r * width + j]
 
 
@@ -71,7 +70,7 @@ cdef inline void normalise(const Tile* tile, bint by_item, const double* x, doub
         squares[k] += EPSILON
         divisor[k] = 1
     if overflows:
-        rescale_overflows(tile, by_item, x, unit, &squares[0], &divisor[0], work)
+        rescale_overflows(tile, x, unit, &squares[0], &divisor[0], work)
         x = unit
     for k in range(tile.items):
         inverse_norm[k] = 1 / root(squares[k])
@@ -82,10 +81,10 @@ cdef inline void normalise(const Tile* tile, bint by_item, const double* x, doub
         inverse_norm[k] /= divisor[k]
 
 
-cdef inline void find_products(const Tile* tile, bint by_item, double** inverse_norm,
-                               const double* cos) noexcept nogil:
-    """A step u of a moves A by dA = (u - (A.u) A) / |a|, and cos by dA.B + A.dB. The product by a
-    is (dB - dcos A - cos dA - (A.u) gradient) / |a|, and likewise by b."""
+cdef inline void find_hvps(const Tile* tile, bint by_item, double** inverse_norm,
+                           const double* cos) noexcept nogil:
+    """A step u of a moves A by dA = (u - (A.u) A) / |a|, and cos by dA.B + A.dB. The HVP of a
+    is (dB - dcos A - cos dA - (A.u) gradient) / |a|, and likewise of b."""
     cdef double** unit = <double**>&tile.work[UNIT_TILES]
     cdef double** step = <double**>&tile.work[STEP_TILES]
     cdef double radial[2][ITEMS]  # -(A.u) / |a|
@@ -109,7 +108,7 @@ cdef inline void find_products(const Tile* tile, bint by_item, double** inverse_
         for k in range(tile.items):
             cos_step[k] += part[k]
     for a in range(2):
-        to = <double*>tile.product[a]
+        to = <double*>tile.hessian[a]
         if not to:
             continue
         for r in range(tile.rows):
@@ -119,8 +118,7 @@ cdef inline void find_products(const Tile* tile, bint by_item, double** inverse_
                          * (step[1 - a][i] - cos_step[k] * unit[a][i] - cos[k] * step[a][i]))
 
 
-cdef inline void find_values(const Tile* tile, const double* cos,
-                             const double* distance) noexcept nogil:
+cdef void find_values(const Tile* tile, const double* cos, const double* distance) noexcept nogil:
     cdef const double* target = <double*>tile.item_input[0]
     cdef double* value = <double*>tile.value
     cdef double* factor = <double*>tile.factor
@@ -147,10 +145,8 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
         normalise(tile, by_item, <const double*>tile.array[a], unit[a], inverse_norm[a], difference)
     for i in range(tile.rows * tile.width):
         difference[i] = unit[0][i] - unit[1][i]
-    begin_together(tile)
     find_dot(tile, difference, difference, &distance[0])
     find_dot(tile, unit[0], unit[1], &cos[0])
-    end_together(tile)
     for k in range(tile.items):  # EPSILON leaves A and B a little short of length 1
         distance[k] = 0.5 * (distance[k] + EPSILON * (inverse_norm[0][k] * inverse_norm[0][k]
                                                       + inverse_norm[1][k] * inverse_norm[1][k]))
@@ -165,7 +161,7 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
             combine(tile, by_item, &of_unit[0], unit[a], &of_difference[0], difference,
                     <double*>tile.gradient[a])
     if tile.order == PRODUCT:
-        find_products(tile, by_item, &inverse_norm[0], &cos[0])
+        find_hvps(tile, by_item, &inverse_norm[0], &cos[0])
 
 
 cdef void on_cosine(const Tile* tile) noexcept nogil:

@@ -6,32 +6,40 @@ from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
 from ..simd.vmath cimport exp_nonpositive, log1p, real, select, times
-from .reductions cimport find_max, find_sum, find_top, pick
-from .softmax cimport (LOG_SUM, MAX, SUMMARY, TOP_COMPLEMENT, centre, focal_term, hessian_diagonal,
-                       hessian_product, negative_log_p, shifted, softmax_from_top, unless_tied)
-from .sweeps cimport begin_together, end_together
-from .targets cimport add_gradient_for, find_target, sum_apart, weigh
-from .tiles cimport ITEMS, Tile, dispatch, fetch_ahead, item_of, make_formula
+from .broadcast cimport shift_items, weigh
+from .reductions cimport find_max, find_sum, find_top, pick, sum_apart
+from .softmax cimport (LOG_SUM, MAX, SUMMARY, TOP_COMPLEMENT, add_gradient_for, centre, find_target,
+                       focal_term, hessian_diagonal, negative_log_p, shifted, softmax, softmax_hvp,
+                       unless_tied)
+from .tiles cimport ITEMS, Tile, dispatch_type, fetch_ahead, item_of, make_formula
 
-# ---- plain labels, to first order
+# ---- labels, to first order
 
 cdef struct Labelled:
     double gamma, label_smoothing  # of which at least one is 0
 
 
-cdef inline void sum_distances(const Tile* tile, bint by_item, real share, const real* maximum,
-                               real* work, real* to) noexcept nogil:
-    """share sum(max - x), over each item's classes."""
-    cdef const real* x = <const real*>tile.array[0]
+cdef inline void exponentiate(const Tile* tile, bint by_item, const real* x, const real* maximum,
+                              real* e) noexcept nogil:
+    cdef Py_ssize_t r, j, i, width = tile.width
+    for r in range(tile.rows):
+        fetch_ahead(tile, r)
+        for j in range(width):
+            i = r * width + j
+            e[i] = exp_nonpositive(shifted(x[i], maximum[item_of(by_item, r, j)]))
+
+
+cdef inline void find_distances(const Tile* tile, bint by_item, real share, const real* x,
+                                const real* maximum, real* to) noexcept nogil:
+    """share (max - x)."""
     cdef Py_ssize_t r, j, i, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j
-            work[i] = -share * shifted(x[i], maximum[item_of(by_item, r, j)])
-    find_sum(tile, work, to)
+            to[i] = -share * shifted(x[i], maximum[item_of(by_item, r, j)])
 
 
-cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+cdef void labelled_tile(const Tile* tile, real* value) noexcept nogil:
     """L = w f(c), for c = -log p[label] and the label's class weight w, in the fewest passes.
 
     f(c) is c, or the focal term for a gamma above 0. The gradient is w f'(c) (p - one_hot). The
@@ -42,7 +50,7 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     the label 1 - s more. So e loses s sum(e) / C at each class, and gains s sum(e) at the label.
     """
     cdef const real* x = <const real*>tile.array[0]
-    cdef const real* class_weight = <const real*>tile.class_weight
+    cdef const real* class_weight = <const real*>tile.class_input
     cdef real* e = <real*>tile.gradient[0]
     cdef real* factor = <real*>tile.factor
     cdef real maximum[ITEMS]
@@ -53,22 +61,23 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     cdef real distances[ITEMS]
     cdef real lost[ITEMS]  # by each e, to smoothing
     cdef const Labelled* options = <Labelled*>tile.options
-    cdef real rest, slope, curvature, gamma = <real>options.gamma
+    cdef real rest, first, second, gamma = <real>options.gamma
     cdef real share = <real>(options.label_smoothing / tile.classes)
     cdef real of_label = <real>(1 - options.label_smoothing)
-    cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
+    cdef Py_ssize_t k, items = tile.items
     find_max(tile, x, &maximum[0])
-    begin_together(tile)
     if share:
-        sum_distances(tile, by_item, share, &maximum[0], e, &distances[0])
-    for r in range(tile.rows):
-        fetch_ahead(tile, r)
-        for j in range(width):
-            i = r * width + j
-            e[i] = exp_nonpositive(shifted(x[i], maximum[item_of(by_item, r, j)]))
-    pick(tile, x, tile.label_place, &label_logit[0])
-    sum_apart(tile, tile.label_place, e, &label_e[0], &others[0])
-    end_together(tile)
+        if tile.by_item:
+            find_distances(tile, True, share, x, &maximum[0], e)
+        else:
+            find_distances(tile, False, share, x, &maximum[0], e)
+        find_sum(tile, e, &distances[0])
+    if tile.by_item:
+        exponentiate(tile, True, x, &maximum[0], e)
+    else:
+        exponentiate(tile, False, x, &maximum[0], e)
+    pick(tile, x, tile.label_index, &label_logit[0])
+    sum_apart(tile, tile.label_index, e, &label_e[0], &others[0])
     for k in range(items):
         rest = unless_tied(others[k] + (label_e[k] - <real>1), maximum[k])
         value[k] = log1p(rest) - times(of_label, shifted(label_logit[k], maximum[k]))
@@ -84,8 +93,8 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     if gamma:
         for k in range(items):
             value[k] = focal_term(value[k], label_e[k] * scale[k], others[k] * scale[k], gamma,
-                                  &slope, &curvature)
-            scale[k] *= slope
+                                  &first, &second)
+            scale[k] *= first
     if class_weight:
         for k in range(items):
             factor[k] = class_weight[tile.label[k]]
@@ -95,15 +104,13 @@ cdef inline void labelled_tile(const Tile* tile, bint by_item, real* value) noex
     if tile.order == VALUE:
         return
     if share:
-        for r in range(tile.rows):
-            for j in range(width):
-                e[r * width + j] -= lost[item_of(by_item, r, j)]
+        shift_items(tile, e, &lost[0], e)
     for k in range(items):
-        e[tile.label_place[k]] = -others[k]
+        e[tile.label_index[k]] = -others[k]
 
 
 cdef void on_labelled(const Tile* tile) noexcept nogil:
-    dispatch(tile, labelled_tile[float], labelled_tile[double])
+    dispatch_type(tile, labelled_tile[float], labelled_tile[double])
 
 
 def labelled(*, double gamma=0, double label_smoothing=0):
@@ -117,118 +124,130 @@ cdef struct General:
     double label_smoothing, z_loss
 
 
-cdef inline void sum_shifted_logits(const Tile* tile, bint by_item, const real* target,
-                                    const real* summary, real* to) noexcept nogil:
-    """sum(target (x - max)), over each item's classes."""
+cdef inline void find_terms(const Tile* tile, bint by_item, const real* target, const real* summary,
+                            real* to) noexcept nogil:
+    """target (x - max)."""
     cdef const real* x = <const real*>tile.array[0]
-    cdef real* terms = <real*>tile.work[1]
     cdef Py_ssize_t r, j, i, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j
-            terms[i] = times(target[i], shifted(x[i], summary[MAX + item_of(by_item, r, j)]))
-    find_sum(tile, terms, to)
+            to[i] = times(target[i], shifted(x[i], summary[MAX + item_of(by_item, r, j)]))
 
 
-cdef inline void gradient_by_target(const Tile* tile, bint by_item, const real* target,
-                                    const real* summary, real scale) noexcept nogil:
-    """-scale weight log p, and 0 where that alone is infinite."""
+cdef inline void find_grad_target(const Tile* tile, bint by_item, const real* target,
+                                  const real* summary, real* to) noexcept nogil:
+    """-log p, and 0 where that alone is infinite."""
     cdef const real* x = <const real*>tile.array[0]
-    cdef real* terms = <real*>tile.work[1]
     cdef real nll
     cdef Py_ssize_t r, j, i, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j
             nll = negative_log_p(x[i], summary, item_of(by_item, r, j))
-            terms[i] = select((nll == <real>INFINITY) & (target[i] == 0), <real>0, nll)
-    weigh(tile, by_item, terms, scale, <real>0, <real*>tile.gradient[1])
+            to[i] = select((nll == <real>INFINITY) & (target[i] == 0), <real>0, nll)
 
 
-cdef inline void find_products(const Tile* tile, bint by_item, const real* p, const Py_ssize_t* top,
-                               const real* summary, real scale) noexcept nogil:
-    """For steps u of x and v of the target: H u plus the gradient for the target v, by x; and
-    -scale weight (u - p.u), by the target."""
-    cdef real* by_input = <real*>tile.product[0]
+cdef inline void find_gradient(const Tile* tile, bint by_item, const real* total,
+                               const real* target, real* p) noexcept nogil:
+    """total p - target, in place of p."""
+    cdef Py_ssize_t r, j, i, width = tile.width
+    for r in range(tile.rows):
+        for j in range(width):
+            i = r * width + j
+            p[i] = total[item_of(by_item, r, j)] * p[i] - target[i]
+
+
+cdef void find_hvps(const Tile* tile, const real* p, const Py_ssize_t* top, const real* summary,
+                    real scale) noexcept nogil:
+    """For steps u of x and v of the target, the HVP of x is H u plus the gradient for the target v.
+    That of the target is -scale weight (u - p.u)."""
+    cdef real* hvp = <real*>tile.hessian[0]
     cdef real* centred = <real*>tile.work[1]
     cdef real* target_step = centred  # once that has been used
     cdef real mean[ITEMS]
-    centre(tile, by_item, p, top, <const real*>tile.vector[0], centred, &mean[0])
-    if tile.product[1]:
-        weigh(tile, by_item, centred, -scale, <real>0, <real*>tile.product[1])
-    if not by_input:
+    centre(tile, p, top, <const real*>tile.vector[0], centred, &mean[0])
+    if tile.hessian[1]:
+        weigh(tile, centred, -scale, <real>0, <real*>tile.hessian[1])
+    if not hvp:
         return
-    hessian_product(tile, by_item, p, <real*>tile.saved_factor[0], <real*>tile.saved_factor[1],
-                    centred, &mean[0], by_input)
+    softmax_hvp(tile, p, <real*>tile.item_output[0], <real*>tile.item_output[1], centred, &mean[0],
+                hvp)
     if tile.vector[1]:
-        weigh(tile, by_item, <const real*>tile.vector[1], scale, <real>0, target_step)
-        add_gradient_for(tile, by_item, p, top, summary, target_step, by_input)
+        weigh(tile, <const real*>tile.vector[1], scale, <real>0, target_step)
+        add_gradient_for(tile, p, top, summary, target_step, hvp)
 
 
-cdef inline void general_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+cdef void general_tile(const Tile* tile, real* value) noexcept nogil:
     """L = -sum(t log p) + z_loss w Z^2, for the weighted, smoothed target t, the label's class
     weight w and Z = logsumexp(x).
 
     With T = sum(t) + 2 z_loss w Z, the gradient is T p - t, and the Hessian has the weights T and
-    2 z_loss w (softmax.pxd). The top class is kept apart, as in `add_gradient_for`.
+    2 z_loss w (softmax.pyx). The top class is kept apart, as in `add_gradient_for`.
     """
     cdef const General* general = <General*>tile.options
-    cdef real* p = <real*>(tile.saved[0] if tile.order == SAVE else tile.gradient[0])
+    cdef real* p = <real*>(tile.hessian[0] if tile.order == SAVE else tile.gradient[0])
     cdef real* target = <real*>tile.work[0]
-    cdef real* jacobian_weight = <real*>tile.saved_factor[0]
-    cdef real* outer_weight = <real*>tile.saved_factor[1]
+    cdef real* terms = <real*>tile.work[1]
+    cdef real* jacobian_weight = <real*>tile.item_output[0]
+    cdef real* outer_weight = <real*>tile.item_output[1]
     cdef real* factor = <real*>tile.factor
     cdef real scale = <real>(1 - general.label_smoothing), z_loss = <real>general.z_loss
-    cdef real total, log_sum_exp, z_slope
+    cdef real total, log_sum_exp, z_gradient
     cdef real summary[SUMMARY]
     cdef real label_weight[ITEMS]
     cdef real top_target[ITEMS]
     cdef real other_targets[ITEMS]
     cdef real top_gradient[ITEMS]
     cdef Py_ssize_t top[ITEMS]
-    cdef Py_ssize_t r, j, i, k, width = tile.width, items = tile.items
+    cdef Py_ssize_t k, items = tile.items
 
-    find_target(tile, by_item, scale, <real>(general.label_smoothing / tile.classes), target,
+    find_target(tile, scale, <real>(general.label_smoothing / tile.classes), target,
                 &label_weight[0])
-    find_top(tile, <const real*>tile.array[0], &summary[MAX], top)
-    begin_together(tile)
-    softmax_from_top(tile, by_item, <const real*>tile.array[0], <real>1, p, top, &summary[0])
+    softmax(tile, <const real*>tile.array[0], <real>1, p, top, &summary[0])
     sum_apart(tile, top, target, &top_target[0], &other_targets[0])
-    sum_shifted_logits(tile, by_item, target, &summary[0], value)
-    end_together(tile)
+    if tile.by_item:
+        find_terms(tile, True, target, &summary[0], terms)
+    else:
+        find_terms(tile, False, target, &summary[0], terms)
+    find_sum(tile, terms, value)
     for k in range(items):
         total = top_target[k] + other_targets[k]
         log_sum_exp = summary[MAX + k] + summary[LOG_SUM + k]
         outer_weight[k] = label_weight[k] * (z_loss + z_loss)
-        z_slope = times(outer_weight[k], log_sum_exp)
-        jacobian_weight[k] = total + z_slope
-        other_targets[k] += z_slope
+        z_gradient = times(outer_weight[k], log_sum_exp)
+        jacobian_weight[k] = total + z_gradient
+        other_targets[k] += z_gradient
         # Only a label's class weight can switch a whole item off.
         factor[k] = select((total == 0) & (tile.label != NULL), <real>0, <real>1)
         value[k] = times(factor[k], total * summary[LOG_SUM + k] - value[k]
-                         + times(z_slope, <real>0.5 * log_sum_exp))
+                         + times(z_gradient, <real>0.5 * log_sum_exp))
     if tile.order == VALUE or tile.order == SAVE:
         return
 
     if tile.order == DIAGONAL:
-        hessian_diagonal(tile, by_item, p, top, &summary[0], jacobian_weight, outer_weight)
+        hessian_diagonal(tile, p, top, &summary[0], jacobian_weight, outer_weight)
     elif tile.order == PRODUCT:
-        find_products(tile, by_item, p, top, &summary[0], scale)
+        find_hvps(tile, p, top, &summary[0], scale)
     if tile.gradient[1]:
-        gradient_by_target(tile, by_item, target, &summary[0], scale)
+        if tile.by_item:
+            find_grad_target(tile, True, target, &summary[0], terms)
+        else:
+            find_grad_target(tile, False, target, &summary[0], terms)
+        weigh(tile, terms, scale, <real>0, <real*>tile.gradient[1])
     # Last, since the gradient takes the place of p.
     for k in range(items):
         top_gradient[k] = other_targets[k] * p[top[k]] - top_target[k] * summary[TOP_COMPLEMENT + k]
-    for r in range(tile.rows):
-        for j in range(width):
-            i = r * width + j
-            p[i] = jacobian_weight[item_of(by_item, r, j)] * p[i] - target[i]
+    if tile.by_item:
+        find_gradient(tile, True, jacobian_weight, target, p)
+    else:
+        find_gradient(tile, False, jacobian_weight, target, p)
     for k in range(items):
         p[top[k]] = top_gradient[k]
 
 
 cdef void on_general(const Tile* tile) noexcept nogil:
-    dispatch(tile, general_tile[float], general_tile[double])
+    dispatch_type(tile, general_tile[float], general_tile[double])
 
 
 def general(*, double label_smoothing, double z_loss, bint any_target=False):
@@ -237,9 +256,9 @@ def general(*, double label_smoothing, double z_loss, bint any_target=False):
     return make_formula(on_general, 2, &options, sizeof(options), domains)
 
 
-# ---- products with a saved Hessian
+# ---- HVPs with a saved Hessian
 
-cdef inline void saved_product_tile(const Tile* tile, bint by_item, real* value) noexcept nogil:
+cdef void saved_product_tile(const Tile* tile, real* value) noexcept nogil:
     """Its gradient is H u. The arrays are the saved p and u; the item inputs are H's weights."""
     cdef const real* p = <const real*>tile.array[0]
     cdef const real* jacobian_weight = <real*>tile.item_input[0]
@@ -251,15 +270,15 @@ cdef inline void saved_product_tile(const Tile* tile, bint by_item, real* value)
     cdef Py_ssize_t top[ITEMS]
     cdef Py_ssize_t k
     find_top(tile, p, &largest[0], top)
-    centre(tile, by_item, p, top, <const real*>tile.array[1], to, &mean[0])
-    hessian_product(tile, by_item, p, jacobian_weight, outer_weight, to, &mean[0], to)
+    centre(tile, p, top, <const real*>tile.array[1], to, &mean[0])
+    softmax_hvp(tile, p, jacobian_weight, outer_weight, to, &mean[0], to)
     for k in range(tile.items):
         value[k] = 0
         factor[k] = select((jacobian_weight[k] == 0) & (outer_weight[k] == 0), <real>0, <real>1)
 
 
 cdef void on_saved_product(const Tile* tile) noexcept nogil:
-    dispatch(tile, saved_product_tile[float], saved_product_tile[double])
+    dispatch_type(tile, saved_product_tile[float], saved_product_tile[double])
 
 
 def saved_product():

@@ -29,7 +29,7 @@ cdef enum:
     FIXED_ROWS = 5  # of scratch, besides the forward pass's
     CLASS_BLOCK = 32768  # of a step's gradient, at a time
 
-cdef struct Job:
+cdef struct CtcCall:
     Operand scores, out  # over (time, batch, classes)
     Py_ssize_t steps, batch, classes, blank
     Py_ssize_t strides[3]
@@ -41,7 +41,7 @@ cdef struct Job:
     double* losses
     bint zero_infinity, behind_softmax
     double* scratch
-    Py_ssize_t member_size
+    Py_ssize_t thread_size
 
 # One direction of one sequence. A row holds `width` blanks, then the labels after one -inf.
 cdef struct Lattice:
@@ -88,23 +88,23 @@ cdef inline double add_logs(double a, double b) noexcept nogil:
     return at_least(a, b) + log1p_unit(ratio(a, b))
 
 
-cdef void prepare(Lattice* lattice, const Job* job, Py_ssize_t item, bint backwards,
+cdef void prepare(Lattice* lattice, const CtcCall* call, Py_ssize_t item, bint backwards,
                   double* memory) noexcept nogil:
     """Takes one row of memory, and leaves `scores` to the caller."""
-    cdef Py_ssize_t s, count = job.label_counts[item]
-    cdef const int64_t* label = job.labels + job.starts[item]
+    cdef Py_ssize_t s, count = call.label_counts[item]
+    cdef const int64_t* label = call.labels + call.starts[item]
     lattice.count, lattice.width, lattice.row = count, width_for(count), row_for(count)
     lattice.offsets, lattice.repeats = <Py_ssize_t*>memory, memory + lattice.width
-    bind_memory(&lattice.operand, NULL, job.scores.kind, job.scores.itemsize, 0)
-    lattice.operand.swapped, lattice.saw_nan = job.scores.swapped, False
-    lattice.first, lattice.stride = job.scores.data + item * job.strides[1], job.strides[0]
+    bind_memory(&lattice.operand, NULL, call.scores.kind, call.scores.itemsize, 0)
+    lattice.operand.swapped, lattice.saw_nan = call.scores.swapped, False
+    lattice.first, lattice.stride = call.scores.data + item * call.strides[1], call.strides[0]
     memset(lattice.repeats, 0, lattice.width * sizeof(double))
     for s in range(count):
-        lattice.offsets[s] = label[count - 1 - s if backwards else s] * job.strides[2]
+        lattice.offsets[s] = label[count - 1 - s if backwards else s] * call.strides[2]
     for s in range(1, count):
         lattice.repeats[s] = (label[count - 1 - s] == label[count - s] if backwards
                               else label[s] == label[s - 1])
-    lattice.offsets[count] = job.blank * job.strides[2]
+    lattice.offsets[count] = call.blank * call.strides[2]
 
 
 cdef inline void clear(double* row, Py_ssize_t n) noexcept nogil:
@@ -197,14 +197,14 @@ cdef void emit(Lattice* lattice, double* row) noexcept nogil:
         add_scores(lattice, lattice.width, row)
 
 
-cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattice* forward,
+cdef void write_step(const CtcCall* call, Py_ssize_t item, Py_ssize_t t, const Lattice* forward,
                      const double* alpha, const double* beta, double loss, double* shares,
                      double* gradient) noexcept nogil:
     """Minus each class's share of the paths. `beta` runs backwards, and lacks this step."""
     cdef Py_ssize_t s, n, first = 0, count = forward.count, width = forward.width
-    cdef Py_ssize_t position = (t * job.batch + item) * job.classes
-    cdef const int64_t* label = job.labels + job.starts[item]
-    cdef double blanks = 0, factor = job.factors[item]
+    cdef Py_ssize_t position = (t * call.batch + item) * call.classes
+    cdef const int64_t* label = call.labels + call.starts[item]
+    cdef double blanks = 0, factor = call.factors[item]
     cdef double* of_labels = shares + count + 1
     memset(of_labels + count, 0, 3 * sizeof(double))
     for s in range(count + 1):
@@ -215,10 +215,10 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
         shares[s] = exp_nonpositive(at_most(shares[s] + loss, 0.0))
     for s in range(count):
         blanks += shares[s]
-    while first < job.classes:
-        n = min(job.classes - first, <Py_ssize_t>CLASS_BLOCK)
-        if job.behind_softmax:
-            load(&job.scores, position + first, n, gradient)
+    while first < call.classes:
+        n = min(call.classes - first, <Py_ssize_t>CLASS_BLOCK)
+        if call.behind_softmax:
+            load(&call.scores, position + first, n, gradient)
             for s in range(n):
                 gradient[s] = factor * exp(gradient[s])
         else:
@@ -226,22 +226,22 @@ cdef void write_step(const Job* job, Py_ssize_t item, Py_ssize_t t, const Lattic
         for s in range(count):
             if first <= label[s] < first + n:
                 gradient[label[s] - first] -= factor * of_labels[s]
-        if first <= job.blank < first + n:
-            gradient[job.blank - first] -= factor * (blanks + shares[count])
-        store(&job.out, position + first, n, gradient)
+        if first <= call.blank < first + n:
+            gradient[call.blank - first] -= factor * (blanks + shares[count])
+        store(&call.out, position + first, n, gradient)
         first += n
 
 
-cdef void fill_steps(const Job* job, Py_ssize_t item, Py_ssize_t start, Py_ssize_t end,
+cdef void fill_steps(const CtcCall* call, Py_ssize_t item, Py_ssize_t start, Py_ssize_t end,
                      double value, double* gradient) noexcept nogil:
-    cdef Py_ssize_t t, first, block = min(job.classes, <Py_ssize_t>CLASS_BLOCK)
+    cdef Py_ssize_t t, first, block = min(call.classes, <Py_ssize_t>CLASS_BLOCK)
     for t in range(block):
         gradient[t] = value
     for t in range(start, end):
         first = 0
-        while first < job.classes:
-            store(&job.out, (t * job.batch + item) * job.classes + first,
-                  min(job.classes - first, block), gradient)
+        while first < call.classes:
+            store(&call.out, (t * call.batch + item) * call.classes + first,
+                  min(call.classes - first, block), gradient)
             first += block
 
 
@@ -287,78 +287,78 @@ cdef double forward_pass(Lattice* forward, Py_ssize_t length, Rows rows) noexcep
     return 0 - add_logs(alpha[forward.count], alpha[forward.width + forward.count])
 
 
-cdef void backward_pass(const Job* job, Py_ssize_t item, Lattice* forward, Lattice* backward,
+cdef void backward_pass(const CtcCall* call, Py_ssize_t item, Lattice* forward, Lattice* backward,
                         double loss, Rows rows) noexcept nogil:
-    cdef Py_ssize_t t, first, end = job.lengths[item], row = forward.row, span = span_for(end, row)
+    cdef Py_ssize_t t, first, end = call.lengths[item], row = forward.row, span = span_for(end, row)
     cdef double* beta = rows.current
     cdef double* earlier = rows.next
     begin(backward, beta)
     while end:
         first = (end - 1) // span * span
-        if end < job.lengths[item]:
+        if end < call.lengths[item]:
             fill_span(forward, rows.checkpoints + first // span * row, first, end, rows.recent)
         for t in reversed(range(first, end)):
             read_scores(backward, t)
             advance(backward, beta, earlier)
             # The old beta is free now, and serves as scratch.
-            write_step(job, item, t, forward, rows.recent + (t - first + 1) * row, earlier, loss,
+            write_step(call, item, t, forward, rows.recent + (t - first + 1) * row, earlier, loss,
                        beta, rows.gradient)
             emit(backward, earlier)
             beta, earlier = earlier, beta
         end = first
 
 
-cdef void task(void* context, Py_ssize_t item, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef Py_ssize_t length = max(job.lengths[item], 0), row = row_for(job.label_counts[item])
-    cdef double* memory = job.scratch + member * job.member_size
+cdef void task(void* context, Py_ssize_t item, int thread) noexcept nogil:
+    cdef const CtcCall* call = <CtcCall*>context
+    cdef Py_ssize_t length = max(call.lengths[item], 0), row = row_for(call.label_counts[item])
+    cdef double* memory = call.scratch + thread * call.thread_size
     cdef Rows rows = rows_in(memory, row, length)
     cdef Lattice forward, backward
     cdef double loss = 0
     forward.scores = backward.scores = rows.scores
-    if job.lengths[item] >= 0:
-        prepare(&forward, job, item, False, memory)
+    if call.lengths[item] >= 0:
+        prepare(&forward, call, item, False, memory)
         loss = forward_pass(&forward, length, rows)
-    if loss == INFINITY and job.zero_infinity:
+    if loss == INFINITY and call.zero_infinity:
         loss, length = 0, 0
-    job.losses[item] = loss
-    if not job.out.data:
+    call.losses[item] = loss
+    if not call.out.data:
         return
-    length = length if job.factors[item] else 0
-    if length < job.steps:
-        fill_steps(job, item, length, job.steps, 0, rows.gradient)
+    length = length if call.factors[item] else 0
+    if length < call.steps:
+        fill_steps(call, item, length, call.steps, 0, rows.gradient)
     if length and magnitude(loss) < INFINITY:
-        prepare(&backward, job, item, True, memory + row)
-        backward_pass(job, item, &forward, &backward, loss, rows)
+        prepare(&backward, call, item, True, memory + row)
+        backward_pass(call, item, &forward, &backward, loss, rows)
     else:
-        fill_steps(job, item, 0, length, NAN, rows.gradient)
+        fill_steps(call, item, 0, length, NAN, rows.gradient)
 
 
 def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses, *,
              Py_ssize_t blank, bint zero_infinity, bint behind_softmax):
     """`alignment` is a checked lossext._core.request.Alignment; its arrays are contiguous int64,
     and `factors` and `losses` contiguous float64."""
-    cdef Job job
+    cdef CtcCall call
     cdef Frame frame
     cdef cnp.ndarray labels = alignment.labels, starts = alignment.starts
     cdef cnp.ndarray label_counts = alignment.label_counts, lengths = alignment.lengths
     c_frame(&frame, scores)
-    bind(&job.scores, scores, &frame)
-    bind(&job.out, out, &frame)
-    job.steps, job.batch, job.classes = scores.shape[0], scores.shape[1], scores.shape[2]
-    job.strides[:] = [scores.strides[0], scores.strides[1], scores.strides[2]]
-    job.labels, job.starts = <int64_t*>labels.data, <int64_t*>starts.data
-    job.label_counts, job.lengths = <int64_t*>label_counts.data, <int64_t*>lengths.data
-    job.factors, job.losses = <double*>factors.data, <double*>losses.data
-    job.blank, job.zero_infinity, job.behind_softmax = blank, zero_infinity, behind_softmax
+    bind(&call.scores, scores, &frame)
+    bind(&call.out, out, &frame)
+    call.steps, call.batch, call.classes = scores.shape[0], scores.shape[1], scores.shape[2]
+    call.strides[:] = [scores.strides[0], scores.strides[1], scores.strides[2]]
+    call.labels, call.starts = <int64_t*>labels.data, <int64_t*>starts.data
+    call.label_counts, call.lengths = <int64_t*>label_counts.data, <int64_t*>lengths.data
+    call.factors, call.losses = <double*>factors.data, <double*>losses.data
+    call.blank, call.zero_infinity, call.behind_softmax = blank, zero_infinity, behind_softmax
 
     cdef Py_ssize_t item, length, row, work = 0, size = 0
-    for item in range(job.batch):
-        length, row = max(job.lengths[item], 0), row_for(job.label_counts[item])
+    for item in range(call.batch):
+        length, row = max(call.lengths[item], 0), row_for(call.label_counts[item])
         size = max(size, scratch_rows(length, row) * row)
-        work += 16 * length * row + job.steps * job.classes
-    job.member_size = size + ceil_div(min(job.classes, <Py_ssize_t>CLASS_BLOCK), LANES) * LANES
-    cdef int team = team_size(job.batch, work)
-    _owner = allocate(team * job.member_size * sizeof(double), <void**>&job.scratch)
+        work += 16 * length * row + call.steps * call.classes
+    call.thread_size = size + ceil_div(min(call.classes, <Py_ssize_t>CLASS_BLOCK), LANES) * LANES
+    cdef int team = team_size(call.batch, work)
+    _owner = allocate(team * call.thread_size * sizeof(double), <void**>&call.scratch)
     with nogil:
-        run(task, &job, job.batch, team)
+        run(task, &call, call.batch, team)

@@ -1,5 +1,6 @@
+# built once
 """The Dice family's step between its two passes: from each class's sums to its loss, and to the
-coefficients of its derivatives. overlap.pxd defines the terms. With S = 1 - L and e = a + b - 2:
+coefficients of its derivatives. overlap.pyx defines the terms. With S = 1 - L and e = a + b - 2:
 
     BASE = S / D        MATCH = -(2 + e S) / D
 
@@ -27,10 +28,10 @@ cdef struct Ratios:
     double relative_step[BLOCK]  # of D
 
 
-cdef void find_ratios(const double* sums, Py_ssize_t pitch, bint has_steps, double smooth,
+cdef void find_ratios(const double* sums, Py_ssize_t stride, bint has_steps, double smooth,
                       Py_ssize_t n, Ratios* to) noexcept nogil:
     cdef const double* error = sums
-    cdef const double* overlap = sums + pitch
+    cdef const double* overlap = sums + stride
     cdef double denominator, error_step, overlap_step
     cdef Py_ssize_t c
     for c in range(n):
@@ -41,30 +42,30 @@ cdef void find_ratios(const double* sums, Py_ssize_t pitch, bint has_steps, doub
         to.loss_step[c], to.relative_step[c] = 0, 0
     if has_steps:
         for c in range(n):
-            error_step, overlap_step = error[2 * pitch + c], overlap[2 * pitch + c]
+            error_step, overlap_step = error[2 * stride + c], overlap[2 * stride + c]
             to.loss_step[c] = ((error_step * to.score[c] - 2 * overlap_step * to.loss[c])
                                * to.inverse[c])
             to.relative_step[c] = (error_step + 2 * overlap_step) * to.inverse[c]
 
 
 cdef void write_coefficients(const Ratios* ratios, const double* factor, double excess,
-                             Py_ssize_t rows, Py_ssize_t pitch, Py_ssize_t n,
+                             Py_ssize_t rows, Py_ssize_t stride, Py_ssize_t n,
                              real* to) noexcept nogil:
     cdef double base, match, step, relative, inverse
     cdef Py_ssize_t c
     for c in range(n):
         base, inverse = ratios.score[c], ratios.inverse[c]
-        to[BASE * pitch + c] = <real>times(factor[c], inverse * base)
-        to[MATCH * pitch + c] = <real>times(factor[c], inverse * (-2 - excess * base))
+        to[BASE * stride + c] = <real>times(factor[c], inverse * base)
+        to[MATCH * stride + c] = <real>times(factor[c], inverse * (-2 - excess * base))
     if rows < COEFFICIENTS:
         return
     for c in range(n):
         base, inverse = ratios.score[c], ratios.inverse[c]
         match, step, relative = -2 - excess * base, ratios.loss_step[c], ratios.relative_step[c]
-        to[BASE_STEP * pitch + c] = <real>times(factor[c], inverse * (-step - relative * base))
-        to[MATCH_STEP * pitch + c] = <real>times(factor[c],
-                                                 inverse * (excess * step - relative * match))
-        to[INVERSE_DENOMINATOR * pitch + c] = <real>inverse
+        to[BASE_STEP * stride + c] = <real>times(factor[c], inverse * (-step - relative * base))
+        to[MATCH_STEP * stride + c] = <real>times(factor[c],
+                                                  inverse * (excess * step - relative * match))
+        to[INVERSE_DENOMINATOR * stride + c] = <real>inverse
 
 
 cdef double write_values(const Request* request, const Ratios* ratios, Py_ssize_t start,
@@ -96,14 +97,14 @@ def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficien
     cdef double weight[BLOCK]
     cdef double factor[BLOCK]
     cdef double total = 0, excess = 2 * (alpha + beta - 1)
-    cdef Py_ssize_t group, first, n, place, classes = sums.shape[2], sum_rows = sums.shape[1]
+    cdef Py_ssize_t group, first, n, offset, classes = sums.shape[2], sum_rows = sums.shape[1]
     cdef Py_ssize_t rows = 0 if coefficients is None else coefficients.shape[1]
     cdef void* to = data_of(coefficients)
     c_frame(&frame, like)
     unpack_request(&asked, request, &frame)
     for group in range(sums.shape[0]):
         for first in range(0, classes, BLOCK):
-            n, place = min(<Py_ssize_t>BLOCK, classes - first), group * rows * classes + first
+            n, offset = min(<Py_ssize_t>BLOCK, classes - first), group * rows * classes + first
             find_ratios(<double*>sums.data + group * sum_rows * classes + first, classes,
                         sum_rows > 2, smooth, n, &ratios)
             total += write_values(&asked, &ratios, group * classes + first, n, weight)
@@ -111,7 +112,7 @@ def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficien
                 continue
             item_factors(&asked, &weight[0], group * classes + first, n, &factor[0])
             if asked.in_float64:
-                write_coefficients(&ratios, factor, excess, rows, classes, n, <double*>to + place)
+                write_coefficients(&ratios, factor, excess, rows, classes, n, <double*>to + offset)
             else:
-                write_coefficients(&ratios, factor, excess, rows, classes, n, <float*>to + place)
+                write_coefficients(&ratios, factor, excess, rows, classes, n, <float*>to + offset)
     return total / request.divisor

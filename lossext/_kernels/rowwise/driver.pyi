@@ -2,7 +2,6 @@ from ..._core.arrays import Array, Scalar
 from ..._core.request import Labels, Request
 from .tiles import RowFormula
 
-def set_limits(scratch: int, section: int) -> tuple[int, int]: ...
 def evaluate(
     formula: RowFormula,
     arrays: tuple[Array, ...],
@@ -10,10 +9,9 @@ def evaluate(
     request: Request,
     *,
     labels: Labels | None = None,
-    class_weight: Array | None = None,
+    class_input: Array | None = None,
     item_inputs: tuple[Array, ...] = (),
-    saved: tuple[Array, ...] = (),
-    saved_factors: tuple[Array, ...] = (),
+    item_outputs: tuple[Array, ...] = (),
     class_sums: Array | None = None,
     groups: int = 1,
 ) -> float: ...

@@ -1,8 +1,9 @@
+# built once
 """The driver of the losses that read every class of an item.
 
 Items are cut into tiles that fit the first-level cache (tiles.pxd), and a task is a run of tiles of
 about TASK_ELEMENTS elements. A task works through them a tile at a time (one_tile.pyx), and the
-tasks' sums are added in order. Rows too long for that go to sections.pyx.
+tasks' sums are added in order. A row that is longer than that is a tile by itself.
 """
 
 cimport numpy as cnp
@@ -14,12 +15,11 @@ from ..arrays.formulas cimport ARRAYS
 from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, data_of, drop_axis,
                                 elements_within, frame_like, move_axis)
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
-from ..arrays.request cimport plain_request, scalar_like, slot, unpack_request
+from ..arrays.request cimport GRADIENT, PRODUCT, plain_request, scalar_like, slot, unpack_request
 from ..arrays.weights cimport bind_plain_labels, count_plain_labels, unpack_labels
 from ..runtime.threads cimport run, team_size
 from .one_tile cimport do_tile
-from .sections cimport run_in_sections, size_sections
-from .tiles cimport EXTRAS, ITEMS, RowFormula
+from .tiles cimport ITEM_ARRAYS, ITEMS, RowFormula
 from .transfer cimport ABSENT, IN_PLACE, Tiled, lies_as_tile, lies_transposed
 
 cnp.import_array()
@@ -30,215 +30,227 @@ cdef enum:
     NARROWEST = 16  # items across a tile
     MANY_STREAMS = 96  # classes
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
-
-cdef Py_ssize_t most_scratch = 8_000_000  # bytes of a thread, for whole rows
-cdef Py_ssize_t section_bytes = 24576
-
-
-def set_limits(Py_ssize_t scratch, Py_ssize_t section):
-    """For tests, which cut short rows into sections. Returns the limits that held before."""
-    global most_scratch, section_bytes
-    before = most_scratch, section_bytes
-    most_scratch, section_bytes = scratch, section
-    return before
+    SHARING_ROWS = 4  # to a tile of long rows that share their cache lines
+    # Of a thread's scratch memory, in bytes:
+    MOST_ACROSS = 8_000_000  # for vectors that go across items
+    ALWAYS_ALLOWED = 1_000_000  # however small the input
 
 
-cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
+cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef const TiledCall* call = <TiledCall*>context
     cdef Outcome outcome = fresh_outcome()
-    cdef char* scratch = job.scratch + member * job.member_bytes
+    cdef char* scratch = call.scratch + thread * call.thread_bytes
     cdef double factor[ITEMS]
-    cdef Py_ssize_t n, group_start = index // job.group_tasks * job.group_items
-    cdef Py_ssize_t start = group_start + index % job.group_tasks * job.task_items
-    cdef Py_ssize_t end = min(start + job.task_items, group_start + job.group_items)
-    cdef double* class_sums = job.class_sums + index * job.sums
-    memset(class_sums, 0, job.sums * sizeof(double))
+    cdef Py_ssize_t n, group_start = index // call.group_tasks * call.group_items
+    cdef Py_ssize_t start = group_start + index % call.group_tasks * call.task_items
+    cdef Py_ssize_t end = min(start + call.task_items, group_start + call.group_items)
+    cdef double* class_sums = call.class_sums + index * call.sums
+    memset(class_sums, 0, call.sums * sizeof(double))
     while start < end and not outcome.failed:
-        n = min(end - start, job.tile_items)
-        if job.request.in_float64:
-            do_tile(job, <double*>scratch, start, n, NULL, &factor[0], class_sums, &outcome)
+        n = min(end - start, call.tile_items)
+        if call.request.in_float64:
+            do_tile(call, <double*>scratch, start, n, &factor[0], class_sums, &outcome)
         else:
-            do_tile(job, <float*>scratch, start, n, NULL, <float*>factor, class_sums, &outcome)
+            do_tile(call, <float*>scratch, start, n, <float*>factor, class_sums, &outcome)
         start += n
-    job.outcomes[index] = outcome
+    call.outcomes[index] = outcome
 
 
 # ---- cutting the work
 
-cdef Py_ssize_t choose_tiles(Job* job, Frame* frame, int axis, RowFormula formula) noexcept:
+cdef Py_ssize_t choose_tiles(TiledCall* call, Frame* frame, int axis, RowFormula formula) noexcept:
     """Choose the layout and size of the tiles, and order the frame to match. Returns how many items
     lie side by side in memory, between one class and the next."""
-    cdef Py_ssize_t items = job.layout.items, classes = job.layout.classes
+    cdef Py_ssize_t items = call.layout.items, classes = call.layout.classes
     cdef Py_ssize_t side_by_side = elements_within(frame, axis)
-    job.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
-                          or items < NARROWEST // 2 or classes > INT_MAX)
-    move_axis(frame, axis, frame.ndim - 1 if job.layout.by_item else 0)
+    call.layout.by_item = (classes >= formula.long_row and side_by_side < NARROWEST
+                           or items < NARROWEST // 2 or classes > INT_MAX)
+    move_axis(frame, axis, frame.ndim - 1 if call.layout.by_item else 0)
     # With many classes far apart, short runs would be more streams than memory can follow.
-    streams = not job.layout.by_item and side_by_side >= ITEMS and classes >= MANY_STREAMS
-    cut_evenly(job, items_in(job, STREAMED_TILE_BYTES if streams else TILE_BYTES))
+    streams = not call.layout.by_item and side_by_side >= ITEMS and classes >= MANY_STREAMS
+    cut_evenly(call, items_in(call, STREAMED_TILE_BYTES if streams else TILE_BYTES))
     return side_by_side
 
 
-cdef void cut_evenly(Job* job, Py_ssize_t tile_items) noexcept:
-    size_tiles(job, tile_items)
-    is_even = not job.layout.by_item and job.group_items % job.tile_items == 0
-    job.layout.width = job.tile_items if is_even else 0
+cdef void cut_evenly(TiledCall* call, Py_ssize_t tile_items) noexcept:
+    size_tiles(call, tile_items)
+    is_even = not call.layout.by_item and call.group_items % call.tile_items == 0
+    call.layout.width = call.tile_items if is_even else 0
 
 
-cdef Py_ssize_t items_in(const Job* job, Py_ssize_t tile_bytes) noexcept:
-    cdef Py_ssize_t item_bytes = job.layout.classes * (8 if job.request.in_float64 else 4)
+cdef Py_ssize_t items_in(const TiledCall* call, Py_ssize_t tile_bytes) noexcept:
+    cdef Py_ssize_t item_bytes = call.layout.classes * (8 if call.request.in_float64 else 4)
     cdef Py_ssize_t fit = min(tile_bytes // item_bytes, <Py_ssize_t>ITEMS)
-    return fit if job.layout.by_item else max(fit // NARROWEST, 1) * NARROWEST
+    return fit if call.layout.by_item else max(fit // NARROWEST, 1) * NARROWEST
 
 
-cdef void size_tiles(Job* job, Py_ssize_t tile_items) noexcept:
-    cdef Py_ssize_t items = job.group_items, classes = job.layout.classes
-    cdef Py_ssize_t itemsize = 8 if job.request.in_float64 else 4
-    job.tile_items = max(min(tile_items, items), 1)
-    job.task_items = job.tile_items * ceil_div(TASK_ELEMENTS, job.tile_items * classes)
-    if job.sums:
-        job.task_items *= ceil_div(SUMMED_ITEMS, job.task_items)
-    job.group_tasks = ceil_div(items, job.task_items)
-    job.tile_bytes = ceil_div(job.tile_items * classes * itemsize, CACHE_LINE) * CACHE_LINE
+cdef void size_tiles(TiledCall* call, Py_ssize_t tile_items) noexcept:
+    cdef Py_ssize_t items = call.group_items, classes = call.layout.classes
+    cdef Py_ssize_t itemsize = 8 if call.request.in_float64 else 4
+    call.tile_items = max(min(tile_items, items), 1)
+    call.task_items = call.tile_items * ceil_div(TASK_ELEMENTS, call.tile_items * classes)
+    if call.sums:
+        call.task_items *= ceil_div(SUMMED_ITEMS, call.task_items)
+    call.group_tasks = ceil_div(items, call.task_items)
+    call.tile_bytes = ceil_div(call.tile_items * classes * itemsize, CACHE_LINE) * CACHE_LINE
 
 
-cdef Py_ssize_t reserve_tile(Job* job) noexcept:
-    job.member_bytes += job.tile_bytes
-    return job.member_bytes - job.tile_bytes
+cdef Py_ssize_t reserve_tile(TiledCall* call) noexcept:
+    call.thread_bytes += call.tile_bytes
+    return call.thread_bytes - call.tile_bytes
 
 
-cdef void place(Job* job, Tiled* tiled, object array, const Frame* frame) noexcept:
+cdef void bind_tiled(TiledCall* call, Tiled* tiled, object array, const Frame* frame) noexcept:
     """Bind an array, and give its tiles scratch memory unless they can stay where they are."""
     bind(&tiled.operand, array, frame)
     if array is None:
         tiled.offset = ABSENT
-    elif (lies_as_tile(&job.layout, &tiled.operand, <double*>NULL) if job.request.in_float64
-          else lies_as_tile(&job.layout, &tiled.operand, <float*>NULL)):
+    elif (lies_as_tile(&call.layout, &tiled.operand, <double*>NULL) if call.request.in_float64
+          else lies_as_tile(&call.layout, &tiled.operand, <float*>NULL)):
         tiled.offset = IN_PLACE
     else:
-        tiled.offset = reserve_tile(job)
-        if job.layout.spare == ABSENT and lies_transposed(&job.layout, &tiled.operand):
-            job.layout.spare = reserve_tile(job)
+        tiled.offset = reserve_tile(call)
+        if call.layout.spare == ABSENT and lies_transposed(&call.layout, &tiled.operand):
+            call.layout.spare = reserve_tile(call)
 
 
-cdef int place_all(Job* job, const Frame* frame, tuple given) except -1:
-    cdef tuple arrays, vectors, gradients, products, saved
-    arrays, vectors, gradients, products, saved = given
+cdef int bind_all(TiledCall* call, const Frame* frame, tuple given) except -1:
+    cdef tuple arrays, vectors, gradients, hessians
+    arrays, vectors, gradients, hessians = given
     cdef Tiled* gradient
+    cdef bint in_hvp
     cdef int a
-    job.member_bytes, job.layout.spare = 0, ABSENT
+    call.thread_bytes, call.layout.spare = 0, ABSENT
     for a in range(ARRAYS):
-        gradient = &job.gradient[a]
-        place(job, &job.array[a], slot(arrays, a), frame)
-        place(job, &job.vector[a], slot(vectors, a), frame)
-        place(job, gradient, slot(gradients, a), frame)
-        place(job, &job.product[a], slot(products, a), frame)
+        gradient = &call.gradient[a]
+        bind_tiled(call, &call.array[a], slot(arrays, a), frame)
+        bind_tiled(call, &call.vector[a], slot(vectors, a), frame)
+        bind_tiled(call, gradient, slot(gradients, a), frame)
+        bind_tiled(call, &call.hessian[a], slot(hessians, a), frame)
         if gradient.offset == ABSENT:
-            if a == 0 or job.vector[a].offset != ABSENT or job.product[a].offset != ABSENT:
-                gradient.offset = reserve_tile(job)
-        elif gradient.offset == IN_PLACE and gradient.operand.data == job.array[a].operand.data:
-            gradient.offset = reserve_tile(job)  # the formula still reads what this overwrites
-    for a in range(EXTRAS):
-        place(job, &job.saved[a], slot(saved, a), frame)
-    for a in range(job.work_tiles):
-        job.work[a] = reserve_tile(job)
+            in_hvp = call.vector[a].offset != ABSENT or call.hessian[a].offset != ABSENT
+            if a == 0 or in_hvp and call.request.order == PRODUCT:
+                gradient.offset = reserve_tile(call)
+        elif gradient.offset == IN_PLACE and gradient.operand.data == call.array[a].operand.data:
+            gradient.offset = reserve_tile(call)  # the formula still reads what this overwrites
+    for a in range(call.work_tiles):
+        call.work[a] = reserve_tile(call)
     return 0
 
 
-cdef void start_job(Job* job, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
-                    Frame* items) noexcept:
-    """With no class weights, sums or extra arrays."""
+cdef void start_call(TiledCall* call, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
+                     Frame* items) noexcept:
+    """To first order, with nothing by class and no item inputs or outputs."""
     cdef int a
     frame_like(frame, first)
     items[0] = frame[0]
     drop_axis(items, axis)
-    job.on_tile, job.options, job.domain = formula.on_tile, &formula.options, formula.domain
-    job.has_no_values = formula.has_no_values
-    job.work_tiles, job.class_weight, job.sums = formula.work_tiles, NULL, 0
-    job.layout.items, job.layout.classes, job.layout.width = items.size, frame.shape[axis], 0
-    job.group_items, job.layout.in_sections = max(items.size, 1), False
-    for a in range(EXTRAS):
-        job.item_input[a].data = job.saved_factor[a].data = NULL
+    call.on_tile, call.options, call.domain = formula.on_tile, &formula.options, formula.domain
+    call.has_no_values = formula.has_no_values
+    call.work_tiles, call.sums = formula.work_tiles, 0
+    call.class_input, call.class_input_stride = NULL, 0
+    call.layout.items, call.layout.classes, call.layout.width = items.size, frame.shape[axis], 0
+    call.group_items = max(items.size, 1)
+    for a in range(ITEM_ARRAYS):
+        call.item_input[a].data = call.item_output[a].data = NULL
 
 
-cdef int unpack(Job* job, const Frame* items, request, labels, class_weight,
-                cnp.ndarray class_sums, Py_ssize_t groups) except -1:
-    job.class_weight = data_of(class_weight)
+cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, request, labels,
+                cnp.ndarray class_input, cnp.ndarray class_sums, Py_ssize_t groups) except -1:
+    call.class_input = <char*>data_of(class_input)
+    if class_input is not None and groups > 1:
+        call.class_input_stride = class_input.strides[0]
     if items.size:
-        job.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums) // groups
-        job.group_items = items.size // groups
-    unpack_request(&job.request, request, items)
-    return unpack_labels(&job.labels, labels, items)
+        call.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums) // groups
+        call.group_items = items.size // groups
+    unpack_request(&call.request, request, items)
+    if call.request.order > GRADIENT:
+        call.work_tiles += formula.second_order_tiles
+    return unpack_labels(&call.labels, labels, items)
 
 
-cdef object give_memory(Job* job, Py_ssize_t tasks, int team):
+cdef object give_memory(TiledCall* call, Py_ssize_t tasks, int team):
     """Returns its owner."""
-    owner = allocate(team * job.member_bytes + tasks * (sizeof(Outcome) + 8 * job.sums),
-                     <void**>&job.scratch)
-    job.outcomes = <Outcome*>(job.scratch + team * job.member_bytes)
-    job.class_sums = <double*>(job.outcomes + tasks)
+    owner = allocate(team * call.thread_bytes + tasks * (sizeof(Outcome) + 8 * call.sums),
+                     <void**>&call.scratch)
+    call.outcomes = <Outcome*>(call.scratch + team * call.thread_bytes)
+    call.class_sums = <double*>(call.outcomes + tasks)
     return owner
 
 
-cdef void add_class_sums(const Job* job, Py_ssize_t tasks, double* to) noexcept nogil:
+cdef void add_class_sums(const TiledCall* call, Py_ssize_t tasks, double* to) noexcept nogil:
     cdef Py_ssize_t index, j
     for index in range(tasks):
-        for j in range(job.sums):
-            to[index // job.group_tasks * job.sums + j] += job.class_sums[index * job.sums + j]
+        for j in range(call.sums):
+            to[index // call.group_tasks * call.sums + j] += call.class_sums[index * call.sums + j]
 
 
-cdef double run_job(Job* job, const Frame* frame, double divisor, double* class_sums) except? -1:
-    cdef Py_ssize_t tasks = job.layout.items // job.group_items * job.group_tasks
-    cdef int team = team_size(tasks, 4 * frame.size)
-    _owner = give_memory(job, tasks, team)
-    with nogil:
-        run(task, job, tasks, team)
-        add_class_sums(job, tasks, class_sums)
-    return conclude(job.outcomes, tasks, divisor, frame)
+cdef int shrink_tiles(TiledCall* call, Frame* frame, int axis, Py_ssize_t side_by_side, tuple given,
+                      Py_ssize_t most_bytes) except -1:
+    """Long rows that lie side by side: find tiles that take a thread less scratch memory."""
+    if NARROWEST < side_by_side <= ITEMS:
+        cut_evenly(call, side_by_side)  # a tile of all those items may need no copy
+        bind_all(call, frame, given)
+        if call.thread_bytes <= min(most_bytes, <Py_ssize_t>MOST_ACROSS):
+            return 0
+    call.layout.by_item = True
+    move_axis(frame, axis, frame.ndim - 1)
+    cut_evenly(call, SHARING_ROWS)
+    bind_all(call, frame, given)
+    if call.thread_bytes > most_bytes:
+        cut_evenly(call, 1)
+        bind_all(call, frame, given)
+    if side_by_side > NARROWEST and call.task_items < NARROWEST:  # or two would write to each line
+        call.task_items, call.group_tasks = NARROWEST, ceil_div(call.group_items, NARROWEST)
+    return 0
 
 
-cdef inline bint is_lean(const Job* job) noexcept:
-    return job.member_bytes + 8 * job.sums <= most_scratch
-
-
-cdef double cut_and_run(Job* job, Frame* frame, int axis, RowFormula formula, tuple given,
+cdef double cut_and_run(TiledCall* call, Frame* frame, int axis, RowFormula formula, tuple given,
                         double divisor, double* class_sums) except? -1:
-    """Use the first way of cutting the work that needs little enough scratch memory."""
-    cdef Py_ssize_t side_by_side = choose_tiles(job, frame, axis, formula)
-    place_all(job, frame, given)
-    if not is_lean(job) and NARROWEST < side_by_side <= ITEMS:
-        cut_evenly(job, side_by_side)  # a tile of all those items may need no copy
-        place_all(job, frame, given)
-    if is_lean(job) or not job.layout.items:
-        return run_job(job, frame, divisor, class_sums)
-    size_sections(job, side_by_side, section_bytes)
-    place_all(job, frame, given)
-    cdef Outcome outcome = run_in_sections(job, side_by_side, class_sums)
-    return conclude(&outcome, 1, divisor, frame)
+    """The threads' scratch memory is at most twice the input, unless one thread's alone is more."""
+    cdef Py_ssize_t side_by_side = choose_tiles(call, frame, axis, formula)
+    cdef Py_ssize_t input_bytes = 0
+    cdef int a
+    bind_all(call, frame, given)
+    for a in range(ARRAYS):
+        if call.array[a].operand.data:
+            input_bytes += frame.size * call.array[a].operand.itemsize
+    input_bytes = max(input_bytes, <Py_ssize_t>ALWAYS_ALLOWED)
+    if not call.layout.by_item and call.thread_bytes > min(input_bytes, <Py_ssize_t>MOST_ACROSS):
+        shrink_tiles(call, frame, axis, side_by_side, given, input_bytes)
+    cdef Py_ssize_t tasks = call.layout.items // call.group_items * call.group_tasks
+    cdef Py_ssize_t affordable = max(2 * input_bytes // max(call.thread_bytes, 1), 1)
+    cdef int team = team_size(min(tasks, affordable), 4 * frame.size)
+    _owner = give_memory(call, tasks, team if tasks else 0)
+    with nogil:
+        run(task, call, tasks, team)
+        add_class_sums(call, tasks, class_sums)
+    return conclude(call.outcomes, tasks, divisor, frame)
 
 
 def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
-             class_weight=None, tuple item_inputs=(), tuple saved=(), tuple saved_factors=(),
+             cnp.ndarray class_input=None, tuple item_inputs=(), tuple item_outputs=(),
              cnp.ndarray class_sums=None, Py_ssize_t groups=1):
     """Fill the request's outputs and return its reduced value.
 
-    The keywords are the tile's fields of those names. `class_weight` has the type computed in, and
-    `class_sums` is contiguous float64 of shape (groups, sums, classes). `groups` is 1, or the
-    length of the first axis.
+    The arrays broadcast to the first, which has the classes along `axis`. Its other axes are the
+    items', to which `labels`, `item_inputs` and `item_outputs` broadcast. `groups` is 1, or the
+    length of the first axis. `class_input`, in the type computed in, and `class_sums`, in float64,
+    are C-ordered and of shape (groups, rows, classes). tiles.pxd says what a formula sees of each.
     """
-    cdef Job job
+    cdef TiledCall call
     cdef Frame frame, items
     cdef int a
-    start_job(&job, formula, arrays[0], axis, &frame, &items)
+    start_call(&call, formula, arrays[0], axis, &frame, &items)
     if groups > 1:
         move_axis(&frame, 0, 0)
         move_axis(&items, 0, 0)
-    unpack(&job, &items, request, labels, class_weight, class_sums, groups)
-    for a in range(EXTRAS):
-        bind(&job.item_input[a], slot(item_inputs, a), &items)
-        bind(&job.saved_factor[a], slot(saved_factors, a), &items)
-    given = arrays, request.vectors, request.gradients, request.products, saved
-    return cut_and_run(&job, &frame, axis, formula, given, request.divisor,
+    unpack(&call, formula, &items, request, labels, class_input, class_sums, groups)
+    for a in range(ITEM_ARRAYS):
+        bind(&call.item_input[a], slot(item_inputs, a), &items)
+        bind(&call.item_output[a], slot(item_outputs, a), &items)
+    given = arrays, request.vectors, request.gradients, request.products
+    return cut_and_run(&call, &frame, axis, formula, given, request.divisor,
                        <double*>data_of(class_sums))
 
 
@@ -250,14 +262,13 @@ def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, b
     if not kept:
         return None
     cdef cnp.ndarray scores = <cnp.ndarray>arrays[0], gradient = None
-    cdef Job job
+    cdef TiledCall call
     cdef Frame frame, items
     cdef double divisor = kept if mean else 1
-    start_job(&job, formula, scores, 1, &frame, &items)
-    plain_request(&job.request, scores, with_gradient, grad_output / divisor)
-    bind_plain_labels(&job.labels, arrays[1], &items, job.layout.classes, ignored)
+    start_call(&call, formula, scores, 1, &frame, &items)
+    plain_request(&call.request, scores, with_gradient, grad_output / divisor)
+    bind_plain_labels(&call.labels, arrays[1], &items, call.layout.classes, ignored)
     if with_gradient:
         gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    value = cut_and_run(&job, &frame, 1, formula, ((scores,), (), (gradient,), (), ()), divisor,
-                        NULL)
+    value = cut_and_run(&call, &frame, 1, formula, ((scores,), (), (gradient,), ()), divisor, NULL)
     return scalar_like(value, scores), gradient

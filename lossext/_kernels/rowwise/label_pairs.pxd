@@ -92,7 +92,7 @@ cdef inline void count_beaten(const LabelSet* labels, const real* x, Py_ssize_t 
 
 
 cdef inline void meet_many(LabelSet* labels, const real* x, const real* rival, Py_ssize_t n,
-                           real* slope, real* terms) noexcept nogil:
+                           real* gradient, real* terms) noexcept nogil:
     """Each rival finds the m labels that it beats by a search among their ordered scores. Its terms
     are m times its gap to the highest of them, plus that label's span."""
     cdef const real* ordered = <real*>labels.ordered
@@ -103,7 +103,7 @@ cdef inline void meet_many(LabelSet* labels, const real* x, const real* rival, P
     for i in range(n):
         m = found[i]
         if rival[i] and m:
-            slope[i] = m
+            gradient[i] = m
             terms[i] = m * ((x[i] - ordered[m - 1]) + one) + (<real*>labels.spans)[m - 1]
             labels.rivals_at[m] += 1
         if rival[i] and is_infinite(x[i]) and x[i] in (ordered[0], ordered[labels.count - 1]):
@@ -111,7 +111,7 @@ cdef inline void meet_many(LabelSet* labels, const real* x, const real* rival, P
 
 
 cdef inline void meet_few(LabelSet* labels, const real* x, const real* rival, Py_ssize_t n,
-                          real* slope, real* terms) noexcept nogil:
+                          real* gradient, real* terms) noexcept nogil:
     cdef real one = 1, zero = 0, label_score, gap
     cdef Py_ssize_t i, j
     cdef int beaten
@@ -120,27 +120,27 @@ cdef inline void meet_few(LabelSet* labels, const real* x, const real* rival, Py
         for i in range(n):
             gap = times(rival[i], at_least((x[i] - label_score) + one, zero))
             terms[i] += gap
-            slope[i] += select(gap > 0, one, zero)
+            gradient[i] += select(gap > 0, one, zero)
             beaten += gap > 0
         labels.beaten[j] += beaten
 
 
 cdef inline double meet_rivals(LabelSet* labels, const real* x, Py_ssize_t first, Py_ssize_t n,
-                               real* slope) noexcept nogil:
-    """The sum of the hinges for the next block of classes, from class `first` on. `slope` gets how
-    many labels each rival beats."""
+                               real* gradient) noexcept nogil:
+    """The sum of the hinges for the next block of classes, from class `first` on. `gradient` gets
+    how many labels each rival beats."""
     cdef real rival[BLOCK]
     cdef real terms[BLOCK]
     cdef Py_ssize_t i
     for i in range(n):
-        rival[i], slope[i], terms[i] = 1, 0, select(x[i] == x[i], <real>0, x[i])
+        rival[i], gradient[i], terms[i] = 1, 0, select(x[i] == x[i], <real>0, x[i])
     while labels.met < labels.count and labels.ids[labels.met] < first + n:
         rival[labels.ids[labels.met] - first] = 0
         labels.met += 1
     if labels.count <= FEW_LABELS:
-        meet_few(labels, x, &rival[0], n, slope, &terms[0])
+        meet_few(labels, x, &rival[0], n, gradient, &terms[0])
     else:
-        meet_many(labels, x, &rival[0], n, slope, &terms[0])
+        meet_many(labels, x, &rival[0], n, gradient, &terms[0])
     return block_sum(&terms[0], n)
 
 

@@ -4,10 +4,11 @@ from ..arrays.outcomes cimport Outcome
 from ..arrays.request cimport Request
 from ..arrays.weights cimport Labels
 from ..simd.vmath cimport real
-from .tiles cimport EXTRAS, OnTile, Section, WORK
+from .tiles cimport ITEM_ARRAYS, OnTile, WORK
 from .transfer cimport Layout, Tiled
 
-cdef struct Job:
+# One pass of a formula over a call's arrays.
+cdef struct TiledCall:
     OnTile on_tile
     bint has_no_values
     const Options* options
@@ -15,23 +16,24 @@ cdef struct Job:
     Request request
     Labels labels
     Layout layout
-    const void* class_weight
     Tiled array[ARRAYS]
     Tiled vector[ARRAYS]
     Tiled gradient[ARRAYS]
-    Tiled product[ARRAYS]
-    Tiled saved[EXTRAS]
-    Operand item_input[EXTRAS]
-    Operand saved_factor[EXTRAS]
+    Tiled hessian[ARRAYS]
+    Operand item_input[ITEM_ARRAYS]
+    Operand item_output[ITEM_ARRAYS]
     Py_ssize_t work[WORK]  # offsets into a thread's scratch
     int work_tiles
-    Py_ssize_t tile_items, task_items, section_classes
-    Py_ssize_t group_items, group_tasks  # a group has sums of its own; no task spans two
+    Py_ssize_t tile_items, task_items
+    # A group of items has a class input and class sums of its own. No task spans two.
+    Py_ssize_t group_items, group_tasks
+    const char* class_input
+    Py_ssize_t class_input_stride  # in bytes, from one group's to the next
     char* scratch
-    Py_ssize_t tile_bytes, member_bytes
+    Py_ssize_t tile_bytes, thread_bytes
     double* class_sums  # `sums` of them for each task
     Py_ssize_t sums
     Outcome* outcomes
 
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, Section* section,
+cdef void do_tile(const TiledCall* call, real* scratch, Py_ssize_t start, Py_ssize_t n,
                   real* factor, double* class_sums, Outcome* outcome) noexcept nogil

@@ -1,6 +1,6 @@
 """One tile of a loss over classes: read the arrays, run the formula, weigh and write its results.
 
-driver.pyx, sections.pyx and resized.pyx cut the work into tiles.
+driver.pyx and resized.pyx cut the work into tiles.
 """
 
 from libc.stdint cimport int64_t
@@ -13,8 +13,8 @@ from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors
 from ..arrays.weights cimport read_labels
 from ..simd.vmath cimport select, times
 from .reductions cimport find_dot
-from .tiles cimport ITEMS, Tile, class_of, fill, item_of, place_of
-from .transfer cimport IN_PLACE, memory_of, read_tile, stream_of, write_tile
+from .tiles cimport ITEMS, Tile, class_of, fill, index_of, item_of
+from .transfer cimport ABSENT, IN_PLACE, read_tile, stream_of, write_tile
 
 # Rows of ITEMS numbers, one for each item of a tile.
 cdef enum:
@@ -22,89 +22,102 @@ cdef enum:
     VALUE_ROW = 1
     FACTOR_ROW = 2
     INPUT_ROW = 3
-    SAVED_ROW = INPUT_ROW + EXTRAS
-    ITEM_ROWS = SAVED_ROW + EXTRAS
+    OUTPUT_ROW = INPUT_ROW + ITEM_ARRAYS
+    ITEM_ROWS = OUTPUT_ROW + ITEM_ARRAYS
 
 
-cdef inline bint is_bare(const Job* job) noexcept nogil:
+cdef inline bint is_bare(const TiledCall* call) noexcept nogil:
     """Whether there is nothing to do for each item, which with few classes is much of the work."""
-    return job.has_no_values and not job.labels.operand.data
+    return call.has_no_values and not (call.labels.operand.data or call.request.weight.data)
 
 
-cdef inline void shape_tile(const Job* job, Tile* tile, Py_ssize_t start, Py_ssize_t n,
-                            Section* section) noexcept nogil:
-    tile.first_item, tile.items, tile.group = start, n, start // job.group_items
-    tile.classes, tile.by_item, tile.section = job.layout.classes, job.layout.by_item, section
-    tile.first_class = section.first_class if section else 0
-    tile.held_classes = section.classes if section else tile.classes
-    tile.rows = n if tile.by_item else tile.held_classes
-    tile.width = tile.held_classes if tile.by_item else n
+cdef inline real* memory_of(const Tiled* tiled, Py_ssize_t position, real* scratch) noexcept nogil:
+    if tiled.offset == ABSENT:
+        return NULL
+    if tiled.offset == IN_PLACE:
+        return <real*>tiled.operand.data + position
+    return <real*>(<char*>scratch + tiled.offset)
 
 
-cdef void open_tile(const Job* job, Tile* tile, real* scratch, real* per_item, int64_t* label,
-                    Py_ssize_t* label_place) noexcept nogil:
+cdef inline real* fetch(const TiledCall* call, const Tiled* tiled, const Tile* tile,
+                        Py_ssize_t start, real* scratch) noexcept nogil:
+    """A tile that has memory but no array was filled by the driver."""
+    cdef real* to = memory_of(tiled, start * tile.classes, scratch)
+    if tiled.operand.data and tiled.offset != IN_PLACE:
+        read_tile(&call.layout, &tiled.operand, tile, start, to, <char*>scratch)
+    return to
+
+
+cdef void open_tile(const TiledCall* call, Tile* tile, Py_ssize_t start, Py_ssize_t n,
+                    real* scratch, real* per_item, int64_t* label,
+                    Py_ssize_t* label_index) noexcept nogil:
     """Read what the formula is given, and point it at what it fills."""
-    cdef const Layout* layout = &job.layout
-    cdef Py_ssize_t k, start = tile.first_item, n = tile.items
+    cdef const Layout* layout = &call.layout
+    cdef Py_ssize_t k
     cdef int a
-    tile.in_float64, tile.order, tile.options = sizeof(real) == 8, job.request.order, job.options
-    tile.class_weight, tile.label = job.class_weight, label if job.labels.operand.data else NULL
+    tile.items, tile.classes, tile.by_item = n, layout.classes, layout.by_item
+    tile.rows = n if tile.by_item else tile.classes
+    tile.width = tile.classes if tile.by_item else n
+    tile.in_float64, tile.order, tile.options = sizeof(real) == 8, call.request.order, call.options
+    tile.class_input = call.class_input
+    if call.class_input_stride:
+        tile.class_input = call.class_input + start // call.group_items * call.class_input_stride
+    tile.label = label if call.labels.operand.data else NULL
     tile.weight = per_item + WEIGHT_ROW * ITEMS
     tile.value, tile.factor = per_item + VALUE_ROW * ITEMS, per_item + FACTOR_ROW * ITEMS
-    if is_bare(job):
+    if is_bare(call):
         tile.weight = NULL
     else:
         fill(<real*>tile.factor, n, <real>1)
-        read_labels(&job.labels, &job.request.weight, start, n, label, <real*>tile.weight)
-    tile.label_place = label_place
+        read_labels(&call.labels, &call.request.weight, start, n, label, <real*>tile.weight)
+    tile.label_index = label_index
     if tile.label:
         for k in range(n):
-            label_place[k] = place_of(tile, k, label[k])
+            label_index[k] = index_of(tile, k, label[k])
     for a in range(ARRAYS):
-        tile.array[a] = read_tile(layout, &job.array[a], tile, scratch)
-        tile.vector[a] = read_tile(layout, &job.vector[a], tile, scratch)
-        tile.gradient[a] = memory_of(&job.gradient[a], tile, scratch)
-        tile.product[a] = memory_of(&job.product[a], tile, scratch)
-    for a in range(job.work_tiles):
-        tile.work[a] = <char*>scratch + job.work[a]
-    for a in range(EXTRAS):
-        tile.saved[a] = memory_of(&job.saved[a], tile, scratch)
-        tile.saved_factor[a] = per_item + (SAVED_ROW + a) * ITEMS
+        tile.array[a] = fetch(call, &call.array[a], tile, start, scratch)
+        tile.vector[a] = fetch(call, &call.vector[a], tile, start, scratch)
+        tile.gradient[a] = memory_of(&call.gradient[a], start * tile.classes, scratch)
+        tile.hessian[a] = memory_of(&call.hessian[a], start * tile.classes, scratch)
+    for a in range(call.work_tiles):
+        tile.work[a] = <char*>scratch + call.work[a]
+    for a in range(ITEM_ARRAYS):
+        tile.item_output[a] = per_item + (OUTPUT_ROW + a) * ITEMS
         tile.item_input[a] = NULL
-        if job.item_input[a].data:
+        if call.item_input[a].data:
             tile.item_input[a] = per_item + (INPUT_ROW + a) * ITEMS
-            load(&job.item_input[a], start, n, <real*>tile.item_input[a])
-    tile.upcoming[0] = stream_of(layout, &job.array[0].operand, start + n, tile.width)
-    cdef const Tiled* out = &job.gradient[0]
-    if tile.product[0]:
-        out = &job.product[0]
+            load(&call.item_input[a], start, n, <real*>tile.item_input[a])
+    tile.upcoming[0] = stream_of(layout, &call.array[0].operand, start + n, tile.width)
+    cdef const Tiled* out = &call.gradient[0]
+    if tile.hessian[0]:
+        out = &call.hessian[0]
     tile.upcoming[1] = stream_of(layout, &out.operand, start, tile.width)
 
 
-cdef bint in_domain(const Job* job, const Tile* tile, const real* weight,
+cdef bint in_domain(const TiledCall* call, const Tile* tile, Py_ssize_t start, const real* weight,
                     Outcome* outcome) noexcept nogil:
     cdef const real* x
-    cdef Py_ssize_t r, j, k, c, start = tile.first_item
+    cdef Py_ssize_t r, j, k, c
     cdef int array
     for array in range(ARRAYS):
         x = <const real*>tile.array[array]
-        if not (x and job.domain[array].bounded):
+        if not (x and call.domain[array].bounded):
             continue
-        if not any_outside(&job.domain[array], x, tile.rows * tile.width):
+        if not any_outside(&call.domain[array], x, tile.rows * tile.width):
             continue
         for r in range(tile.rows):
             for j in range(tile.width):
-                k, c = item_of(tile.by_item, r, j), tile.first_class + class_of(tile.by_item, r, j)
+                k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
                 if weight and weight[k] == 0:
                     continue
-                if is_outside(&job.domain[array], x[r * tile.width + j]):
+                if is_outside(&call.domain[array], x[r * tile.width + j]):
                     fail(outcome, array, (start + k) * tile.classes + c if tile.by_item
-                         else c * job.layout.items + start + k)
+                         else c * call.layout.items + start + k)
     return not outcome.failed
 
 
-cdef void find_directional_slope(const Tile* tile, real* to) noexcept nogil:
-    """A product's value is the dot product of the vectors with the gradient."""
+cdef void find_directional_derivative(const Tile* tile, real* to) noexcept nogil:
+    """An HVP's value is the dot product of the vectors with the gradient."""
     cdef const real* factor = <real*>tile.factor
     cdef real dot[ITEMS]
     cdef Py_ssize_t k
@@ -123,74 +136,59 @@ cdef inline void finish_values(const Tile* tile, real* value) noexcept nogil:
     for k in range(tile.items):  # a NaN in an item reaches all its derivatives
         factor[k] = select(value[k] == value[k], factor[k], value[k])
     if tile.order == PRODUCT:
-        find_directional_slope(tile, value)
+        find_directional_derivative(tile, value)
 
 
-cdef inline bint needs_writing(const Job* job, const Tiled* tiled) noexcept nogil:
-    return tiled.operand.data != NULL and not (tiled.offset == IN_PLACE and is_bare(job))
+cdef void write_derivative(const TiledCall* call, const Tiled* out, const Tile* tile,
+                           Py_ssize_t start, real* values, const real* factor,
+                           char* scratch) noexcept nogil:
+    if not (out.offset == IN_PLACE and is_bare(call)):
+        write_tile(&call.layout, &out.operand, tile, start, values, factor, scratch)
 
 
-cdef void write_derivatives(const Job* job, const Tile* tile, const real* factor,
-                            char* scratch) noexcept nogil:
+cdef void write_item_outputs(const TiledCall* call, const Tile* tile, Py_ssize_t start,
+                             const real* factor) noexcept nogil:
+    cdef real* values
+    cdef Py_ssize_t k
     cdef int a
-    for a in range(ARRAYS):
-        if needs_writing(job, &job.gradient[a]):
-            write_tile(&job.layout, &job.gradient[a].operand, tile, <real*>tile.gradient[a], factor,
-                       scratch)
-        if needs_writing(job, &job.product[a]):
-            write_tile(&job.layout, &job.product[a].operand, tile, <real*>tile.product[a], factor,
-                       scratch)
+    for a in range(ITEM_ARRAYS):
+        values = <real*>tile.item_output[a]
+        for k in range(tile.items):
+            values[k] = times(factor[k], values[k])
+        store(&call.item_output[a], start, tile.items, values)
 
 
-cdef void write_saved(const Job* job, const Tile* tile, const real* factor,
-                      char* scratch) noexcept nogil:
-    cdef real ones[ITEMS]
-    cdef real* saved
-    cdef Py_ssize_t k, n = tile.items
-    cdef int a
-    fill(&ones[0], n, <real>1)
-    for a in range(EXTRAS):
-        saved = <real*>tile.saved_factor[a]
-        for k in range(n):
-            saved[k] = times(factor[k], saved[k])
-        if tile.first_class == 0:
-            store(&job.saved_factor[a], tile.first_item, n, saved)
-        if tile.saved[a]:
-            write_tile(&job.layout, &job.saved[a].operand, tile, <real*>tile.saved[a], &ones[0],
-                       scratch)
-
-
-cdef void do_tile(const Job* job, real* scratch, Py_ssize_t start, Py_ssize_t n, Section* section,
+cdef void do_tile(const TiledCall* call, real* scratch, Py_ssize_t start, Py_ssize_t n,
                   real* factor, double* class_sums, Outcome* outcome) noexcept nogil:
-    """`section` is NULL for whole rows. `factor` receives what multiplies each item's derivatives.
-    """
+    """Items start to start + n. `factor` receives what multiplies each one's derivatives."""
     cdef Tile tile
     cdef int64_t label[ITEMS]
-    cdef Py_ssize_t label_place[ITEMS]
+    cdef Py_ssize_t label_index[ITEMS]
     cdef real per_item[ITEM_ROWS * ITEMS]
     cdef Py_ssize_t k
-    shape_tile(job, &tile, start, n, section)
-    open_tile(job, &tile, scratch, &per_item[0], &label[0], &label_place[0])
+    cdef int a
+    open_tile(call, &tile, start, n, scratch, &per_item[0], &label[0], &label_index[0])
     tile.class_sums = class_sums
-    cdef bint is_checked = section and section.known.count  # by the first sweep
-    if not (is_checked or in_domain(job, &tile, <real*>tile.weight, outcome)):
+    if not in_domain(call, &tile, start, <real*>tile.weight, outcome):
         return
-    job.on_tile(&tile)
-    if not job.has_no_values:
+    call.on_tile(&tile)
+    if not call.has_no_values:
         finish_values(&tile, <real*>tile.value)
-    if section and section.halted:
-        return
-    if not job.has_no_values and tile.first_class == 0:  # every section has the same values
-        record_values(&job.request, start, n, <real*>tile.weight, <real*>tile.value, outcome)
+        record_values(&call.request, start, n, <real*>tile.weight, <real*>tile.value, outcome)
     if tile.order == VALUE:
         return
-    if is_bare(job):
-        fill(factor, n, <real>1)
-    else:
-        item_factors(&job.request, <real*>tile.weight, start, n, factor)
+    if not is_bare(call):
+        item_factors(&call.request, <real*>tile.weight, start, n, factor)
         for k in range(n):
             factor[k] = times(factor[k], (<real*>tile.factor)[k])
     if tile.order == SAVE:
-        write_saved(job, &tile, factor, <char*>scratch)
-    else:
-        write_derivatives(job, &tile, factor, <char*>scratch)
+        write_item_outputs(call, &tile, start, factor)
+    if tile.order == SAVE or is_bare(call):
+        fill(factor, n, <real>1)
+    for a in range(ARRAYS):
+        if call.gradient[a].operand.data:
+            write_derivative(call, &call.gradient[a], &tile, start, <real*>tile.gradient[a], factor,
+                             <char*>scratch)
+        if call.hessian[a].operand.data:
+            write_derivative(call, &call.hessian[a], &tile, start, <real*>tile.hessian[a], factor,
+                             <char*>scratch)

@@ -1,12 +1,11 @@
-"""The reductions that formulas over tiles share. Each covers whole rows, also in a section."""
+"""The reductions that formulas over tiles share."""
 
 from libc.math cimport INFINITY
 
 from ..arrays.outcomes cimport BLOCK
 from ..simd.sums cimport LANES, fold_lanes
 from ..simd.vmath cimport at_least, times
-from .sweeps cimport carry, is_first_visit, needs_reducing
-from .tiles cimport Combining, ITEMS, place_of
+from .tiles cimport ITEMS, index_of
 
 cdef enum:
     # Additions in `real` before a sum moves to float64.
@@ -36,7 +35,8 @@ cdef inline real run_max(const real* x, Py_ssize_t n) noexcept nogil:
     return best
 
 
-cdef inline void max_of_classes(const Tile* tile, const real* x, real* to) noexcept nogil:
+cdef void find_max(const Tile* tile, const real* x, real* to) noexcept nogil:
+    """NaN is passed over."""
     cdef Py_ssize_t r, j, width = tile.width
     if tile.by_item:
         for r in range(tile.rows):
@@ -49,15 +49,7 @@ cdef inline void max_of_classes(const Tile* tile, const real* x, real* to) noexc
             to[j] = at_least(to[j], x[r * width + j])
 
 
-cdef void find_max(const Tile* tile, const real* x, real* to) noexcept nogil:
-    """NaN is passed over."""
-    if needs_reducing(tile):
-        max_of_classes(tile, x, to)
-    if tile.section:
-        carry(tile, Combining.LARGEST, to, NULL)
-
-
-cdef inline Py_ssize_t run_place(const real* x, Py_ssize_t n, real sought) noexcept nogil:
+cdef inline Py_ssize_t run_index(const real* x, Py_ssize_t n, real sought) noexcept nogil:
     cdef Py_ssize_t j, start = 0
     cdef int hits
     while start + 2 * LANES < n:
@@ -79,7 +71,7 @@ cdef inline void find_class(const Tile* tile, const real* x, const real* sought,
     cdef Py_ssize_t r, j, width = tile.width
     if tile.by_item:
         for r in range(tile.rows):
-            to[r] = tile.first_class + run_place(x + r * width, width, sought[r])
+            to[r] = run_index(x + r * width, width, sought[r])
         return
     for j in range(width):
         found[j] = 0
@@ -87,21 +79,16 @@ cdef inline void find_class(const Tile* tile, const real* x, const real* sought,
         for j in range(width):
             found[j] = max(found[j], <int>r & -<int>(x[r * width + j] == sought[j]))
     for j in range(width):
-        to[j] = tile.first_class + found[j]
+        to[j] = found[j]
 
 
-cdef void find_top(const Tile* tile, const real* x, real* largest,
-                   Py_ssize_t* place) noexcept nogil:
-    """Each item's largest element, and its place in the tile."""
-    cdef Py_ssize_t top_class[ITEMS]
+cdef void find_top(const Tile* tile, const real* x, real* largest, Py_ssize_t* top) noexcept nogil:
+    """Each item's largest element, and its index in the tile."""
     cdef Py_ssize_t k
-    if needs_reducing(tile):
-        max_of_classes(tile, x, largest)
-        find_class(tile, x, largest, &top_class[0])
-    if tile.section:
-        carry(tile, Combining.LARGEST, largest, &top_class[0])
+    find_max(tile, x, largest)
+    find_class(tile, x, largest, top)
     for k in range(tile.items):
-        place[k] = place_of(tile, k, top_class[k])
+        top[k] = index_of(tile, k, top[k])
 
 
 cdef inline real term(const real* weight, const real* x, Py_ssize_t i, bint dot) noexcept nogil:
@@ -157,29 +144,34 @@ cdef inline void sum_classes(const Tile* tile, const real* weight, const real* x
 
 
 cdef void find_sum(const Tile* tile, const real* x, real* to) noexcept nogil:
-    if needs_reducing(tile):
-        sum_classes(tile, x, x, to, False)
-    carry_sum(tile, to)
+    sum_classes(tile, x, x, to, False)
 
 
 cdef void find_dot(const Tile* tile, const real* weight, const real* x, real* to) noexcept nogil:
     """A weight of 0 adds 0 whatever x holds."""
-    if needs_reducing(tile):
-        sum_classes(tile, weight, x, to, True)
-    carry_sum(tile, to)
+    sum_classes(tile, weight, x, to, True)
+
+
+cdef void sum_apart(const Tile* tile, const Py_ssize_t* index, real* x, real* at_index,
+                    real* others) noexcept nogil:
+    """Move one class of each item out of x, leaving 0, and sum its other classes."""
+    cdef Py_ssize_t k
+    for k in range(tile.items):
+        at_index[k] = x[index[k]]
+        x[index[k]] = 0
+    find_sum(tile, x, others)
 
 
 cdef void add_by_class(const Tile* tile, const real* x, double* to) noexcept nogil:
     """Each item counts by its weight, if there are weights."""
     cdef const real* weight = <const real*>tile.weight
     cdef Py_ssize_t r, j, width = tile.width
-    if not is_first_visit(tile):
-        return
-    to += tile.first_class
+    cdef real of_row
     for r in range(tile.rows):
         if tile.by_item:
-            for j in range(width):
-                to[j] += times(weight[r], x[r * width + j]) if weight else x[r * width + j]
+            of_row = weight[r] if weight else 1
+            for j in range(width if of_row else 0):
+                to[j] += of_row * x[r * width + j]
         elif weight:
             to[r] += run_sum(weight, x + r * width, 0, width, True)
         else:

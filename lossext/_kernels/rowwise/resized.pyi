@@ -9,9 +9,10 @@ def evaluate(
     request: Request,
     *,
     large: Array,
+    spatial_axes: int,
     align_corners: bool,
     labels: Labels | None = None,
-    class_weight: Array | None = None,
+    class_input: Array | None = None,
     class_sums: Array | None = None,
     groups: int = 1,
 ) -> float: ...

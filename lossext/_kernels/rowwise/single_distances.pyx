@@ -8,7 +8,6 @@ its sums, and a second its gradients. Those files have the maths.
 from ..arrays.request cimport VALUE
 from ..simd.vmath cimport at_least, fma, root, select
 from .norms cimport cosine_loss, is_active
-from .sweeps cimport begin_together, carry_sum, end_together, needs_reducing
 from .tiles cimport ITEMS, OnTile, RowFormula, Tile, item_of, make_formula
 
 cdef double EPSILON = <float>1e-12  # as in cosine.pyx
@@ -16,7 +15,7 @@ cdef double NEARLY_PARALLEL = 1e-6  # below which 1 - cos has lost too many of f
 
 cdef struct Hinge:
     double margin, eps
-    long long flat_corner  # whether the slope at the hinge's corner is 0
+    long long flat_corner  # whether the gradient at the hinge's corner is 0
 
 cdef enum:
     LANES = 16  # so that three sums fit in the registers
@@ -90,17 +89,6 @@ cdef inline void sum_products(const Tile* tile, bint by_item, Pair pair, Vectors
             add_products(pair, &x, r * width + j, j, &to.uu[j], &to.uv[j], &to.vv[j])
 
 
-cdef inline void find_products(const Tile* tile, bint by_item, Pair pair, Vectors x,
-                               Products* to) noexcept nogil:
-    if needs_reducing(tile):
-        sum_products(tile, by_item, pair, x, to)
-    begin_together(tile)
-    carry_sum(tile, &to.uu[0])
-    carry_sum(tile, &to.uv[0])
-    carry_sum(tile, &to.vv[0])
-    end_together(tile)
-
-
 cdef inline bint is_idle(const Tile* tile, bint by_item, Py_ssize_t r) noexcept nogil:
     """Whether a run's gradient will be multiplied by 0, and so need not be found."""
     return by_item and (<float*>tile.factor)[r] == 0
@@ -116,10 +104,10 @@ cdef RowFormula make_distance(OnTile on_tile, Hinge options):
 
 cdef inline void cosine_gradients(const Tile* tile, bint by_item, bint nearly_parallel, Vectors x,
                                   const double* cos, const double* distance) noexcept nogil:
-    """(B - cos A) / |a| by a, for the unit vectors A and B. Where that would cancel, it is
-    ((1 - cos) A - (A - B)) / |a|. Likewise by b."""
-    cdef float* by_a = <float*>tile.gradient[0]
-    cdef float* by_b = <float*>tile.gradient[1]
+    """That of a is (B - cos A) / |a|, for the unit vectors A and B. Where that would cancel, it is
+    ((1 - cos) A - (A - B)) / |a|. Likewise for b."""
+    cdef float* grad_a = <float*>tile.gradient[0]
+    cdef float* grad_b = <float*>tile.gradient[1]
     cdef double a, b, of_a, of_b
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
@@ -135,9 +123,9 @@ cdef inline void cosine_gradients(const Tile* tile, bint by_item, bint nearly_pa
             else:
                 of_a = fma(-cos[k] * x.over_a[k] * x.over_a[k], a, x.over_a[k] * x.over_b[k] * b)
                 of_b = fma(-cos[k] * x.over_b[k] * x.over_b[k], b, x.over_a[k] * x.over_b[k] * a)
-            by_a[i] = <float>of_a
-            if by_b:
-                by_b[i] = <float>of_b
+            grad_a[i] = <float>of_a
+            if grad_b:
+                grad_b[i] = <float>of_b
 
 
 cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
@@ -154,7 +142,7 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef Vectors x = Vectors(<float*>tile.array[0], <float*>tile.array[1], NULL, &over_a[0],
                              &over_b[0], 0)
     cdef Py_ssize_t k, parallel = 0
-    find_products(tile, by_item, THEMSELVES, x, &products)
+    sum_products(tile, by_item, THEMSELVES, x, &products)
     for k in range(tile.items):
         over_a[k] = 1 / root(products.uu[k] + EPSILON)
         over_b[k] = 1 / root(products.vv[k] + EPSILON)
@@ -162,7 +150,7 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
         distance[k] = 1 - cos[k]
         parallel += distance[k] < NEARLY_PARALLEL
     if parallel:
-        find_products(tile, by_item, UNIT_DIFFERENCE, x, &products)
+        sum_products(tile, by_item, UNIT_DIFFERENCE, x, &products)
         for k in range(tile.items):
             gap = products.uu[k] + EPSILON * (over_a[k] * over_a[k] + over_b[k] * over_b[k])
             distance[k] = select(distance[k] < NEARLY_PARALLEL, 0.5 * gap, distance[k])
@@ -194,9 +182,9 @@ cdef inline void triplet_gradients(const Tile* tile, bint by_item, Vectors x,
                                    const double* over_near, const double* over_far) noexcept nogil:
     """The positive's is -(anchor - positive + eps) / near, the negative's is (anchor - negative +
     eps) / far, and the anchor's is minus their sum."""
-    cdef float* by_anchor = <float*>tile.gradient[0]
-    cdef float* by_positive = <float*>tile.gradient[1]
-    cdef float* by_negative = <float*>tile.gradient[2]
+    cdef float* grad_anchor = <float*>tile.gradient[0]
+    cdef float* grad_positive = <float*>tile.gradient[1]
+    cdef float* grad_negative = <float*>tile.gradient[2]
     cdef float of_positive, of_negative
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
@@ -206,11 +194,11 @@ cdef inline void triplet_gradients(const Tile* tile, bint by_item, Vectors x,
             i, k = r * width + j, item_of(by_item, r, j)
             of_positive = <float>(over_near[k] * ((<double>x.b[i] - x.a[i]) - x.eps))
             of_negative = <float>(over_far[k] * ((<double>x.a[i] - x.c[i]) + x.eps))
-            by_anchor[i] = -of_positive - of_negative
-            if by_positive:
-                by_positive[i] = of_positive
-            if by_negative:
-                by_negative[i] = of_negative
+            grad_anchor[i] = -of_positive - of_negative
+            if grad_positive:
+                grad_positive[i] = of_positive
+            if grad_negative:
+                grad_negative[i] = of_negative
 
 
 cdef inline void triplet_tile(const Tile* tile, bint by_item) noexcept nogil:
@@ -222,7 +210,7 @@ cdef inline void triplet_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef double over_far[ITEMS]
     cdef double near, far, gap
     cdef Py_ssize_t k
-    find_products(tile, by_item, FROM_ANCHOR, x, &squares)
+    sum_products(tile, by_item, FROM_ANCHOR, x, &squares)
     for k in range(tile.items):
         near, far = root(squares.uu[k]), root(squares.vv[k])
         gap = (near - far) + hinge.margin

@@ -1,3 +1,4 @@
+# built once
 """A formula over tiles, as an object."""
 
 cdef enum:

@@ -34,10 +34,10 @@ cdef inline void negative_sampling_tile(const Tile* tile, bint by_item, real* va
     for i in range(tile.rows * tile.width):
         z[i] = score[i]
     for k in range(tile.items):
-        z[tile.label_place[k]] *= <real>-1
+        z[tile.label_index[k]] *= <real>-1
     sum_softplus(tile, z, value)
     for k in range(tile.items):
-        z[tile.label_place[k]] *= <real>-1
+        z[tile.label_index[k]] *= <real>-1
 
 
 cdef void on_negative_sampling(const Tile* tile) noexcept nogil:
@@ -58,16 +58,16 @@ cdef inline void bpr_tile(const Tile* tile, bint by_item, real* value) noexcept 
     cdef real target_score[ITEMS]
     cdef real total[ITEMS]
     cdef Py_ssize_t r, j, k, width = tile.width
-    pick(tile, score, tile.label_place, &target_score[0])
+    pick(tile, score, tile.label_index, &target_score[0])
     for r in range(tile.rows):
         for j in range(width):
             z[r * width + j] = score[r * width + j] - target_score[item_of(by_item, r, j)]
     for k in range(tile.items):
-        z[tile.label_place[k]] = -INFINITY
+        z[tile.label_index[k]] = -INFINITY
     sum_softplus(tile, z, value)
     find_sum(tile, z, &total[0])
     for k in range(tile.items):
-        z[tile.label_place[k]] = -total[k]
+        z[tile.label_index[k]] = -total[k]
 
 
 cdef void on_bpr(const Tile* tile) noexcept nogil:

@@ -235,22 +235,22 @@ cdef bint score_dots(const Scoring* scoring, const Items* items, Py_ssize_t firs
     Returns whether every one of those is finite."""
     cdef Tile tile
     cdef int64_t label[TILE_ITEMS]
-    cdef Py_ssize_t label_place[TILE_ITEMS]
+    cdef Py_ssize_t label_index[TILE_ITEMS]
     cdef real factor[TILE_ITEMS]
     cdef char* memory = <char*>scratch
     cdef Py_ssize_t k, classes = scoring.classes
     memset(&tile, 0, sizeof(tile))
     for k in range(TILE_ITEMS):  # a tile lies class after class, or has one item
-        label[k], label_place[k], factor[k] = 0, k, 1
+        label[k], label_index[k], factor[k] = 0, k, 1
     tile.array[0] = carve(&memory, tile_bytes(scoring))
     tile.gradient[0] = carve(&memory, tile_bytes(scoring))
     tile.work[0] = carve(&memory, tile_bytes(scoring))
-    tile.classes = tile.held_classes = classes
+    tile.classes = classes
     tile.items, tile.by_item = count, classes >= MANY_CLASSES
     tile.rows = count if tile.by_item else classes
     tile.width = classes if tile.by_item else count
     tile.in_float64, tile.order, tile.options = sizeof(real) == 8, GRADIENT, scoring.options
-    tile.label, tile.label_place, tile.factor = &label[0], &label_place[0], &factor[0]
+    tile.label, tile.label_index, tile.factor = &label[0], &label_index[0], &factor[0]
     tile.value = <real*>items.values + first
 
     cdef bint finite = finish_scores(scoring, items.rows + first * classes, count * classes,
