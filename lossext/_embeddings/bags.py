@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 from .._core.arrays import (
     FLOAT64,
     Array,
-    aligned_empty,
     as_array,
     as_indices,
     check_apart,
@@ -19,16 +18,16 @@ from .._core.arrays import (
     precision_of,
 )
 from .._core.checks import check_choice, check_flag, check_wrt
-from .._core.elementwise import scale_into
+from .._core.elementwise import in_c_order
 from .._core.weights import sum_weights
 from .._kernels import BadElement
-from .._kernels.embedding import backward, grouping, pooling
-from .._kernels.embedding.bags import Bags, Mode, plain_bags
+from .._kernels.embedding import backward, pooling
+from .._kernels.embedding.bags import Bags, Mode, cut, make_bags
+from .._kernels.embedding.grouping import as_int64
 from .lookup import as_table, check_ids, padding_row
-from .sparse import SparseRows, Spread, flat_row_error, sum_by_row
+from .sparse import SparseRows, as_sparse_rows, row_error
 
 MODES = {"sum": Mode.SUM, "mean": Mode.MEAN, "max": Mode.MAX}
-_LONGEST_MAX_BAG = 2**31 - 1  # ranks within a bag are int32
 
 
 def embedding_bag(
@@ -83,17 +82,16 @@ def embedding_bag(
         include_last_offset=include_last_offset,
         padding_idx=padding_idx,
     )
-    shape, dtype = _pooled_shape(bags), float_type(bags.table)
-    if out is None:
-        pooled = out = aligned_empty(shape, dtype)
-    else:
-        pooled = check_out(out, shape, dtype)
-        check_before_writing(bags, pooled)
+    dtype, given = float_type(bags.table), None
+    if out is not None:
+        given = check_out(out, _pooled_shape(bags), dtype)
+        check_apart_from(bags, given)
+        check_ids("indices", bags.indices, len(bags.table))  # so that an error leaves `out` alone
     try:
-        pooling.pool([bags], pooled)
+        pooled = pooling.pool([bags], given, dtype, False)
     except BadElement as bad:
         raise bag_error(bags, bad) from None
-    return out
+    return pooled if out is None else out
 
 
 def embedding_bag_backward(
@@ -109,20 +107,20 @@ def embedding_bag_backward(
     scale_grad_by_freq: bool = False,
     wrt: str | tuple[str, ...] = "weight",
 ) -> Any:
-    """The gradient of a loss by the table, or by the weights, of `embedding_bag`.
+    """The gradient of a loss with respect to the table, or the weights, of `embedding_bag`.
 
     A tie for a maximum goes to the first entry.
 
     Parameters
     ----------
     grad_output : array of shape (bags, width)
-        The loss's gradient by the pooled rows.
+        The loss's gradient with respect to the pooled rows.
     indices, weight, offsets, mode, per_sample_weights, include_last_offset, padding_idx
         What `embedding_bag` was given.
     scale_grad_by_freq : bool
         Whether to divide each row's gradient by the number of times that the row occurs.
     wrt : {"weight", "per_sample_weights"}, or a tuple of both
-        What to differentiate by.
+        What to differentiate with respect to.
 
     Returns
     -------
@@ -145,43 +143,50 @@ def embedding_bag_backward(
         padding_idx=padding_idx,
     )
     upstream = check_shape("grad_output", as_array("grad_output", grad_output), _pooled_shape(bags))
-    by_length = check_flag("scale_grad_by_freq", scale_grad_by_freq)
-    places = check_wrt(wrt, ("weight", "per_sample_weights"))
+    average = check_flag("scale_grad_by_freq", scale_grad_by_freq)
     gradients = tuple(
-        weights_gradient(bags, upstream) if place else table_gradient(bags, upstream, by_length)
-        for place in places
+        weights_gradient(bags, upstream) if index else table_gradient(bags, upstream, average)
+        for index in check_wrt(wrt, ("weight", "per_sample_weights"))
     )
     return gradients if isinstance(wrt, tuple) else gradients[0]
 
 
-def _pooled_shape(bags: Bags) -> tuple[int, int]:
-    return bags.count, bags.table.shape[1]
-
-
-def bag_error(bags: Bags, bad: BadElement) -> Exception:
-    return flat_row_error(bags.indices, bad, len(bags.table))
-
-
-def _find_spread(bags: Bags, in_float64: bool) -> Spread:
-    size = bags.indices.size
-    spread = Spread(source=np.empty(size, np.int64))
-    if bags.mode == Mode.MAX:
-        winners = np.full(_pooled_shape(bags), -1, np.int32)
-        spread = spread._replace(rank=np.empty(size, np.int32), winners=winners)
-    elif bags.mode == Mode.MEAN or bags.weights is not None:
-        spread = spread._replace(share=np.empty(size, np.float64 if in_float64 else np.float32))
+def table_gradient(bags: Bags, upstream: Array, average: bool) -> SparseRows:
+    """With `average`, a row's gradient is divided by the number of times that it occurs."""
+    dtype, in_float64 = float_type(bags.table), precision_of(upstream) is FLOAT64
     try:
-        backward.find_spread(bags, spread, in_float64)
+        find_winners(bags)
+        [found] = backward.gradients([dtype], [in_float64], (0,), [bags], upstream, average)
     except BadElement as bad:
         raise bag_error(bags, bad) from None
-    return spread
+    assert found is not None
+    return as_sparse_rows(*found, len(bags.table))
+
+
+def weights_gradient(bags: Bags, upstream: Array) -> Array:
+    if bags.weights is None:
+        raise ValueError("wrt names per_sample_weights, but none were given")
+    try:
+        return in_c_order(pooling.weights_gradient(bags, upstream), float_type(bags.weights))
+    except BadElement as bad:
+        raise bag_error(bags, bad) from None
+
+
+def find_winners(bags: Bags) -> None:
+    """Pool max bags that remember no forward pass. Raises BadElement."""
+    if bags.mode == Mode.MAX and bags.winners is None:
+        pooling.pool([bags], None, precision_of(bags.table), True)
 
 
 def rows_of_maxima(bags: Bags) -> Array:
     """The table's row behind each element of a max `embedding_bag`, or -1 in an empty bag."""
-    winners, rows = _find_spread(bags, False).winners, grouping.as_int64(bags.indices)
-    assert winners is not None
-    return np.append(rows, -1)[np.where(winners < 0, -1, starts_of(bags)[:, None] + winners)]
+    try:
+        find_winners(bags)
+    except BadElement as bad:
+        raise bag_error(bags, bad) from None
+    assert bags.winners is not None
+    entries = np.where(bags.winners < 0, -1, starts_of(bags)[:, None] + bags.winners)
+    return np.append(as_int64(bags.indices), -1)[entries]
 
 
 def starts_of(bags: Bags) -> Array:
@@ -190,25 +195,12 @@ def starts_of(bags: Bags) -> Array:
     return bags.starts[: bags.count]
 
 
-def table_gradient(bags: Bags, upstream: Array, by_length: bool) -> SparseRows:
-    spread = _find_spread(bags, precision_of(upstream) is FLOAT64)
-    rows, dtype = len(bags.table), float_type(bags.table)
-    return sum_by_row(
-        upstream, bags.indices, rows, bags.padding, dtype, by_length=by_length, spread=spread
-    )
+def _pooled_shape(bags: Bags) -> tuple[int, int]:
+    return bags.count, bags.table.shape[1]
 
 
-def weights_gradient(bags: Bags, upstream: Array) -> Array:
-    if bags.weights is None:
-        raise ValueError("wrt names per_sample_weights, but none were given")
-    gradient = np.empty(bags.indices.shape, FLOAT64)
-    try:
-        backward.find_weight_gradient(bags, upstream, gradient)
-    except BadElement as bad:
-        raise bag_error(bags, bad) from None
-    narrowed = np.empty(gradient.shape, float_type(bags.weights))
-    scale_into(1.0, gradient, narrowed)
-    return narrowed
+def bag_error(bags: Bags, bad: BadElement) -> Exception:
+    return row_error(bags.indices, bad.index[0], len(bags.table))
 
 
 def check_bags(
@@ -223,83 +215,41 @@ def check_bags(
 ) -> Bags:
     if type(mode) is not str or mode not in MODES:
         check_choice("mode", mode, tuple(MODES))
-    has_options = include_last_offset is not False or padding_idx is not None
-    if not has_options and (
-        plain := plain_bags(indices, weight, offsets, MODES[mode], per_sample_weights)
-    ):
-        return plain
-    chosen, table = as_indices("indices", indices), as_table(weight)
-    starts, count = cut_bags(
-        chosen, offsets, check_flag("include_last_offset", include_last_offset)
+    ids, offsets, weights = as_bag_arrays(indices, offsets, per_sample_weights)
+    table = as_table(weight)
+    padding = None if padding_idx is None else padding_row(padding_idx, len(table))
+    last = include_last_offset is not False and check_flag(
+        "include_last_offset", include_last_offset
     )
-    check_result_size((count, table.shape[1]))
-    if mode == "max" and _longest_bag(chosen, starts) > _LONGEST_MAX_BAG:
-        raise ValueError(f"a max bag may hold at most {_LONGEST_MAX_BAG} indices")
-    weights = None
-    if per_sample_weights is not None:
-        name = "per_sample_weights"
-        if mode == "max":
-            raise ValueError(f"{name} need mode 'sum' or 'mean', not 'max'")
-        weights = check_shape(name, as_array(name, per_sample_weights), chosen.shape)
-        if mode == "mean":
-            sum_weights(name, weights)
-    padding = padding_row(padding_idx, len(table))
-    return Bags(
-        chosen,
-        table,
-        starts=starts,
-        count=count,
-        mode=MODES[mode],
-        weights=weights,
-        padding=padding,
+    bags = make_bags(ids, table, offsets, MODES[mode], weights, padding, last)
+    check_result_size((bags.count, table.shape[1]))
+    if weights is not None:
+        check_mean_weights(bags)
+    return bags
+
+
+def as_bag_arrays(
+    ids: object, offsets: object, weights: object
+) -> tuple[Array, Array | None, Array | None]:
+    return (
+        as_indices("indices", ids),
+        None if offsets is None else as_indices("offsets", offsets),
+        None if weights is None else as_array("per_sample_weights", weights),
     )
 
 
-def check_before_writing(bags: Bags, out: Array) -> None:
-    """So that an error leaves the caller's `out` as it was."""
+def check_mean_weights(bags: Bags) -> None:
+    if bags.weights is not None and bags.mode == Mode.MEAN:
+        sum_weights("per_sample_weights", bags.weights)
+
+
+def check_apart_from(bags: Bags, out: Array) -> None:
     read = {"indices": bags.indices, "weight": bags.table, "offsets": bags.starts}
     check_apart("out", out, [*read.items(), ("per_sample_weights", bags.weights)])
-    check_ids("indices", bags.indices, len(bags.table))
-
-
-def _longest_bag(indices: Array, starts: Array | None) -> int:
-    if starts is None:
-        return int(indices.shape[1])
-    return int(np.diff(starts, append=len(indices)).max(initial=0))
 
 
 def cut_bags(
     indices: Array, offsets: ArrayLike | None, include_last: bool
 ) -> tuple[Array | None, int]:
     """Where the bags start, or None if they are the rows of `indices`; and their number."""
-    if offsets is None and indices.ndim == 2:
-        return None, len(indices)
-    if indices.ndim != 1 or (offsets is None and indices.size):
-        raise ValueError(
-            "indices must be 1-D with offsets or 2-D without, but they have shape "
-            f"{indices.shape} {'without' if offsets is None else 'with'} offsets"
-        )
-    given = as_indices("offsets", [] if offsets is None else offsets)
-    if given.ndim != 1:
-        raise ValueError(f"offsets must be 1-D, not of shape {given.shape}")
-    size = len(indices)
-    if not len(given):
-        if size:
-            raise ValueError(f"offsets is empty, which leaves the {size} indices in no bag")
-        return np.zeros(1, np.int64), 0
-    starts = grouping.as_int64(given)
-    bad = (starts < 0) | (starts > size)
-    bad[1:] |= starts[1:] < starts[:-1]
-    bad[0] = starts[0] != 0
-    if bad.any():
-        at = int(bad.argmax())
-        raise ValueError(
-            f"offsets must be whole numbers that start at 0, never fall and stay within the "
-            f"{size} indices, but offsets[{at}] is {given[at]}"
-        )
-    if include_last and starts[-1] != size:
-        raise ValueError(
-            f"with include_last_offset, offsets must end at the {size} indices, but "
-            f"offsets[{len(given) - 1}] is {given[-1]}"
-        )
-    return starts, len(starts) - include_last
+    return cut(indices, None if offsets is None else as_indices("offsets", offsets), include_last)

@@ -2,15 +2,11 @@
 
 import json
 import math
-import mmap
 import os
-import secrets
 import struct
-import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from os import PathLike
-from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -18,58 +14,60 @@ import numpy as np
 from .. import optim
 from .._core.arrays import BFLOAT16_BITS, Array, DType, aligned_empty
 from .._core.checks import check_choice, check_integer
-from .optimizer import Optimizer, check_stored_values
+from . import migrations
+from . import optimizer as rules
+from .features import Layout, naming
+from .mapped import MappedFile, check_undamaged
 
 TYPE_NAMES = "float32", "float64", "float16", "bfloat16"
 _MAGIC = b"lossext\0"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 # The magic, the version; the header's checksum, offset and length.
 _PREFIX = struct.Struct("<8sIIQQ")
 _ALIGNMENT = 64
-_PIECE = 1 << 24  # bytes that are converted and written at a time
-_MAP_NORESERVE = 0x4000  # Linux's, which the mmap module names from Python 3.13 on
+_PIECE = 1 << 16  # bytes that are copied and written at a time
 
 Json = dict[str, Any]
 
 
 class Contents(NamedTuple):
     weights: dict[str, Array]
-    optimizers: dict[str, Optimizer]  # for every table, or for none
-    shared: dict[str, str]
-    modes: dict[str, str]
+    optimizers: dict[str, rules.Optimizer | None]
+    layout: Layout
 
 
 def type_name(dtype: DType) -> str:
     return "bfloat16" if dtype == BFLOAT16_BITS else dtype.name
 
 
-def write(path: str | PathLike[str], contents: Contents) -> None:
-    final = Path(path).resolve()
-    partial = final.with_name(f"{final.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("xb") as file:
-            _write_contents(file, contents)
-            file.flush()
-            os.fsync(file.fileno())  # or a power cut could keep the name and lose the data
-        partial.replace(final)
-    finally:
-        partial.unlink(missing_ok=True)
+def describe(layout: Layout) -> Json:
+    return {"shared": layout.shared, "modes": layout.modes, "padding": layout.paddings}
 
 
-def _write_contents(file: BinaryIO, contents: Contents) -> None:
+def layout_of(weights: Mapping[str, Array], stored: Json) -> Layout:
+    widths = {name: table.shape[1] for name, table in weights.items()}
+    layout = Layout(widths, stored["shared"], stored["modes"], stored["padding"])
+    for key, value in describe(layout).items():
+        if stored[key] != value:
+            raise ValueError(f"its {key} must have an entry for each feature")
+    return layout
+
+
+def write(file: BinaryIO, contents: Contents) -> None:
+    """What `read` would refuse is an error here."""
     file.write(bytes(_PREFIX.size))
     tables = []
     for name, table in contents.weights.items():
-        entry: Json = {"name": name, "weight": _write_array(file, table)}
-        if optimizer := contents.optimizers.get(name):
-            entry["optimizer"] = optimizer._description() | {"shape": table.shape}
-            entry["state"] = {
-                key: _write_array(file, each) for key, each in optimizer._state.items()
-            }
+        with naming("table", name):
+            if table.ndim != 2 or type_name(table.dtype) not in TYPE_NAMES:
+                raise ValueError(f"it has changed to the shape {table.shape} of {table.dtype}")
+            entry: Json = {"name": name, "weight": _write_array(file, table)}
+            if optimizer := contents.optimizers[name]:
+                entry["optimizer"] = rules.describe(optimizer) | {"shape": table.shape}
+                entry["state"] = {k: _write_array(file, a) for k, a in optimizer.state.items()}
+                rules.check_storable(optimizer)
         tables.append(entry)
-    header = json.dumps(
-        {"tables": tables, "shared": contents.shared, "modes": contents.modes}
-    ).encode()
+    header = json.dumps({"tables": tables, **describe(contents.layout)}).encode()
     prefix = _PREFIX.pack(_MAGIC, _FORMAT_VERSION, zlib.crc32(header), file.tell(), len(header))
     file.write(header)
     file.seek(0)
@@ -77,6 +75,7 @@ def _write_contents(file: BinaryIO, contents: Contents) -> None:
 
 
 def _write_array(file: BinaryIO, array: Array) -> Json:
+    check_undamaged(array)
     file.write(bytes(-file.tell() % _ALIGNMENT))
     offset, checksum = file.tell(), 0
     for piece in _pieces(array):
@@ -91,11 +90,15 @@ def _write_array(file: BinaryIO, array: Array) -> Json:
 
 
 def _pieces(array: Array) -> Iterator[memoryview]:
-    """Its bytes in C order, without a copy of the whole."""
+    """Its bytes in C order. They are copies, so the checksum is of what is written, whoever writes
+    to the array meanwhile."""
     rows = max(1, _PIECE // max(array[:1].nbytes, 1))
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
-    for start in range(0, len(array), rows):
-        yield _bytes_of(np.ascontiguousarray(array[start : start + rows], dtype))
+    buffer = np.empty(array[:rows].shape, dtype)
+    for start in range(0, len(array) if array.size else 0, rows):
+        piece = buffer[: len(array) - start]
+        piece[...] = array[start : start + rows]
+        yield _bytes_of(piece)
 
 
 def _bytes_of(array: Array) -> memoryview:
@@ -106,7 +109,14 @@ def read(path: str | PathLike[str], mapped: bool) -> Contents:
     with open(path, "rb") as file:
         try:
             return _Reader(file, mapped).contents()
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except (
+            LookupError,
+            TypeError,
+            ValueError,
+            AttributeError,
+            OverflowError,
+            RecursionError,
+        ) as error:
             reason = f"its header lacks {error}" if isinstance(error, KeyError) else error
             raise ValueError(f"cannot load tables from {os.fspath(path)!r}: {reason}") from None
 
@@ -117,9 +127,9 @@ class _Reader:
         if not prefix.startswith(_MAGIC) or len(prefix) < _PREFIX.size:
             raise ValueError("it is truncated, or was not written by Tables.save")
         _, version, checksum, self.end, length = _PREFIX.unpack(prefix)
-        if version != _FORMAT_VERSION:
+        if not 1 <= version <= _FORMAT_VERSION:
             raise ValueError(
-                f"it has format version {version}; this lossext reads {_FORMAT_VERSION}"
+                f"it has format version {version}; this lossext reads 1 to {_FORMAT_VERSION}"
             )
         if (size := file.seek(0, os.SEEK_END)) != self.end + length:
             fault = "truncated" if size < self.end + length else "damaged"
@@ -128,43 +138,53 @@ class _Reader:
         if zlib.crc32(header := file.read(length)) != checksum:
             raise ValueError("it is damaged: its header fails its checksum")
         self.file, self.header = file, json.loads(header)
-        self.memory = _map_privately(file) if mapped else None
+        if version == 1:
+            self.header = migrations.header_1_to_2(self.header)
+        self.mapped = MappedFile(file) if mapped else None
+        self.used = _PREFIX.size
 
     def contents(self) -> Contents:
-        weights, optimizers = {}, {}
+        weights: dict[str, Array] = {}
+        optimizers: dict[str, rules.Optimizer | None] = {}
         for entry in self.header["tables"]:
             name = entry["name"]
-            weights[name] = self.array(f"table {name!r}", entry["weight"])
-            if "optimizer" in entry:
-                optimizers[name] = self.optimizer(entry, weights[name])
-        if len(optimizers) not in (0, len(weights)) or {w.ndim for w in weights.values()} != {2}:
-            raise ValueError("its tables must be 2-D, and all or none must have optimizers")
-        return Contents(weights, optimizers, self.header["shared"], self.header["modes"])
+            if not isinstance(name, str) or name in weights:
+                raise ValueError(f"its tables must have distinct names, but one is {name!r:.60}")
+            weights[name] = table = self.array(f"table {name!r}", entry["weight"])
+            if table.ndim != 2:
+                raise ValueError(f"table {name!r} must be 2-D, not of shape {table.shape}")
+            is_trained = "optimizer" in entry or "state" in entry
+            optimizers[name] = self.optimizer(entry, table) if is_trained else None
+        if not weights:
+            raise ValueError("it holds no table")
+        return Contents(weights, optimizers, layout_of(weights, self.header))
 
-    def optimizer(self, entry: Json, table: Array) -> Optimizer:
+    def optimizer(self, entry: Json, table: Array) -> rules.Optimizer:
         state = {
             key: self.array(f"{key} of table {entry['name']!r}", each)
             for key, each in entry["state"].items()
         }
-        if self.memory is None:
+        if self.mapped is None:
             for key, array in state.items():
-                check_stored_values(key, array)
+                rules.check_stored_values(key, array)
         rule = check_choice("optimizer", entry["optimizer"]["optimizer"], tuple(optim.__all__))
-        kind: type[Optimizer] = getattr(optim, rule)
-        return kind._around(table, entry["optimizer"] | state)
+        return rules.restore(getattr(optim, rule), table, entry["optimizer"] | state)
 
     def array(self, name: str, entry: Json) -> Array:
+        """The arrays lie in the header's order, so no two can share memory."""
         dtype = _dtype(check_choice("dtype", entry["dtype"], TYPE_NAMES))
         shape = tuple(check_integer("shape", length, 0) for length in entry["shape"])
-        offset = check_integer("offset", entry["offset"], _PREFIX.size)
-        if offset % _ALIGNMENT or offset + math.prod(shape) * dtype.itemsize > self.end:
+        offset, checksum = (check_integer(key, entry[key]) for key in ("offset", "crc32"))
+        end = offset + math.prod(shape) * dtype.itemsize
+        if offset % _ALIGNMENT or offset < self.used or end > self.end:
             raise ValueError(f"{name}, of shape {shape}, does not fit its place in the file")
-        if self.memory is not None:
-            return np.ndarray(shape, dtype, self.memory, offset)
+        self.used = end
+        if self.mapped is not None:
+            return self.mapped.array(name, shape, dtype, offset, checksum)
         array = aligned_empty(shape, dtype)
         self.file.seek(offset)
         self.file.readinto(_bytes_of(array))  # type: ignore[attr-defined]
-        if zlib.crc32(_bytes_of(array)) != entry["crc32"]:
+        if zlib.crc32(_bytes_of(array)) != checksum:
             raise ValueError(f"it is damaged: {name} fails its checksum")
         return array
 
@@ -176,10 +196,3 @@ def _dtype(name: str) -> DType:
         bfloat16: DType = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(name)
-
-
-def _map_privately(file: BinaryIO) -> mmap.mmap:
-    """Writes stay in memory. Linux would refuse such a map if it had to reserve all of it."""
-    if sys.platform == "linux":
-        return mmap.mmap(file.fileno(), 0, flags=mmap.MAP_PRIVATE | _MAP_NORESERVE)
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)

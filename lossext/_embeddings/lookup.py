@@ -18,8 +18,8 @@ from .._core.arrays import (
 )
 from .._core.checks import check_flag, check_integer, check_number, check_real
 from .._kernels import BadElement
-from .._kernels.embedding import lookup
-from .sparse import SparseRows, distinct_rows, row_error, sum_by_row
+from .._kernels.embedding import bags, lookup, segment_sum
+from .sparse import SparseRows, as_sparse_rows, distinct_rows, row_error
 
 
 class PaddingIndexError(ValueError, IndexError):
@@ -48,10 +48,10 @@ def check_ids(name: str, ids: Array, rows: int) -> Array:
     return ids
 
 
-def padding_row(padding_idx: int | None, rows: int) -> int:
-    """The row counted from the start, or -1 for none."""
+def padding_row(padding_idx: int | None, rows: int) -> int | None:
+    """The row, counted from the start."""
     if padding_idx is None:
-        return -1
+        return None
     index = check_integer("padding_idx", padding_idx)
     if not -rows <= index < rows:
         raise PaddingIndexError(f"padding_idx {index} is out of bounds for a table of {rows} rows")
@@ -81,6 +81,7 @@ def embedding(indices: ArrayLike, weight: ArrayLike, *, out: Array | None = None
     [100.   1.]
     """
     chosen, table = as_indices("indices", indices), as_table(weight)
+    bags.refuse_huge_view("indices", chosen)
     shape = check_result_size((*chosen.shape, table.shape[1]))
     try:
         if out is None:
@@ -91,7 +92,7 @@ def embedding(indices: ArrayLike, weight: ArrayLike, *, out: Array | None = None
             check_ids("indices", chosen, len(table))
         lookup.gather(table, chosen, rows)
     except BadElement as bad:
-        raise row_error(chosen, bad.index, len(table)) from None
+        raise row_error(chosen, bad.index[0], len(table)) from None
     return out
 
 
@@ -108,7 +109,7 @@ def embedding_backward(
     Parameters
     ----------
     grad_output : array of shape (..., width)
-        The loss's gradient by the result of `embedding`.
+        The loss's gradient with respect to the result of `embedding`.
     indices : array of shape (...)
         The rows that were looked up.
     num_embeddings : int
@@ -136,8 +137,13 @@ def embedding_backward(
             f"grad_output must have the indices' shape {chosen.shape} and one more axis, "
             f"not {upstream.shape}"
         )
-    by_length = check_flag("scale_grad_by_freq", scale_grad_by_freq)
-    return sum_by_row(upstream, chosen, rows, padding_row(padding_idx, rows), by_length=by_length)
+    average = check_flag("scale_grad_by_freq", scale_grad_by_freq)
+    padding, dtype = padding_row(padding_idx, rows), float_type(upstream)
+    try:
+        distinct, values = segment_sum.sum_by_row(upstream, chosen, rows, dtype, padding, average)
+    except BadElement as bad:
+        raise row_error(chosen, bad.index[0], rows) from None
+    return as_sparse_rows(distinct, values, rows)
 
 
 def embedding_renorm(

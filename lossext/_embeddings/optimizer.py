@@ -1,11 +1,12 @@
 """What the sparse optimizers share: checked options, the step, and checkpoints."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from .._core.arrays import (
     Array,
@@ -19,7 +20,9 @@ from .._core.arrays import (
 )
 from .._core.checks import check_flag, check_integer, check_number
 from .._kernels.embedding.updater import Updater
+from .locks import StepLock
 from .lookup import as_writable_floats
+from .mapped import check_undamaged
 from .sparse import SparseRows
 
 # Options and stored values are numbers, flags, pairs, strings or arrays, by their names.
@@ -71,36 +74,45 @@ class Optimizer:
     table has float32 state, and is rounded stochastically.
     """
 
+    weight: Array  # the table that `step` updates
     lr: float
     weight_decay: float
     maximize: bool
 
     def __init__(self, weight: Array, **options: object) -> None:
-        # The kernels' view of this optimizer, which also holds the table and counts the steps.
-        self._updater = Updater(_check_parameter(weight))
-        self._option_names = tuple(options)
-        self._state: dict[str, Array] = {}
-        self._use(self._check_options(options))
+        self._option_names, self._lock = tuple(options), StepLock()
+        self._use(_check_parameter(weight), 0, self._check_options(options), {})
 
     @property
-    def weight(self) -> Array:
-        """The table that `step` updates."""
-        return self._updater.table
+    def steps(self) -> int:
+        """The number of steps taken."""
+        return self._updater.steps
+
+    @property
+    def options(self) -> Options:
+        """A copy of the options, by name."""
+        return {name: getattr(self, name) for name in self._option_names}
+
+    @property
+    def state(self) -> dict[str, Array]:
+        """The rule's own arrays, by name, which each step updates in place."""
+        return dict(self._state)
 
     def __setattr__(self, name: str, value: object) -> None:
-        if name not in _CHECKS:
-            super().__setattr__(name, value)
-        elif name in self._option_names:
-            before = self._options()
-            options = before | check_options({name: value})
-            self._check_together(options)
-            try:
-                self._use(options)
-            except MemoryError:  # for a buffer that the new option needs
-                self._use(before)
-                raise
+        is_subclass = type(self).__module__ != "lossext.optim"
+        if name in _CHECKS and name in self._option_names:
+            with self._lock.lock:
+                options = self.options | check_options({name: value})
+                self._check_together(options)
+                self._use(self.weight, self.steps, options, self._state)
+        elif name == "weight":
+            raise AttributeError("weight cannot be set; use grow or move_to")
+        elif name in _CHECKS or not (name[0] == "_" or is_subclass or hasattr(type(self), name)):
+            raise AttributeError(
+                f"{type(self).__name__} has no option {name}; it has {', '.join(self.options)}"
+            )
         else:
-            raise AttributeError(f"{type(self).__name__} has no option {name}")
+            super().__setattr__(name, value)
 
     def step(self, grad: SparseRows | ArrayLike) -> None:
         """Update the rows that a SparseRows holds, or every row for an array of the table's shape.
@@ -117,7 +129,8 @@ class Optimizer:
         else:
             rows, values = None, check_shape("grad", as_array("grad", grad), table.shape)
         check_apart("weight", table, [("grad", values), ("grad.indices", rows)])
-        self._updater.step(rows, values)
+        with self._lock.lock:
+            self._updater.step(rows, values)
 
     def grow(self, weight: Array) -> None:
         """Move to a table with more rows, whose first rows stand for the present ones.
@@ -130,42 +143,63 @@ class Optimizer:
         >>> print(optimizer.state_dict()["sum"].shape)
         (5, 4)
         """
-        updater, rows = Updater(_check_parameter(weight)), self._updater.rows
-        if weight.shape[1:] != self.weight.shape[1:] or len(weight) < rows:
+        rows = self._updater.rows
+        if _check_parameter(weight).shape[1:] != self.weight.shape[1:] or len(weight) < rows:
             raise ValueError(
                 f"weight must have the present width and at least {rows} rows, as in the shape "
                 f"{self.weight.shape}, not the shape {weight.shape}"
             )
         if weight.dtype.name != self.weight.dtype.name:
             raise ValueError(f"weight must have type {self.weight.dtype}, not {weight.dtype}")
-        state = {name: self._fresh_state(name, weight) for name in self._state}
-        for name, array in self._state.items():
-            state[name][:rows] = array
-        updater.steps = self._updater.steps
-        self._updater, self._state = updater, state
-        self._use(self._options())
+        with self._lock.lock:
+            check_undamaged(self.weight, *self._state.values())
+            state = {name: self._fresh_state(name, weight) for name in self._state}
+            for name, array in self._state.items():
+                state[name][:rows] = array
+            self._use(weight, self.steps, self.options, state)
+
+    def move_to(self, weight: Array) -> None:
+        """Train another array of the same shape and any float type, with the same state."""
+        check_shape("weight", _check_parameter(weight), self.weight.shape)
+        with self._lock.lock:
+            check_undamaged(self.weight, *self._state.values())
+            precision = precision_of(weight)
+            state = {
+                name: array if array.dtype == precision else _aligned_copy(array, precision)
+                for name, array in self._state.items()
+            }
+            self._use(weight, self.steps, self.options, state)
 
     def state_dict(self) -> Options:
         """A copy of the options and state, for `numpy.savez(file, **state)`. The table is not in
         it."""
-        return self._description() | {name: array.copy() for name, array in self._state.items()}
+        with self._lock.lock:
+            check_undamaged(*self._state.values())
+            return describe(self) | {name: array.copy() for name, array in self._state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Take the options and state of a `state_dict`, or of `numpy.load`'s file of one."""
         steps, options, stored = self._read_state(state)
-        arrays = {
-            name: aligned_zeros(array.shape, array.dtype.name) for name, array in stored.items()
-        }
-        for name, array in arrays.items():
-            array[...] = stored[name]
-            check_stored_values(name, array)
-        self._resume(steps, options, arrays)
+        check_undamaged(*stored.values())
+        self._adopt(steps, options, {k: _aligned_copy(a, a.dtype.name) for k, a in stored.items()})
+
+    def resume(self, steps: int, options: Mapping[str, Any], state: Mapping[str, Array]) -> None:
+        """As `load_state_dict`, from the properties of these names. The arrays of `state`, which
+        must be writable and C-ordered, become the optimizer's own without a copy."""
+        stored = describe(self) | {"step": steps, **options, **state}
+        steps, options, state = self._read_state(stored)
+        for name, array in state.items():
+            if not (array.flags.carray and array.dtype.isnative):
+                raise ValueError(f"{name} must be a writable, aligned and C-ordered array")
+        self._adopt(steps, options, state)
 
     def __getstate__(self) -> dict[str, object]:
+        check_undamaged(self.weight)
         return {"weight": self.weight, "state": self.state_dict()}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:
-        type(self).__init__(self, pickled["weight"])
+        """The table may arrive read-only, as in joblib's workers. Only a step refuses that."""
+        self._start_on(pickled["weight"])
         self.load_state_dict(pickled["state"])
 
     # ---- what a rule supplies
@@ -190,10 +224,28 @@ class Optimizer:
 
     # ---- shared steps
 
-    def _use(self, options: Options) -> None:
-        vars(self).update(options)
-        self._use_rule(self._updater)
-        self._updater.use_rate(lr=self.lr, weight_decay=self.weight_decay, maximize=self.maximize)
+    def _use(self, weight: Array, steps: int, options: Options, state: dict[str, Array]) -> None:
+        """Take checked values, all of them or none: the rule may need memory for more state."""
+        before, updater = dict(vars(self)), Updater(weight)
+        updater.steps = steps
+        vars(self).update(options, weight=weight, _updater=updater, _state=dict(state))
+        try:
+            self._use_rule(updater)
+            updater.use_rate(lr=self.lr, weight_decay=self.weight_decay, maximize=self.maximize)
+        except BaseException:
+            vars(self).update(before)
+            raise
+
+    def _adopt(self, steps: int, options: Options, state: dict[str, Array]) -> None:
+        for name, array in state.items():
+            check_stored_values(name, array)
+        with self._lock.lock:
+            self._use(self.weight, steps, options, state)
+
+    def _start_on(self, weight: Array) -> None:
+        """Make an optimizer that waits for a stored state, without allocating a fresh one."""
+        type(self).__init__(self, np.empty((0, *weight.shape[1:]), weight.dtype))
+        vars(self)["weight"] = weight
 
     def _state_array(self, name: str) -> Array:
         if name not in self._state:
@@ -204,26 +256,13 @@ class Optimizer:
         """The rule's name, for a user's subclass too."""
         return next(c.__name__ for c in type(self).__mro__ if c.__module__ == "lossext.optim")
 
-    def _options(self) -> Options:
-        return {name: getattr(self, name) for name in self._option_names}
-
     def _check_options(self, options: Options) -> Options:
         checked = check_options(options)
         self._check_together(checked)
         return checked
 
-    def _description(self) -> Options:
-        """A `state_dict` without the state's arrays."""
-        return {
-            "format_version": _FORMAT_VERSION,
-            "optimizer": self._stored_name(),
-            "shape": np.array(self.weight.shape, np.int64),
-            "step": self._updater.steps,
-            **self._options(),
-        }
-
     def _read_state(self, state: Mapping[str, Any]) -> tuple[int, Options, dict[str, Array]]:
-        """Check a `state_dict`, all but its arrays' values, and return what `_resume` takes."""
+        """The steps, options and state of a `state_dict`, checked but for the arrays' values."""
 
         def stored(key: str) -> Any:
             if key not in state:
@@ -251,22 +290,41 @@ class Optimizer:
                     raise ValueError(f"{name} is {array.dtype}, but this table needs {precision}")
         return steps, options, arrays
 
-    @classmethod
-    def _around(cls, weight: Array, state: Mapping[str, Any]) -> Self:
-        """An optimizer that keeps the arrays of a `state_dict`, which may be too large to copy."""
-        optimizer = cls(weight[:0])
-        optimizer._updater = Updater(weight)
-        optimizer._resume(*optimizer._read_state(state))
-        return optimizer
 
-    def _resume(self, steps: int, options: Options, arrays: dict[str, Array]) -> None:
-        """The arrays, which are C-ordered, become the state without a copy."""
-        self._updater.steps, self._state = steps, arrays
-        self._use(options)
+def _aligned_copy(array: Array, dtype: DTypeLike) -> Array:
+    copy = aligned_zeros(array.shape, dtype)
+    copy[...] = array
+    return copy
+
+
+def describe(optimizer: Optimizer) -> Options:
+    """A `state_dict` without the state's arrays."""
+    return {
+        "format_version": _FORMAT_VERSION,
+        "optimizer": optimizer._stored_name(),
+        "shape": np.array(optimizer.weight.shape, np.int64),
+        "step": optimizer.steps,
+        **optimizer.options,
+    }
+
+
+def restore(kind: type[Optimizer], weight: Array, stored: Mapping[str, Any]) -> Optimizer:
+    """An optimizer that keeps the arrays of a `state_dict`. They may be too large to copy or to
+    read, so their values are not checked."""
+    optimizer = kind.__new__(kind)
+    optimizer._start_on(weight)
+    optimizer._use(weight, *optimizer._read_state(stored))
+    return optimizer
+
+
+def check_storable(optimizer: Optimizer) -> None:
+    """Whether it would load again. Its table may have been reshaped, or its state written to."""
+    for name, array in optimizer._read_state(describe(optimizer) | optimizer.state)[2].items():
+        check_stored_values(name, array)
 
 
 def check_stored_values(name: str, array: Array) -> None:
-    """The root of a negative sum would write NaN to the table."""
+    """The square root of a negative sum would write NaN to the table."""
     if name in _SUMS_OF_SQUARES and np.fmin.reduce(array, axis=None, initial=0) < 0:
         value, position = element(name, array, tuple(np.argwhere(array < 0)[0]))
         raise ValueError(f"{name} holds squares, but {position} is {value}")
@@ -279,3 +337,32 @@ def check_fusable(name: str, optimizer: object) -> Optimizer:
     if type(optimizer).step is not Optimizer.step:
         raise TypeError(f"{type(optimizer).__name__} overrides step, which a fused step would skip")
     return optimizer
+
+
+# ---- for fused steps
+
+
+def updaters_of(optimizers: Iterable[Optimizer | None]) -> list[Updater | None]:
+    """The kernels' views of them, which last until an option is set."""
+    return [None if each is None else each._updater for each in optimizers]
+
+
+def updater_of(optimizer: Optimizer) -> Updater:
+    return optimizer._updater
+
+
+def share_lock(optimizers: list[Optimizer]) -> StepLock:
+    """Give them one lock, so that whoever holds it sees none of them step."""
+    lock = optimizers[0]._lock if optimizers else StepLock()
+    for optimizer in optimizers:
+        optimizer._lock = lock
+    return lock
+
+
+@contextmanager
+def stepping(optimizers: Iterable[Optimizer]) -> Iterator[None]:
+    """Hold their locks, which every caller takes in the same order."""
+    with ExitStack() as held:
+        for each in sorted({optimizer._lock for optimizer in optimizers}, key=id):
+            held.enter_context(each.lock)
+        yield

@@ -21,7 +21,7 @@ from .._core.arrays import (
 from .._core.checks import check_integer
 from .._core.elementwise import dot, scale_into
 from .._kernels import BadElement
-from .._kernels.embedding import backward, grouping
+from .._kernels.embedding import grouping, segment_sum
 
 
 class SparseRows:
@@ -57,7 +57,7 @@ class SparseRows:
         self.indices: Array = in_int64(given)
         bad = grouping.first_unsorted(self.indices, self.shape[0])
         if bad >= 0 and not 0 <= self.indices[bad] < self.shape[0]:
-            raise row_error(given, (bad,), self.shape[0])
+            raise row_error(given, bad, self.shape[0])
         if bad >= 0:
             raise ValueError(
                 f"indices must be sorted and without repeats, but indices[{bad}] is {given[bad]} "
@@ -128,20 +128,17 @@ def _sum_of_squares(values: Array) -> float:
     return dot(values, values)
 
 
-def row_error(indices: Array, index: tuple[int, ...], rows: int) -> Exception:
-    return index_error("Index", "indices", indices, index, f"a table of {rows} rows")
-
-
-def flat_row_error(indices: Array, bad: BadElement, rows: int) -> Exception:
-    """For a kernel that counts positions in C order."""
-    return row_error(indices, tuple(map(int, np.unravel_index(bad.index[0], indices.shape))), rows)
+def row_error(ids: Array, position: int, rows: int) -> Exception:
+    """For the id at a position that is counted in C order."""
+    index = tuple(map(int, np.unravel_index(position, ids.shape)))
+    return index_error("Index", "indices", ids, index, f"a table of {rows} rows")
 
 
 def distinct_rows(indices: Array, rows: int) -> Array:
     try:
         return grouping.distinct_rows(indices, rows)
     except BadElement as bad:
-        raise flat_row_error(indices, bad, rows) from None
+        raise row_error(indices, bad.index[0], rows) from None
 
 
 class Spread(NamedTuple):
@@ -149,8 +146,6 @@ class Spread(NamedTuple):
 
     source: Array | None = None  # its upstream row; by default, each position has its own
     share: Array | None = None  # the factor of that row
-    rank: Array | None = None  # its place in a max bag
-    winners: Array | None = None  # for each element of the upstream, the rank that gets it
 
 
 _OWN_ROWS = Spread()
@@ -160,18 +155,22 @@ def sum_by_row(
     upstream: Array,
     indices: Array,
     rows: int,
-    padding: int = -1,
+    padding: int | None = None,
     dtype: DType | None = None,
     *,
-    by_length: bool = False,
     spread: Spread = _OWN_ROWS,
 ) -> SparseRows:
-    """Sum the rows of `upstream` that have the same index; with `by_length`, average them."""
+    """Sum the rows of `upstream` that have the same index."""
     dtype = float_type(upstream) if dtype is None else dtype
     try:
-        distinct, values = backward.sum_by_row(
-            upstream, indices, rows, dtype, padding=padding, by_length=by_length, spread=spread
-        )
+        found = segment_sum.sum_by_row(upstream, indices, rows, dtype, padding, False, *spread)
     except BadElement as bad:
-        raise flat_row_error(indices, bad, rows) from None
-    return SparseRows(distinct, values, (rows, upstream.shape[-1]))
+        raise row_error(indices, bad.index[0], rows) from None
+    return as_sparse_rows(*found, rows)
+
+
+def as_sparse_rows(indices: Array, values: Array, rows: int) -> SparseRows:
+    """A kernel's result, which needs no checks."""
+    result = SparseRows.__new__(SparseRows)
+    result.shape, result.indices, result.values = (rows, values.shape[1]), indices, values
+    return result

@@ -1,40 +1,40 @@
 """Many embedding tables, looked up in one call and trained in another."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from os import PathLike
-from types import MappingProxyType
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import ArrayLike, DTypeLike
 
 from .._core.arrays import (
     FLOAT32,
-    FLOAT64,
     Array,
     DType,
     aligned_empty,
     as_array,
     check_apart,
-    check_out,
     check_result_size,
     check_shape,
-    precision_of,
 )
 from .._core.checks import check_flag, check_integer
-from .._core.elementwise import in_c_order
-from .._kernels import BadElement
-from .._kernels.embedding import fused, initial, pooling
-from .._kernels.embedding.bags import Bags
-from . import checkpoint
-from .bags import check_before_writing
-from .features import Features, Layout, by_name, naming
+from .._kernels.embedding import lookup
+from . import checkpoint, migrations
+from .features import Features, Layout, Padding, by_name, naming
+from .files import replacing
 from .lookup import as_table
-from .optimizer import Optimizer, check_fusable
+from .mapped import check_undamaged
+from .maxima import PendingMaxima
+from .optimizer import Optimizer, check_fusable, share_lock
 
 MakeOptimizer = Callable[[Array], Optimizer]
-_PICKLE_VERSION = 1
+MakeOptimizers = MakeOptimizer | Mapping[str, MakeOptimizer | None] | None
+_PICKLE_VERSION = 2
+_FIRST_VALUES = 0.05  # the bound on their size
 
 
 class Tables:
@@ -50,13 +50,17 @@ class Tables:
     tables : mapping of str to (rows, width) or ndarray
         For each name, the shape of a new table, or a 2-D array to train in place.
     optimizer : callable, or mapping of str to callable, optional
-        Called with each table, and returns its optimizer from `lossext.optim`. Without it, the
-        tables can only be looked up.
+        Called with each table, and returns its optimizer from `lossext.optim`. A table whose entry
+        is None is frozen. Without any optimizer, the tables can only be looked up.
     shared : mapping of str to str, optional
         Further features, each with the name of the table that it reads.
     mode : {"sum", "mean", "max"}, or mapping of str to one of those
         How each feature pools a sample's rows. A shared feature that the mapping leaves out pools
         as its table does, and any other sums.
+    padding_idx : int, or mapping of str to int, optional
+        An id that stands for no id: it is skipped, and does not count in a mean. It may be any
+        integer, and -1 is the id -1, not the last row. A shared feature that the mapping leaves out
+        has its table's.
     dtype : dtype, or mapping of str to dtype
         The type of the new tables: float32, float64, float16 or bfloat16.
     seed : int
@@ -68,7 +72,7 @@ class Tables:
     weights : mapping of str to ndarray
         The tables.
     optimizers : mapping of str to optimizer
-        Their optimizers, whose options may be set between steps.
+        The optimizers of those that are not frozen, whose options may be set between steps.
     columns : mapping of str to slice
         Each feature's columns in the result of `lookup`: the tables in order, and then `shared`.
 
@@ -83,20 +87,22 @@ class Tables:
     (2, 12) slice(8, 12, None)
     """
 
+    __slots__ = "__weakref__", "_layout", "_lock", "_maxima", "_optimizers", "_weights"
+
     def __init__(
         self,
         tables: Mapping[str, tuple[int, int] | Array],
         *,
-        optimizer: MakeOptimizer | Mapping[str, MakeOptimizer] | None = None,
+        optimizer: MakeOptimizers = None,
         shared: Mapping[str, str] | None = None,
         mode: str | Mapping[str, str] = "sum",
+        padding_idx: Padding = None,
         dtype: DTypeLike | Mapping[str, DTypeLike] = np.float32,
         seed: int = 0,
     ) -> None:
         shapes, dtypes = describe_tables(tables, dtype)
-        self._layout = Layout(
-            {name: shape[1] for name, shape in shapes.items()}, shared or {}, mode
-        )
+        widths = {name: shape[1] for name, shape in shapes.items()}
+        layout = Layout(widths, {} if shared is None else shared, mode, padding_idx)
         weights: dict[str, Array] = {}
         for name, given in tables.items():
             if isinstance(given, np.ndarray):
@@ -104,21 +110,19 @@ class Tables:
             else:
                 weights[name] = aligned_empty(shapes[name], dtypes[name])
                 fill_rows(weights[name], name, seed)
-        self._use(weights, {} if optimizer is None else _make_optimizers(optimizer, weights))
+        self._use(checkpoint.Contents(weights, make_optimizers(optimizer, weights), layout))
 
-    def _use(self, weights: dict[str, Array], optimizers: dict[str, Optimizer]) -> None:
-        self._table_names, self._optimizers = tuple(weights), optimizers
-        # An optimizer may move to a larger table, so it alone holds the one that it trains.
-        self._untrained = [] if optimizers else list(weights.values())
-        self._precisions = [precision_of(table) for table in weights.values()]
-        self._dtype = FLOAT64 if FLOAT64 in self._precisions else FLOAT32
-
-    def _tables(self) -> list[Array]:
-        return self._untrained or [each._updater.table for each in self._optimizers.values()]
+    def _use(self, contents: checkpoint.Contents) -> None:
+        layout = self._layout = contents.layout
+        self._weights = _Weights(contents.weights, contents.optimizers)
+        self._optimizers = {name: each for name, each in contents.optimizers.items() if each}
+        self._lock = share_lock(list(self._optimizers.values()))
+        trained = [k for k in layout.max_features if self._weights.optimizers[layout.table_of[k]]]
+        self._maxima = PendingMaxima(trained) if trained else None
 
     @property
     def weights(self) -> Mapping[str, Array]:
-        return MappingProxyType(dict(zip(self._table_names, self._tables(), strict=True)))
+        return self._weights
 
     @property
     def optimizers(self) -> Mapping[str, Optimizer]:
@@ -141,7 +145,7 @@ class Tables:
             Every feature's ids, in one of these forms: (batch,) for one id in each sample;
             (batch, n) for n of them; ``(ids, offsets)`` for 1-D ids that are cut where each
             sample starts; or ``(ids, offsets, weights)`` with a weight for each id, where
-            `offsets` may be None.
+            `offsets` may be None. A list of arrays is read as such a tuple.
         out : ndarray, optional
             Receives the result and is returned.
 
@@ -150,30 +154,42 @@ class Tables:
         ndarray of shape (batch, total width)
             float32, or float64 if any table is. A sample without ids gets zeros.
         """
-        return self._pool(self._check(features), out)
+        lookups = self._layout.check(features, self._weights.tables())
+        pooled = self._layout.pool(lookups, out, self._maxima is not None)
+        if self._maxima is not None:
+            self._maxima.remember(lookups)
+        return pooled
 
     def step(self, grad_output: ArrayLike, features: Features) -> None:
         """Take one step of every table's optimizer. After an error, no table has changed.
 
-        Features that share a table add their gradients before its update.
+        Features that share a table add their gradients before its update. The gradient of a
+        max feature goes to the rows that won in the latest lookup of the same ids.
 
         Parameters
         ----------
         grad_output : array of shape (batch, total width)
-            The loss's gradient by the result of `lookup`.
+            The loss's gradient with respect to the result of `lookup`.
         features : mapping of str to ids
             What `lookup` was given.
         """
-        lookups = self._check(features)
-        shape = lookups[0].count, self._layout.width
-        self._step(lookups, check_shape("grad_output", as_array("grad_output", grad_output), shape))
+        if not self._optimizers:
+            raise ValueError("these Tables were made without an optimizer, so they cannot step")
+        with self._lock.lock:
+            lookups = self._layout.check(features, self._weights.tables())
+            shape = lookups[0].count, self._layout.width
+            upstream = check_shape("grad_output", as_array("grad_output", grad_output), shape)
+            with nullcontext() if self._maxima is None else self._maxima.recalled(lookups):
+                self._layout.step(self._weights.optimizers, lookups, upstream)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the tables and their optimizers to one file, from which training resumes exactly.
 
-        The file is replaced only once the new one is whole.
+        The file is replaced only once the new one is whole. A step in another thread waits until
+        the arrays have been written.
         """
-        checkpoint.write(path, self._contents())
+        with replacing(path) as file, self._lock.lock:
+            checkpoint.write(file, self._contents())
 
     @classmethod
     def load(cls, path: str | PathLike[str], *, mmap: bool = False) -> Self:
@@ -183,63 +199,53 @@ class Tables:
         larger than memory. The file never changes: a row that is trained stays in memory.
         """
         tables = cls.__new__(cls)
-        tables._restore(checkpoint.read(path, check_flag("mmap", mmap)))
+        tables._use(checkpoint.read(path, check_flag("mmap", mmap)))
         return tables
 
     def __getstate__(self) -> dict[str, object]:
-        return {"format_version": _PICKLE_VERSION, **self._contents()._asdict()}
+        weights, optimizers, layout = self._contents()
+        check_undamaged(*weights.values())
+        stored = {"weights": weights, "optimizers": optimizers, **checkpoint.describe(layout)}
+        return {"format_version": _PICKLE_VERSION, **stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if (version := state.pop("format_version")) != _PICKLE_VERSION:
+        if state["format_version"] == 1:
+            state = migrations.pickle_1_to_2(state)
+        if (version := state["format_version"]) != _PICKLE_VERSION:
             raise ValueError(f"these Tables were stored in format {version}, of a later lossext")
-        self._restore(checkpoint.Contents(**state))
+        layout = checkpoint.layout_of(state["weights"], state)
+        self._use(checkpoint.Contents(state["weights"], state["optimizers"], layout))
 
     def _contents(self) -> checkpoint.Contents:
-        layout = self._layout
-        return checkpoint.Contents(
-            dict(self.weights), self._optimizers, layout.shared, layout.modes
-        )
+        optimizers = dict(zip(self._weights, self._weights.optimizers, strict=True))
+        return checkpoint.Contents(dict(self._weights), optimizers, self._layout)
 
-    def _restore(self, stored: checkpoint.Contents) -> None:
-        widths = {name: table.shape[1] for name, table in stored.weights.items()}
-        self._layout = Layout(widths, stored.shared, stored.modes)
-        self._use(stored.weights, stored.optimizers)
 
-    # ---- the steps that lossext.torch shares
+class _Weights(Mapping[str, Array]):
+    """The tables. An optimizer may move to a larger one, so it alone holds the one it trains."""
 
-    def _check(self, features: Features) -> list[Bags]:
-        return self._layout.check(features, self._tables())
+    def __init__(self, weights: dict[str, Array], optimizers: dict[str, Optimizer | None]) -> None:
+        self.optimizers = [optimizers[name] for name in weights]
+        self._holders: dict[str, Any] = {
+            name: optimizers[name] or SimpleNamespace(weight=table)
+            for name, table in weights.items()
+        }
 
-    def _pool(self, lookups: list[Bags], out: Array | None = None) -> Array:
-        shape = check_result_size((lookups[0].count, self._layout.width))
-        if out is None:
-            pooled = out = aligned_empty(shape, self._dtype)
-        else:
-            pooled = check_out(out, shape, self._dtype)
-            if not pooling.is_safe_to_fill(lookups, pooled):
-                for name, bags in zip(self._layout.names, lookups, strict=True):
-                    with naming("feature", name):
-                        check_before_writing(bags, pooled)
-        try:
-            pooling.pool(lookups, pooled)
-        except BadElement as bad:
-            raise self._layout.id_error(lookups, bad) from None
-        return out
+    def tables(self) -> list[Array]:
+        return [holder.weight for holder in self._holders.values()]
 
-    def _step(self, lookups: list[Bags], upstream: Array) -> None:
-        """`lookups` are those of one or more batches, whose samples `upstream` has in order."""
-        if not self._optimizers:
-            raise ValueError("these Tables were made without an optimizer, so they cannot step")
-        if pooling.reads_memory_of(lookups, upstream):
-            for name, table in self.weights.items():
-                check_apart(f"table {name!r}", table, [("grad_output", upstream)])
-        converted = {each: in_c_order(upstream, each) for each in set(self._precisions)}
-        upstreams = [converted[precision] for precision in self._precisions]
-        updaters = [optimizer._updater for optimizer in self._optimizers.values()]
-        try:
-            fused.step(updaters, self._layout.table_of, lookups, upstreams)
-        except BadElement as bad:
-            raise self._layout.id_error(lookups, bad) from None
+    def __getitem__(self, name: str) -> Array:
+        table: Array = self._holders[name].weight
+        return table
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._holders)
+
+    def __len__(self) -> int:
+        return len(self._holders)
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
 
 
 def describe_tables(
@@ -276,24 +282,38 @@ def fill_rows(rows: Array, name: str, seed: int, first: int = 0) -> None:
     """Give the rows of a table, from row `first` on, their first values."""
     words = f"{check_integer('seed', seed, 0, 2**64 - 1)} {name}".encode()
     key = int.from_bytes(hashlib.blake2b(words, digest_size=8).digest(), "little")
-    initial.fill(rows, key, first)
+    lookup.fill_uniform(rows, _FIRST_VALUES, key, first)
 
 
-def _make_optimizers(
-    optimizer: MakeOptimizer | Mapping[str, MakeOptimizer], weights: dict[str, Array]
-) -> dict[str, Optimizer]:
-    makers: dict[str, Any] = by_name("optimizer", optimizer, dict.fromkeys(weights))
-    optimizers: dict[str, Optimizer] = {}
+def make_optimizers(
+    optimizer: MakeOptimizers, weights: Mapping[str, Array]
+) -> dict[str, Optimizer | None]:
+    """A frozen table has None."""
+    makers: dict[str, Any] = by_name("optimizer", optimizer, dict.fromkeys(weights, ...))
+    for name, maker in makers.items():
+        if maker is not None and not callable(maker):
+            raise TypeError(
+                f"table {name!r}: optimizer must be a function of the table, such as "
+                "functools.partial(lossext.optim.SGD, lr=0.1), or None to freeze it, but it is "
+                + ("missing" if maker is ... else repr(maker))
+            )
+    _check_apart(weights, {name for name, maker in makers.items() if maker is not None})
+    optimizers: dict[str, Optimizer | None] = dict.fromkeys(weights)
     for name, table in weights.items():
-        with naming("table", name):
-            if not callable(makers[name]):
-                raise TypeError(
-                    "optimizer must be a function of the table, such as "
-                    f"functools.partial(lossext.optim.SGD, lr=0.1), not {makers[name]!r}"
-                )
-            others = [(f"table {other!r}; use shared=", weights[other]) for other in optimizers]
-            check_apart("it", table, others)
-            optimizers[name] = check_fusable("optimizer", makers[name](table))
-            if optimizers[name].weight is not table:
-                raise ValueError("its optimizer must train the array that it is called with")
+        if makers[name] is not None:
+            with naming("table", name):
+                optimizers[name] = made = check_fusable("optimizer", makers[name](table))
+                if made.weight is not table:
+                    raise ValueError("its optimizer must train the array that it is called with")
     return optimizers
+
+
+def _check_apart(weights: Mapping[str, Array], trained: set[str]) -> None:
+    """In order of address, so that a table meets only those whose bounds overlap its own."""
+    reaching: list[tuple[int, str]] = []
+    for start, end, name in sorted((*byte_bounds(table), name) for name, table in weights.items()):
+        reaching = [each for each in reaching if each[0] > start]
+        others = [other for _, other in reaching if name in trained or other in trained]
+        named = [(f"table {other!r}; use shared=", weights[other]) for other in others]
+        check_apart(f"table {name!r}", weights[name], named)
+        reaching.append((end, name))

@@ -15,7 +15,7 @@ from .._core.arrays import (
     same_elements,
 )
 from .._core.weights import total_sample_weight
-from .._embeddings.optimizer import Optimizer, check_fusable
+from .._embeddings.optimizer import Optimizer, check_fusable, updaters_of
 from .._kernels.embedding.updater import Updater
 from .._losses.base import Loss, Result
 from .kernel import SampledKernel
@@ -33,7 +33,7 @@ class Model(NamedTuple):
     precision: DType
 
     def updaters(self) -> tuple[Updater | None, ...]:
-        return tuple(None if each is None else each._updater for each in self.optimizers)
+        return tuple(updaters_of(self.optimizers))
 
     def check_apart_from(self, inputs: dict[str, Array | None]) -> None:
         for name, optimizer in zip(_NAMES, self.optimizers, strict=True):

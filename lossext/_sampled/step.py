@@ -9,7 +9,7 @@ from .._core.arrays import Array, as_indices, check_apart, precision_of, same_el
 from .._core.checks import check_integer
 from .._embeddings.bags import cut_bags
 from .._embeddings.lookup import as_table, check_ids
-from .._embeddings.optimizer import Optimizer, check_fusable
+from .._embeddings.optimizer import Optimizer, check_fusable, updater_of
 from .._kernels.embedding.bags import Bags, Mode
 from .._kernels.sampled import step
 from .._losses.base import Loss, Result
@@ -100,7 +100,7 @@ def sampled_step(
 
     precision = precision_of(table)
     values = np.empty(bags.count, precision) if loss.reduction == "none" else None
-    updaters = [each._updater for each in named.values()]
+    updaters = [updater_of(each) for each in named.values()]
     total, diverged = step.train(
         scoring.per_item(),
         bags,

@@ -1,9 +1,14 @@
 """Saving and loading tables, also when things go wrong."""
 
 import json
+import os
+import pickle
+import stat
 import struct
+import threading
 import zlib
 
+import joblib
 import ml_dtypes
 import numpy as np
 import pytest
@@ -53,11 +58,11 @@ def test_neither_saving_nor_mapping_copies_a_table(path):
     assert scratch_bytes(lambda: lx.Tables.load(path, mmap=True) and None) < 100_000
 
 
-def with_header(whole, change):
+def with_header(whole, change, part=lambda header: header["tables"][0]):
     """The file with an edited header whose checksum is right."""
     magic, version, _, start, _ = struct.unpack_from("<8sIIQQ", whole)
     header = json.loads(whole[start:])
-    change(header["tables"][0])
+    change(part(header))
     text = json.dumps(header).encode()
     prefix = struct.pack("<8sIIQQ", magic, version, zlib.crc32(text), start, len(text))
     return prefix + whole[32:start] + text
@@ -70,10 +75,13 @@ def test_a_bad_file_is_a_clear_error(mmap, path):
     files = [
         *(("truncated", whole[:size]) for size in (0, 20, 1000, len(whole) - 1)),
         ("not written by Tables.save", b"PK" + whole[2:]),
-        ("format version 2", whole[:8] + b"\2" + whole[9:]),
+        ("format version 3", whole[:8] + b"\3" + whole[9:]),
         ("header fails", whole[:-2] + b" }"),
         ("does not fit", with_header(whole, lambda t: t["weight"].update(shape=[2**40, 24]))),
         ("table of shape", with_header(whole, lambda t: t["weight"].update(shape=[250, 48]))),
+        ("does not fit", with_header(whole, lambda t: t["state"]["sum"].update(offset=64))),
+        ("distinct names", with_header(whole, lambda t: t.update(name="item"))),
+        ("lacks 'optimizer'", with_header(whole, lambda t: t.pop("optimizer"))),
         ("lacks 'sum'", with_header(whole, lambda t: t["state"].clear())),
         ("lacks 'weight'", with_header(whole, lambda t: t.pop("weight"))),
         ("optimizer must be", with_header(whole, lambda t: t["optimizer"].update(optimizer="x"))),
@@ -100,4 +108,140 @@ def test_a_save_that_runs_out_of_room_or_is_killed_keeps_the_last_one(killed, pa
     )
     assert done.returncode < 0 if killed else "File too large" in done.stderr
     assert len(list(path.parent.iterdir())) == 1 + killed
+    assert_same_bits(everything(lx.Tables.load(path)), everything(tables))
+
+
+def nodes(tree):
+    """Each container within a header, with each of its keys."""
+    for key in tree if isinstance(tree, dict) else range(len(tree)):
+        yield tree, key
+        if isinstance(tree[key], dict | list):
+            yield from nodes(tree[key])
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_any_part_of_a_header_of_another_type_is_a_value_error(mmap, path):
+    lx.Tables({"a": (3, 2)}, optimizer=lx.optim.SparseAdam, shared={"b": "a"}).save(path)
+    whole = path.read_bytes()
+    for k, _ in enumerate(nodes(json.loads(whole[whole.index(b'{"tables"') :]))):
+        for other in ([[]], {"x": []}, "x", 1e400):
+
+            def spoil(header, k=k, other=other):
+                tree, key = list(nodes(header))[k]
+                tree[key] = other
+
+            path.write_bytes(with_header(whole, spoil, lambda header: header))
+            with pytest.raises(ValueError, match="cannot load tables"):
+                lx.Tables.load(path, mmap=mmap)
+
+
+@pytest.mark.parametrize("through", ["tables", "optimizers"])
+def test_a_save_while_another_thread_steps_holds_whole_steps(through, path):
+    """Every step takes 1 from every element."""
+    ones, features = np.ones((4000, 64), np.float32), {"a": np.arange(4000), "b": np.arange(4000)}
+    tables = lx.Tables(
+        {name: np.zeros((4000, 32), np.float32) for name in features},
+        optimizer=lambda table: lx.optim.SGD(table, lr=1),
+    )
+    stop = threading.Event()
+
+    def train():
+        while not stop.is_set():
+            if through == "tables":
+                tables.step(ones, features)
+            else:
+                tables.optimizers["b"].step(ones[:, :32])
+
+    (trainer := threading.Thread(target=train)).start()
+    try:
+        seen = set()
+        while len(seen) < 5 and trainer.is_alive():
+            tables.save(path)
+            loaded = lx.Tables.load(path)
+            steps = [each.steps for each in loaded.optimizers.values()]
+            assert through == "optimizers" or steps[0] == steps[1]
+            for table, count in zip(loaded.weights.values(), steps, strict=True):
+                assert (table == -count).all()
+            seen.add(steps[1])
+    finally:
+        stop.set()
+        trainer.join()
+    assert len(seen) == 5
+
+
+def test_a_save_loads_whoever_writes_to_the_table_meanwhile(path, monkeypatch):
+    tables, crc32 = lx.Tables({"a": (4, 2)}), zlib.crc32
+
+    def after_a_write(*arguments):
+        tables.weights["a"][0] += 1
+        return crc32(*arguments)
+
+    monkeypatch.setattr(zlib, "crc32", after_a_write)
+    tables.save(path)
+    assert lx.Tables.load(path).weights["a"].shape == (4, 2)
+
+
+def test_what_would_not_load_is_not_saved(path):
+    make().save(path)
+    before, reshaped, negative = path.read_bytes(), make(), make()
+    reshaped.weights["user"].resize((250, 48))
+    negative.optimizers["tag"].state["sum"][3] = -1
+    for tables, words in [(reshaped, "'user': sum must have shape"), (negative, r"sum\[3\] is -1")]:
+        with pytest.raises(ValueError, match=words):
+            tables.save(path)
+        assert [each.read_bytes() for each in path.parent.iterdir()] == [before]
+
+
+@pytest.mark.parametrize("part", ["table 'a'", "sum of table 'a'"])
+def test_damage_in_a_mapped_file_gets_no_new_checksum(part, path):
+    lx.Tables({"a": (8, 2)}, optimizer=lx.optim.Adagrad).save(path)
+    damaged = bytearray(path.read_bytes())
+    damaged[67 if part == "table 'a'" else 131] ^= 0x40
+    path.write_bytes(damaged)
+    tables = lx.Tables.load(path, mmap=True)
+    tables.step([[1, 1]], {"a": [0]})
+    optimizer, table = tables.optimizers["a"], tables.weights["a"]
+    copies = [lambda: tables.save(path), lambda: pickle.dumps(tables)]
+    copies += [lambda: pickle.dumps(optimizer), lambda: optimizer.grow(np.tile(table, (2, 1)))]
+    if part == "table 'a'":
+        copies.append(lambda: lx.Tables({"b": table[:4]}).save(path))
+    else:
+        copies.append(optimizer.state_dict)
+    for copy in copies:
+        with pytest.raises(ValueError, match=f"{part} is mapped from .*model.tables.*damaged"):
+            copy()
+    assert [each.read_bytes() for each in path.parent.iterdir()] == [damaged]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX's permissions and pipes")
+def test_the_file_that_is_replaced(path, monkeypatch):
+    tables, fsync, synced = lx.Tables({"a": (4, 2)}), os.fsync, []
+    tables.save(path)
+    (link := path.with_name("link")).symlink_to(path)
+    for mode in (0o600, 0o664):
+        path.chmod(mode)
+        tables.save(link)
+        assert stat.S_IMODE(path.stat().st_mode) == mode and link.is_symlink()
+    tables.save(long := path.with_name("é" * 127))
+    assert_same_bits(lx.Tables.load(long).weights["a"], tables.weights["a"])
+    os.mkfifo(pipe := path.with_name("pipe"))
+    for other in (pipe, path.parent):
+        with pytest.raises(OSError, match="Only a regular file"):
+            tables.save(other)
+    assert pipe.is_fifo() and len(list(path.parent.iterdir())) == 4
+    monkeypatch.setattr(os, "fsync", lambda fd: (synced.append(os.fstat(fd).st_ino), fsync(fd)))
+    tables.save(path)
+    assert synced == [path.stat().st_ino, path.parent.stat().st_ino]
+
+
+def test_a_read_only_copy_looks_up_and_saves(path, rng):
+    """joblib hands its workers large arrays as such maps."""
+    tables, (features, upstream) = make(), draw(rng)
+    tables.step(upstream, features)
+    joblib.dump(tables, path.with_name("dump"))
+    copy = joblib.load(path.with_name("dump"), mmap_mode="r")
+    assert_same_bits(copy.lookup(features), tables.lookup(features))
+    with pytest.raises(ValueError, match="read-only"):
+        copy.step(upstream, features)
+    copy.save(path)
     assert_same_bits(everything(lx.Tables.load(path)), everything(tables))

@@ -295,3 +295,36 @@ def test_saving_while_momentum_is_off_keeps_the_buffer():
         each.momentum = 0.5
         each.step([0])
         assert each.weight == -1.5
+
+
+@each_kind
+def test_a_mistyped_option_is_refused(kind):
+    optimizer = kind(np.ones(SHAPE))
+    for name in ("learning_rate", "LR", "betas" if kind is SGD else "momentum", "weight", "steps"):
+        with pytest.raises(AttributeError, match=name):
+            setattr(optimizer, name, 0.1)
+    with pytest.raises(AttributeError, match="lr"):
+        lx.Tables({"a": (1, 1)}, optimizer=kind).lr = 0.1
+
+    class Mine(kind):
+        def __init__(self, weight):
+            self.notes = []
+            super().__init__(weight)
+
+    assert Mine(np.ones(SHAPE)).notes == []
+
+
+@each_setting
+def test_moving_and_resuming_keep_the_state(kind, options, rng):
+    steps = list(gradients(rng))
+    stays, moves = (kind(np.ones(SHAPE, np.float32), **options) for _ in range(2))
+    train(stays, steps[:3])
+    resumed = kind(train(moves, steps[:3]).copy())
+    state = {name: array.copy() for name, array in moves.state.items()}
+    resumed.resume(moves.steps, moves.options, state)
+    assert all(resumed.state[name] is array for name, array in state.items())
+    with pytest.raises(ValueError, match="weight must have shape"):
+        moves.move_to(np.ones((3, 3)))
+    moves.move_to(moves.weight.astype(np.float64))
+    assert_same_bits(train(resumed, steps[3:]), train(stays, steps[3:]))
+    assert_close(stays.weight, train(moves, steps[3:]))

@@ -8,7 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from support.helpers import LAYOUTS, assert_close, assert_same_bits, scratch_bytes
-from support.tables import OPTIMIZERS, SHAPES, SHARED, WIDTH, draw, everything, make, plain_pass
+from support.tables import (
+    MODES,
+    OPTIMIZERS,
+    SHAPES,
+    SHARED,
+    WIDTH,
+    draw,
+    everything,
+    make,
+    plain_pass,
+)
 
 import lossext as lx
 
@@ -34,9 +44,7 @@ def test_equals_each_table_on_its_own(optimizer, dtype, rng):
 def test_tables_of_mixed_types_and_optimizers(rng):
     dtypes = {"user": np.float16, "item": ml_dtypes.bfloat16, "tag": np.float64}
     makers = dict(zip(SHAPES, OPTIMIZERS.values(), strict=True))
-    tables = lx.Tables(
-        SHAPES, optimizer=makers, shared=SHARED, mode=make()._layout.modes, dtype=dtypes
-    )
+    tables = lx.Tables(SHAPES, optimizer=makers, shared=SHARED, mode=MODES, dtype=dtypes)
     features, upstream = draw(rng)
     pooled, gradients = plain_pass(tables.weights, features, upstream)
     assert_close(tables.lookup(features), pooled, 2e-6)
@@ -117,9 +125,7 @@ def test_arrays_as_users_hold_them(layout, rng):
         name: table.copy() if layout == "read-only" else hold(table)
         for name, table in clean.weights.items()
     }
-    tables = lx.Tables(
-        given, optimizer=OPTIMIZERS["RowwiseAdagrad"], shared=SHARED, mode=clean._layout.modes
-    )
+    tables = lx.Tables(given, optimizer=OPTIMIZERS["RowwiseAdagrad"], shared=SHARED, mode=MODES)
     awkward = {
         name: tuple(part if part is None else hold(part) for part in each)
         if isinstance(each, tuple)
@@ -179,7 +185,7 @@ def test_bad_features_are_named_and_change_nothing(rng):
         (ValueError, "'best': offsets", good | {"best": (ids, offsets[::-1])}),
         (ValueError, "'best': per_sample_weights need", good | {"best": (ids, offsets, ids * 1.0)}),
         (ValueError, "'tag': .*non-negative", good | {"tag": (ids % 40, offsets, -1.0 - ids)}),
-        (TypeError, "'user': a tuple must", good | {"user": (ids,)}),
+        (TypeError, "'user': a tuple, or", good | {"user": (ids,)}),
         (TypeError, "'user': .*real numbers", good | {"user": ["a"] * 33}),
         (TypeError, "map names", list(good.values())),
     ]:

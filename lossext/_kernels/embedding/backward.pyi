@@ -1,16 +1,15 @@
 from ..._core.arrays import Array, DType
-from ..._embeddings.sparse import Spread
 from .bags import Bags
+from .updater import Updater
 
-def sum_by_row(
+def gradients(
+    dtypes: list[DType | None],
+    in_float64: list[bool],
+    table_of: tuple[int, ...],
+    lookups: list[Bags],
     upstream: Array,
-    ids: Array,
-    table_rows: int,
-    dtype: DType,
-    *,
-    padding: int,
-    by_length: bool,
-    spread: Spread,
-) -> tuple[Array, Array]: ...
-def find_spread(bags: Bags, spread: Spread, in_float64: bool) -> None: ...
-def find_weight_gradient(bags: Bags, upstream: Array, out: Array) -> None: ...
+    average: bool,
+) -> list[tuple[Array, Array] | None]: ...
+def step(
+    updaters: list[Updater | None], table_of: tuple[int, ...], lookups: list[Bags], upstream: Array
+) -> None: ...

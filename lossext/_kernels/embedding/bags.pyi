@@ -1,4 +1,6 @@
+from collections.abc import Callable
 from enum import IntEnum
+from typing import Any
 
 from ..._core.arrays import Array
 
@@ -12,9 +14,10 @@ class Bags:
     table: Array
     starts: Array | None
     weights: Array | None
+    winners: Array | None
     count: int
     mode: Mode
-    padding: int
+    padding: int | None
     def __init__(
         self,
         indices: Array,
@@ -24,9 +27,31 @@ class Bags:
         count: int,
         mode: Mode,
         weights: Array | None = None,
-        padding: int = -1,
+        padding: int | None = None,
     ) -> None: ...
+    def remember(self, winners: Array) -> None: ...
 
-def plain_bags(
-    indices: object, table: object, offsets: object, mode: Mode, weights: object
-) -> Bags | None: ...
+def refuse_huge_view(name: str, ids: Array) -> int: ...
+def cut(indices: Array, offsets: Array | None, include_last: bool) -> tuple[Array | None, int]: ...
+def make_bags(
+    indices: Array,
+    table: Array,
+    offsets: Array | None,
+    mode: Mode,
+    weights: Array | None,
+    padding: int | None,
+    include_last: bool = False,
+    one_each: bool = False,
+) -> Bags: ...
+def append_features(
+    lookups: list[Bags],
+    features: object,
+    names: tuple[str, ...],
+    tables: list[Array],
+    modes: tuple[Mode, ...],
+    paddings: tuple[int | None, ...],
+    as_arrays: Callable[[Any], tuple[Array, Array | None, Array | None]],
+) -> None: ...
+def first_other_count(lookups: list[Bags]) -> int: ...
+def check_ids(lookups: list[Bags]) -> None: ...
+def may_read(lookups: list[Bags], array: Array) -> bool: ...

@@ -1,35 +1,30 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ..arrays.operands cimport Operand
-from ..arrays.outcomes cimport Outcome
-from .segment_sum cimport Sum
+from .bags cimport Lookup
 
+# `size` entries, each a row of a table with a label, and then the same grouped by row.
 cdef struct Grouping:
-    # Given:
-    Operand ids
     Py_ssize_t size
     int64_t table_rows
-    int64_t padding  # a row to leave out, or -1
-    const int64_t* labels  # below 2^32, to list in place of the positions; or NULL
-    # Found: the distinct rows in order, where each one's positions start, and the positions.
-    Py_ssize_t distinct, kept
+    # What `sort_by_row` finds. Row rows[k] has the labels from starts[k] on, in the entries' order.
+    Py_ssize_t distinct, kept  # rows; and labels, which leave out padding
     int64_t* rows
     int64_t* starts
-    int64_t* positions
-    Py_ssize_t bad_position  # of the first id that is no row, or -1
+    int64_t* labels  # MOST_AHEAD zeros follow them. Until the sort, it is free for any use.
     # The sort's own:
     int team, passes, bits, shift
-    bint has_long_words
+    bint has_long_words, is_counted
     void* entries
     void* spare
-    Py_ssize_t* counts  # 2 ** bits for each member of the team
-    Outcome* outcomes
+    Py_ssize_t digits
+    Py_ssize_t* counts  # (team, digits)
 
-cdef Py_ssize_t plan_grouping(Grouping* job, Py_ssize_t size, int64_t table_rows,
+cdef Py_ssize_t plan_grouping(Grouping* groups, Py_ssize_t size, int64_t table_rows,
                               int team) noexcept nogil
-cdef void group_here(Grouping* job, char** memory) noexcept nogil
-cdef void sum_groups(Sum* total, const Grouping* job, Py_ssize_t width) noexcept nogil
-cdef object run_groupings(Grouping* jobs, Py_ssize_t count)
-cdef object group_ids(Grouping* job, cnp.ndarray ids, int64_t table_rows, int64_t padding)
-cdef cnp.ndarray distinct_rows_of(const Grouping* job)
+cdef void give_grouping_memory(Grouping* groups, char** memory) noexcept nogil
+cdef void enter_ids(Grouping* groups, Py_ssize_t at, Lookup* lookup, Py_ssize_t start,
+                    Py_ssize_t end, const int64_t* labels) noexcept nogil
+cdef void sort_by_row(Grouping* groups) noexcept nogil
+cdef object group_positions(Grouping* groups, cnp.ndarray ids, int64_t table_rows, object padding)
+cdef cnp.ndarray distinct_rows_of(const Grouping* groups)

@@ -1,320 +1,314 @@
-"""Grouping the positions of ids by row, with a stable radix sort.
+# built once
+"""Grouping entries by row, with a stable radix sort.
 
-Time and memory follow the number of ids; the table's size only sets the number of passes. A stable
-sort has one answer, so here the tasks may follow the threads: each takes an equal run of entries.
+Time and memory follow the number of entries; the table's size only sets the number of passes. A
+stable sort has one answer, so here the tasks may follow the threads: each takes an equal run.
 """
-
-import numpy as np
-
-from .. import BadElement
 
 cimport numpy as cnp
 from libc.stdint cimport UINT32_MAX, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from ..arrays.operands cimport (
-    INT64, Frame, allocate, bind, bind_memory, c_frame, carve, ceil_div, read_whole, whole_lines,
-)
-from ..arrays.outcomes cimport BLOCK, fail, fresh_outcome
-from ..runtime.threads cimport Work, run, run_all, team_size
-from .segments cimport cut_segments
+from ..arrays.operands cimport allocate, carve, ceil_div, whole_lines
+from ..arrays.outcomes cimport BLOCK
+from ..runtime.threads cimport run, team_size
+from .bags cimport bind_flat, flat_int64, raise_if_failed, read_rows
+from .rows cimport MOST_AHEAD
 
 cnp.import_array()
 
-# An entry is two of these: a row, then its position.
+# An entry is two of these: a row, then its label.
 ctypedef fused word:
     uint32_t
     uint64_t
 
+cdef enum:
+    MOST_COUNTED = 65536  # rows, whose counts stay in the second-level cache
+
 cdef enum Stage:
-    READ, COUNT_DIGITS, SCATTER, COUNT_ROWS, WRITE_ROWS
-
-cdef struct Pass:
-    Grouping* job
-    Stage stage
+    COUNT_DIGITS, SCATTER_ENTRIES, SCATTER_LABELS, COUNT_ROWS, WRITE_ROWS
 
 
-cdef inline void read_entries(const Grouping* job, word* entries, Py_ssize_t start, Py_ssize_t end,
-                              Outcome* outcome) noexcept nogil:
-    """Padding gets the key after the last row, and so sorts to the end."""
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* ids
-    cdef int64_t bad, rows = job.table_rows, padding = job.padding
-    cdef Py_ssize_t i, n
-    outcome[0] = fresh_outcome()
+# ---- planning
+
+cdef inline Py_ssize_t entry_bytes(const Grouping* groups) noexcept nogil:
+    return groups.size * (16 if groups.has_long_words else 8) + MOST_AHEAD * sizeof(int64_t)
+
+
+cdef inline Py_ssize_t row_list_bytes(const Grouping* groups) noexcept nogil:
+    return (min(groups.size, groups.table_rows) + 1) * sizeof(int64_t)
+
+
+cdef Py_ssize_t plan_grouping(Grouping* groups, Py_ssize_t size, int64_t table_rows,
+                              int team) noexcept nogil:
+    """Choose the passes, and return the bytes needed. They also do for fewer entries.
+
+    A table with fewer rows than there are entries takes one pass, whose digit is the whole row.
+    """
+    cdef int key_bits = 1, most_bits = 12 if size > 8192 else 10 if size > 512 else 8
+    while key_bits < 63 and table_rows >> key_bits:
+        key_bits += 1
+    groups.size, groups.table_rows, groups.team = size, table_rows, team
+    groups.has_long_words = max(table_rows, size) > UINT32_MAX
+    groups.is_counted = table_rows < min(size // team, <Py_ssize_t>MOST_COUNTED)
+    groups.passes = 1 if groups.is_counted else ceil_div(key_bits, most_bits)
+    groups.bits = ceil_div(key_bits, groups.passes)
+    groups.digits = max(table_rows + 1, 16) if groups.is_counted else 1 << groups.bits
+    return (2 * whole_lines(entry_bytes(groups)) + 2 * whole_lines(row_list_bytes(groups))
+            + whole_lines(team * max(groups.digits, 1 << most_bits) * sizeof(Py_ssize_t)))
+
+
+cdef void give_grouping_memory(Grouping* groups, char** memory) noexcept nogil:
+    groups.entries = carve(memory, entry_bytes(groups))
+    groups.spare = carve(memory, entry_bytes(groups))
+    groups.rows = <int64_t*>carve(memory, row_list_bytes(groups))
+    groups.starts = <int64_t*>carve(memory, row_list_bytes(groups))
+    groups.counts = <Py_ssize_t*>carve(memory, groups.team * groups.digits * sizeof(Py_ssize_t))
+    groups.labels = <int64_t*>groups.spare
+
+
+# ---- entering ids
+
+cdef inline void write_entries(word* entries, word table_rows, const int64_t* rows,
+                               const int64_t* labels, Py_ssize_t first,
+                               Py_ssize_t n) noexcept nogil:
+    """A skipped entry gets the key after the last row, and so sorts to the end."""
+    cdef Py_ssize_t i
+    entries += 2 * first
+    if labels:
+        for i in range(n):
+            entries[2 * i] = min(<word>rows[i], table_rows)
+            entries[2 * i + 1] = <word>labels[first + i]
+    else:
+        for i in range(n):
+            entries[2 * i] = min(<word>rows[i], table_rows)
+            entries[2 * i + 1] = <word>first + <word>i
+
+
+cdef void enter_ids(Grouping* groups, Py_ssize_t at, Lookup* lookup, Py_ssize_t start,
+                    Py_ssize_t end, const int64_t* labels) noexcept nogil:
+    """The lookup's id i becomes entry e = at + i, for i from `start` to `end`. Its label is
+    labels[e], which is below 2^32; or e, if `labels` is NULL."""
+    cdef int64_t rows[BLOCK]
+    cdef Py_ssize_t n
     while start < end:
         n = min(end - start, <Py_ssize_t>BLOCK)
-        ids = read_whole(&job.ids, start, n, buffer)
-        bad = 0
-        for i in range(n):
-            bad |= <uint64_t>ids[i] >= <uint64_t>rows
-            entries[2 * (start + i)] = <word>(rows if ids[i] == padding else ids[i])
-            entries[2 * (start + i) + 1] = <word>(start + i)
-        if job.labels:
-            for i in range(start, start + n):
-                entries[2 * i + 1] = <word>job.labels[i]
-        if bad:
-            for i in range(n):
-                if <uint64_t>ids[i] >= <uint64_t>rows:
-                    fail(outcome, 0, start + i)
+        read_rows(lookup, start, n, rows)
+        if groups.has_long_words:
+            write_entries(<uint64_t*>groups.entries, <uint64_t>groups.table_rows, rows, labels,
+                          at + start, n)
+        else:
+            write_entries(<uint32_t*>groups.entries, <uint32_t>groups.table_rows, rows, labels,
+                          at + start, n)
         start += n
 
 
-cdef inline void count_digits(const Grouping* job, const word* entries, Py_ssize_t start,
-                              Py_ssize_t end, Py_ssize_t* counts) noexcept nogil:
-    cdef word mask = (1 << job.bits) - 1
-    cdef int shift = job.shift
-    cdef Py_ssize_t i
-    memset(counts, 0, sizeof(Py_ssize_t) << job.bits)
-    for i in range(start, end):
-        counts[(entries[2 * i] >> shift) & mask] += 1
-
-
-cdef inline void scatter(const Grouping* job, const word* entries, Py_ssize_t start, Py_ssize_t end,
-                         Py_ssize_t* places) noexcept nogil:
-    cdef word* spare = <word*>job.spare
-    cdef word digit, mask = (1 << job.bits) - 1
-    cdef int shift = job.shift
-    cdef Py_ssize_t i, place
-    for i in range(start, end):
-        digit = (entries[2 * i] >> shift) & mask
-        place = places[digit]
-        places[digit] = place + 1
-        memcpy(spare + 2 * place, entries + 2 * i, 2 * sizeof(word))
-
+# ---- the sort
 
 cdef inline Py_ssize_t count_rows(const word* entries, Py_ssize_t start,
                                   Py_ssize_t end) noexcept nogil:
-    """Those that begin among these entries."""
+    """Those that begin among these sorted entries."""
     cdef Py_ssize_t i, count = start == 0 and end > 0
     for i in range(max(start, 1), end):
         count += entries[2 * i] != entries[2 * i - 2]
     return count
 
 
-cdef inline void write_rows(const Grouping* job, const word* entries, Py_ssize_t start,
-                            Py_ssize_t end, Py_ssize_t place) noexcept nogil:
-    """`place` is the number of rows that begin before `end`.
+cdef inline void write_rows(const Grouping* groups, const word* entries, Py_ssize_t start,
+                            Py_ssize_t end, Py_ssize_t k) noexcept nogil:
+    """`k` rows begin before `end`.
 
     Going backwards, a row's first entry writes last, so no branch asks where rows change.
     """
-    cdef int64_t* rows = job.rows
-    cdef int64_t* starts = job.starts
-    cdef int64_t* positions = job.positions
+    cdef int64_t* rows = groups.rows
+    cdef int64_t* starts = groups.starts
+    cdef int64_t* labels = <int64_t*>groups.spare
+    cdef word row, later = <word>-1
     cdef Py_ssize_t i
     for i in range(start, end):
-        positions[i] = entries[2 * i + 1]
+        labels[i] = entries[2 * i + 1]
     while 0 < start < end and entries[2 * start] == entries[2 * start - 2]:
         start += 1  # past a row that an earlier task began
+    if start < end:
+        later = ~entries[2 * end - 2]
     for i in range(end - 1, start - 1, -1):
-        place -= i == end - 1 or entries[2 * i] != entries[2 * i + 2]
-        rows[place], starts[place] = entries[2 * i], i
+        row = entries[2 * i]
+        k -= row != later
+        rows[k], starts[k], later = row, i, row
 
 
-cdef inline void do_stage(const Grouping* job, Stage stage, Py_ssize_t task,
-                          word* entries) noexcept nogil:
-    cdef Py_ssize_t* counts = job.counts + (task << job.bits)
-    cdef Py_ssize_t per_task = ceil_div(job.size, job.team)
-    cdef Py_ssize_t start = min(task * per_task, job.size), end = min(start + per_task, job.size)
-    if stage == READ:
-        read_entries(job, entries, start, end, &job.outcomes[task])
-    if stage == READ or stage == COUNT_DIGITS:
-        count_digits(job, entries, start, end, counts)
-    elif stage == SCATTER:
-        scatter(job, entries, start, end, counts)
+cdef inline void do_stage(const Grouping* groups, Stage stage, Py_ssize_t task,
+                          const word* entries) noexcept nogil:
+    cdef Py_ssize_t* counts = groups.counts + task * groups.digits
+    cdef Py_ssize_t i, to, start = groups.size * task // groups.team
+    cdef Py_ssize_t end = groups.size * (task + 1) // groups.team
+    cdef word* spare = <word*>groups.spare
+    cdef word digit, mask = (1 << groups.bits) - 1
+    cdef int shift = groups.shift
+    if stage == COUNT_DIGITS:
+        memset(counts, 0, groups.digits * sizeof(Py_ssize_t))
+        for i in range(start, end):
+            counts[(entries[2 * i] >> shift) & mask] += 1
+    elif stage == SCATTER_ENTRIES:
+        for i in range(start, end):
+            digit = (entries[2 * i] >> shift) & mask
+            to = counts[digit]
+            counts[digit] = to + 1
+            memcpy(spare + 2 * to, entries + 2 * i, 2 * sizeof(word))
+    elif stage == SCATTER_LABELS:
+        for i in range(start, end):
+            digit = entries[2 * i]
+            to = counts[digit]
+            counts[digit] = to + 1
+            (<int64_t*>spare)[to] = entries[2 * i + 1]
     elif stage == COUNT_ROWS:
         counts[0] = count_rows(entries, start, end)
     else:
-        write_rows(job, entries, start, end, counts[0])
+        write_rows(groups, entries, start, end, counts[0])
 
 
-cdef void stage_task(void* context, Py_ssize_t task, int member) noexcept nogil:
+cdef struct Pass:
+    const Grouping* groups
+    Stage stage
+
+
+cdef void stage_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const Pass* current = <Pass*>context
-    if current.job.has_long_words:
-        do_stage(current.job, current.stage, task, <uint64_t*>current.job.entries)
+    if current.groups.has_long_words:
+        do_stage(current.groups, current.stage, task, <const uint64_t*>current.groups.entries)
     else:
-        do_stage(current.job, current.stage, task, <uint32_t*>current.job.entries)
+        do_stage(current.groups, current.stage, task, <const uint32_t*>current.groups.entries)
 
 
-cdef void run_stage(Grouping* job, Stage stage) noexcept nogil:
-    cdef Pass current = Pass(job, stage)
-    run(stage_task, &current, job.team, job.team)
+cdef void run_stage(const Grouping* groups, Stage stage) noexcept nogil:
+    cdef Pass current = Pass(groups, stage)
+    run(stage_task, &current, groups.team, groups.team)
 
 
-cdef void sort_entries(Grouping* job) noexcept nogil:
-    """The first pass's digits are already counted."""
-    cdef Py_ssize_t digit, member, before
-    cdef Py_ssize_t* count
+cdef void find_destinations(Grouping* groups, int shift) noexcept nogil:
+    """Leave in `counts` the index at which each thread's first entry of each digit belongs."""
+    cdef Py_ssize_t digit, thread, before = 0, digits = groups.digits, team = groups.team
+    cdef Py_ssize_t* count = groups.counts
+    groups.shift = shift
+    run_stage(groups, COUNT_DIGITS)
+    if team == 1:
+        for digit in range(digits):
+            count[digit], before = before, before + count[digit]
+        return
+    for digit in range(digits):
+        for thread in range(team):
+            count = groups.counts + thread * digits + digit
+            count[0], before = before, before + count[0]
+
+
+cdef Py_ssize_t sort_by_counting(Grouping* groups) noexcept nogil:
+    """Returns the number of distinct rows, as `sort_by_digits` does."""
+    cdef const Py_ssize_t* ends = groups.counts + (groups.team - 1) * groups.digits
+    cdef Py_ssize_t row, k = 0, start = 0
+    find_destinations(groups, 0)
+    run_stage(groups, SCATTER_LABELS)
+    for row in range(groups.table_rows + 1):
+        groups.rows[k], groups.starts[k] = row, start
+        k += ends[row] != start
+        start = ends[row]
+    return k
+
+
+cdef Py_ssize_t sort_by_digits(Grouping* groups) noexcept nogil:
+    cdef Py_ssize_t thread, distinct = 0
     cdef int done
-    for done in range(job.passes):
-        job.shift = done * job.bits
-        if done:
-            run_stage(job, COUNT_DIGITS)
-        before = 0
-        for digit in range(1 << job.bits):
-            for member in range(job.team):
-                count = job.counts + (member << job.bits) + digit
-                count[0], before = before, before + count[0]
-        run_stage(job, SCATTER)
-        job.entries, job.spare = job.spare, job.entries
+    for done in range(groups.passes):
+        find_destinations(groups, done * groups.bits)
+        run_stage(groups, SCATTER_ENTRIES)
+        groups.entries, groups.spare = groups.spare, groups.entries
+    run_stage(groups, COUNT_ROWS)
+    for thread in range(groups.team):
+        distinct += groups.counts[thread * groups.digits]
+        groups.counts[thread * groups.digits] = distinct
+    run_stage(groups, WRITE_ROWS)
+    return distinct
 
 
-cdef void group(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef Grouping* job = <Grouping*>context
-    cdef Py_ssize_t k
-    job.shift, job.distinct, job.kept, job.bad_position = 0, 0, job.size, -1
-    run_stage(job, READ)
-    for k in range(job.team):
-        if job.outcomes[k].failed:
-            job.bad_position = job.outcomes[k].bad_position
-            return
-    sort_entries(job)
-    run_stage(job, COUNT_ROWS)
-    for k in range(job.team):
-        job.distinct += job.counts[k << job.bits]
-        job.counts[k << job.bits] = job.distinct
-    job.positions = <int64_t*>job.spare
-    run_stage(job, WRITE_ROWS)
-    if job.distinct and job.rows[job.distinct - 1] == job.table_rows:
-        job.distinct -= 1
-        job.kept = job.starts[job.distinct]
+cdef void sort_by_row(Grouping* groups) noexcept nogil:
+    groups.distinct = sort_by_counting(groups) if groups.is_counted else sort_by_digits(groups)
+    groups.labels, groups.kept = <int64_t*>groups.spare, groups.size
+    if groups.distinct and groups.rows[groups.distinct - 1] == groups.table_rows:
+        groups.distinct -= 1
+        groups.kept = groups.starts[groups.distinct]
+    memset(groups.labels + groups.kept, 0, MOST_AHEAD * sizeof(int64_t))
 
 
-cdef inline Py_ssize_t entry_bytes(const Grouping* job) noexcept nogil:
-    return job.size * (16 if job.has_long_words else 8)
+# ---- arrays of ids
+
+cdef struct Positions:
+    Grouping* groups
+    Lookup lookup
 
 
-cdef inline Py_ssize_t row_list_bytes(const Grouping* job) noexcept nogil:
-    return (min(job.size, job.table_rows) + 1) * sizeof(int64_t)
+cdef void enter_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Positions* ids = <Positions*>context
+    cdef Py_ssize_t size = ids.groups.size, team = ids.groups.team
+    enter_ids(ids.groups, 0, &ids.lookup, size * task // team, size * (task + 1) // team, NULL)
 
 
-cdef Py_ssize_t plan_grouping(Grouping* job, Py_ssize_t size, int64_t table_rows,
-                              int team) noexcept nogil:
-    """Choose the passes, and return the bytes needed. They also do for fewer ids."""
-    cdef int key_bits = 1
-    while key_bits < 63 and table_rows >> key_bits:
-        key_bits += 1
-    job.size, job.table_rows, job.team = size, table_rows, team
-    job.has_long_words = max(table_rows, size) > UINT32_MAX
-    cdef int most_bits = 12 if size > 8192 else 10 if size > 512 else 8
-    job.passes = ceil_div(key_bits, most_bits)
-    job.bits = ceil_div(key_bits, job.passes)
-    return (2 * whole_lines(entry_bytes(job)) + 2 * whole_lines(row_list_bytes(job))
-            + whole_lines(team * sizeof(Py_ssize_t) << most_bits)
-            + whole_lines(team * sizeof(Outcome)))
-
-
-cdef void give_grouping_memory(Grouping* job, char** memory) noexcept nogil:
-    job.entries = carve(memory, entry_bytes(job))
-    job.spare = carve(memory, entry_bytes(job))
-    job.rows = <int64_t*>carve(memory, row_list_bytes(job))
-    job.starts = <int64_t*>carve(memory, row_list_bytes(job))
-    job.counts = <Py_ssize_t*>carve(memory, job.team * sizeof(Py_ssize_t) << job.bits)
-    job.outcomes = <Outcome*>carve(memory, job.team * sizeof(Outcome))
-
-
-cdef void group_here(Grouping* job, char** memory) noexcept nogil:
-    """From within another task, in memory that `plan_grouping` sized for a team of 1."""
-    plan_grouping(job, job.size, job.table_rows, 1)
-    give_grouping_memory(job, memory)
-    group(job, 0, 0)
-
-
-cdef void sum_groups(Sum* total, const Grouping* job, Py_ssize_t width) noexcept nogil:
-    """Give a sum one segment for each distinct row, whose members are that row's positions."""
-    cut_segments(&total.segments, job.starts, job.distinct, job.kept, width)
-    bind_memory(&total.members, job.positions, INT64, sizeof(int64_t), job.kept)
-    total.rows = job.rows
-
-
-cdef object run_groupings(Grouping* jobs, Py_ssize_t count):
-    """Group the ids of all the jobs, and return the owner of the results.
-
-    A job with more than a thread's share of all the ids is sorted by the whole team, and each other
-    job by one thread. Raises BadElement, with a job's place and a position.
-    """
-    cdef Py_ssize_t k, ids = 0, small = 0, size = whole_lines(count * sizeof(Work))
-    for k in range(count):
-        ids += jobs[k].size
-    cdef int team = team_size(ids, 24 * ids), own_team
-    for k in range(count):
-        own_team = team_size(ids, 4 * jobs[k].size) if jobs[k].size * team > ids else 1
-        size += plan_grouping(&jobs[k], jobs[k].size, jobs[k].table_rows, own_team)
+cdef object group_positions(Grouping* groups, cnp.ndarray ids, int64_t table_rows, object padding):
+    """Each id's label is its flat position. Returns the owner of the results' memory."""
+    cdef Positions positions
     cdef char* memory
-    owner = allocate(size, <void**>&memory)
-    cdef Work* works = <Work*>carve(&memory, count * sizeof(Work))
+    positions.groups = groups
+    bind_flat(&positions.lookup, ids, table_rows, padding)
+    cdef Py_ssize_t size = positions.lookup.bags.entries
+    cdef int team = team_size(size, 4 * size)
+    owner = allocate(plan_grouping(groups, size, table_rows, team), <void**>&memory)
+    give_grouping_memory(groups, &memory)
     with nogil:
-        for k in range(count):
-            give_grouping_memory(&jobs[k], &memory)
-            if jobs[k].team > 1:
-                group(&jobs[k], 0, 0)
-            else:
-                works[small] = Work(group, &jobs[k], 1)
-                small += 1
-        run_all(works, small, team)
-    for k in range(count):
-        if jobs[k].bad_position >= 0:
-            raise BadElement(k, (jobs[k].bad_position,))
+        run(enter_task, &positions, team, team)
+        sort_by_row(groups)
+    raise_if_failed(&positions.lookup, 1)
     return owner
 
 
-cdef object group_ids(Grouping* job, cnp.ndarray ids, int64_t table_rows, int64_t padding):
-    cdef Frame frame
-    c_frame(&frame, ids)
-    bind(&job.ids, ids, &frame)
-    job.size, job.table_rows, job.padding, job.labels = frame.size, table_rows, padding, NULL
-    return run_groupings(job, 1)
-
-
-cdef cnp.ndarray distinct_rows_of(const Grouping* job):
-    cdef cnp.ndarray rows = np.empty(job.distinct, np.int64)
-    memcpy(rows.data, job.rows, job.distinct * sizeof(int64_t))
+cdef cnp.ndarray distinct_rows_of(const Grouping* groups):
+    cdef cnp.npy_intp count = groups.distinct
+    cdef cnp.ndarray rows = cnp.PyArray_EMPTY(1, &count, cnp.NPY_INT64, 0)
+    memcpy(rows.data, groups.rows, count * sizeof(int64_t))
     return rows
 
 
-def distinct_rows(cnp.ndarray ids, int64_t table_rows):
-    """In order. Raises BadElement with a flat position."""
-    cdef Grouping job
-    _owner = group_ids(&job, ids, table_rows, -1)
-    return distinct_rows_of(&job)
+def distinct_rows(cnp.ndarray ids not None, int64_t table_rows):
+    """`ids` has any shape, and the result is sorted. Raises BadElement with a flat position."""
+    cdef Grouping groups
+    _owner = group_positions(&groups, ids, table_rows, None)
+    return distinct_rows_of(&groups)
 
 
-def distinct_rows_and_places(cnp.ndarray ids, int64_t table_rows):
-    """Also, for each id, its row's place among the distinct ones."""
-    cdef Grouping job
-    cdef Py_ssize_t k, entry
-    _owner = group_ids(&job, ids, table_rows, -1)
-    cdef cnp.ndarray places = np.empty(job.size, np.int64)
-    cdef int64_t* place = <int64_t*>places.data
-    for k in range(job.distinct):
-        for entry in range(job.starts[k], job.starts[k + 1] if k + 1 < job.distinct else job.size):
-            place[job.positions[entry]] = k
-    return distinct_rows_of(&job), places
+def distinct_rows_and_places(cnp.ndarray ids not None, int64_t table_rows):
+    """Also, for each id in C order, the index of its row among the distinct ones."""
+    cdef Grouping groups
+    cdef Py_ssize_t k, entry, end
+    _owner = group_positions(&groups, ids, table_rows, None)
+    cdef cnp.npy_intp size = groups.size
+    cdef cnp.ndarray inverse = cnp.PyArray_EMPTY(1, &size, cnp.NPY_INT64, 0)
+    for k in range(groups.distinct):
+        end = groups.starts[k + 1] if k + 1 < groups.distinct else groups.size
+        for entry in range(groups.starts[k], end):
+            (<int64_t*>inverse.data)[groups.labels[entry]] = k
+    return distinct_rows_of(&groups), inverse
 
 
-def as_int64(cnp.ndarray array):
+def as_int64(cnp.ndarray ids not None):
     """A flat copy, with the smallest int64 for each element that is not a whole number."""
-    cdef Frame frame
-    cdef Operand operand
-    c_frame(&frame, array)
-    bind(&operand, array, &frame)
-    cdef cnp.ndarray copy = np.empty(frame.size, np.int64)
-    cdef const int64_t* found
-    if frame.size:
-        found = read_whole(&operand, 0, frame.size, <int64_t*>copy.data)
-        if found != <int64_t*>copy.data:
-            memcpy(copy.data, found, frame.size * sizeof(int64_t))
-    return copy
+    return flat_int64("indices", ids)
 
 
-def first_unsorted(cnp.ndarray rows, int64_t table_rows):
-    """The place of the first of contiguous int64 rows that is out of range or order, or -1."""
+def first_unsorted(cnp.ndarray rows not None, int64_t table_rows):
+    """The index of the first of contiguous int64 rows that is out of range or order, or -1."""
     cdef const int64_t* row = <int64_t*>rows.data
     cdef Py_ssize_t i, n = rows.shape[0]
-    cdef int64_t bad = n and (row[0] < 0 or row[n - 1] >= table_rows)
+    cdef uint64_t signs = 0  # of every row, and of every gap between two
     for i in range(1, n):
-        bad |= row[i] <= row[i - 1]
-    if not bad:
+        signs |= <uint64_t>row[i] | (<uint64_t>row[i] - <uint64_t>row[i - 1] - 1)
+    if not n or not (signs >> 63 or row[0] < 0 or row[n - 1] >= table_rows):
         return -1
     for i in range(n):
         if not 0 <= row[i] < table_rows:

@@ -1,143 +1,138 @@
-"""Reading and rescaling chosen rows of a table. A task is a run of the indices."""
+# built once
+"""Copying, rescaling and filling rows of a table. A task is a run of the rows."""
+
+import numpy as np
+
+from .. import BadElement
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, pow
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy
 
-from ..arrays.operands cimport Frame, Operand, allocate, bind, c_frame, ceil_div, read_whole, store
-from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
+from ..arrays.operands cimport allocate, ceil_div, store
+from ..arrays.outcomes cimport BLOCK
+from ..runtime.interface cimport Task
 from ..runtime.threads cimport run, team_size
-from ..simd.sums cimport block_sum
-from ..simd.vmath cimport at_least, exp_nonpositive, log, magnitude
-from .rows cimport (Table, bind_table, check_ids, prefetch_row, read_row, row_bytes, rows_ahead,
-                    write_row)
+from ..simd.random cimport random_bits
+from .bags cimport Lookup, bind_flat, check_lookups, raise_if_failed, read_rows
+from .row_math cimport draw_uniform, limit_norm
+from .rows cimport Table, bind_table, prefetch_row, read_row, row_bytes, rows_ahead
 
 cnp.import_array()
 
-cdef struct Job:
-    Table table, out
-    Operand indices
-    Py_ssize_t size, per_task
-    double max_norm, power
+# What the three kernels share. Each one's own struct starts with this.
+cdef struct RowTasks:
+    Table table
+    Py_ssize_t count, per_task
     char* scratch  # two rows for each thread
-    Outcome* outcomes
 
 
-cdef void gather_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef const Table* table = &job.table
-    cdef int64_t buffer[BLOCK]
-    cdef double* row = <double*>(job.scratch + 2 * member * row_bytes(table))
-    cdef Py_ssize_t i, start = task * job.per_task, n = min(job.size - start, job.per_task)
-    cdef Py_ssize_t ahead = rows_ahead(table), size = table.width * table.all.itemsize
-    cdef const int64_t* rows = read_whole(&job.indices, start, n, buffer)
-    cdef bint verbatim = table.packed and job.out.packed and table.all.kind == job.out.all.kind
-    cdef int64_t index
-    job.outcomes[task] = fresh_outcome()
-    for i in range(n):
-        index = rows[i]
-        if <uint64_t>index >= <uint64_t>table.rows:
-            fail(&job.outcomes[task], 0, start + i)
-            return
-        if i + ahead < n:
-            prefetch_row(table, rows[i + ahead])
-        if verbatim:
-            memcpy(job.out.all.data + (start + i) * job.out.stride,
-                   table.all.data + index * table.stride, size)
-        elif table.width:
-            store(&job.out.all, (start + i) * table.width, table.width, read_row(table, index, row))
+cdef inline double* scratch_of(const RowTasks* tasks, int thread) noexcept nogil:
+    return <double*>(tasks.scratch + 2 * thread * row_bytes(&tasks.table))
 
 
-cdef double norm_of(const double* x, Py_ssize_t n, double power, double* terms) noexcept nogil:
-    """In units of the largest element, so that no power overflows."""
-    cdef double largest = 0
-    cdef Py_ssize_t i
-    for i in range(n):
-        largest = at_least(largest, magnitude(x[i]))
-    if largest == 0 or largest == INFINITY or power == INFINITY:
-        return largest
-    for i in range(n):
-        terms[i] = magnitude(x[i]) / largest
-    if power == 2:
-        for i in range(n):
-            terms[i] *= terms[i]
-    elif power != 1:
-        for i in range(n):
-            terms[i] = exp_nonpositive(power * log(terms[i]))
-    return largest * pow(block_sum(terms, n), 1 / power)
-
-
-cdef void renorm_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef const Table* table = &job.table
-    cdef double* buffer = <double*>(job.scratch + 2 * member * row_bytes(table))
-    cdef double* terms = buffer + row_bytes(table) // sizeof(double)
-    cdef Py_ssize_t i, j, start = task * job.per_task, n = min(job.size - start, job.per_task)
-    cdef const int64_t* rows = <int64_t*>job.indices.data + start
-    cdef double* row
-    cdef double norm, scale
-    job.outcomes[task] = fresh_outcome()
-    for i in range(n):
-        prefetch_row(table, rows[min(i + 4, n - 1)])
-        row = read_row(table, rows[i], buffer)
-        norm = norm_of(row, table.width, job.power, terms)
-        if norm > job.max_norm:
-            scale = job.max_norm / (norm + 1e-7)
-            for j in range(table.width):
-                row[j] *= scale
-            write_row(table, rows[i], row)
-
-
-cdef int over_rows(Job* job, cnp.ndarray table, cnp.ndarray indices, bint renorm) except -1:
-    cdef Frame frame
-    c_frame(&frame, indices)
-    bind(&job.indices, indices, &frame)
-    bind_table(&job.table, table)
-    job.size = frame.size
-    job.per_task = max(8, min(<Py_ssize_t>BLOCK, 65536 // max(job.table.width, 1)))
-    cdef Py_ssize_t tasks = ceil_div(job.size, job.per_task)
-    cdef int team = team_size(tasks, job.size * (job.table.width + 16))
-    cdef Py_ssize_t size = 2 * team * row_bytes(&job.table)
-    _owner = allocate(size + tasks * sizeof(Outcome), <void**>&job.scratch)
-    job.outcomes = <Outcome*>(job.scratch + size)
+cdef int run_over_rows(Task task, RowTasks* tasks, cnp.ndarray table, Py_ssize_t count) except -1:
+    bind_table(&tasks.table, table)
+    tasks.count = count
+    tasks.per_task = max(8, min(<Py_ssize_t>BLOCK, 65536 // max(tasks.table.width, 1)))
+    cdef Py_ssize_t task_count = ceil_div(count, tasks.per_task)
+    cdef int team = team_size(task_count, count * (tasks.table.width + 16))
+    _owner = allocate(2 * team * row_bytes(&tasks.table), <void**>&tasks.scratch)
     with nogil:
-        run(renorm_task if renorm else gather_task, job, tasks, team)
-    conclude(job.outcomes, tasks, 1, &frame)
+        run(task, tasks, task_count, team)
     return 0
 
 
-cdef void check_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef Py_ssize_t start = task * job.per_task, end = min(start + job.per_task, job.size)
-    job.outcomes[task] = fresh_outcome()
-    check_ids(&job.indices, start, end, job.table.rows, NULL, &job.outcomes[task])
+def check_rows(cnp.ndarray ids not None, int64_t table_rows):
+    """`ids` has any shape. Raises BadElement with an index into that."""
+    cdef Lookup lookup
+    bind_flat(&lookup, ids, table_rows, None)
+    try:
+        check_lookups(&lookup, 1)
+    except BadElement as bad:
+        index = np.unravel_index(bad.index[0], (<object>ids).shape)
+        raise BadElement(0, tuple(map(int, index))) from None
 
 
-def check_rows(cnp.ndarray indices, Py_ssize_t rows):
-    """Raises BadElement. A lookup finds a bad index too, but only after it has begun to write."""
-    cdef Job job
-    cdef Frame frame
-    c_frame(&frame, indices)
-    bind(&job.indices, indices, &frame)
-    job.size, job.table.rows = frame.size, rows
-    job.per_task = max(<Py_ssize_t>TASK, frame.size >> 10)
-    cdef Py_ssize_t tasks = ceil_div(job.size, job.per_task)
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
-    with nogil:
-        run(check_task, &job, tasks, team_size(tasks, job.size))
-    conclude(job.outcomes, tasks, 1, &frame)
+cdef struct Gather:
+    RowTasks tasks
+    Lookup lookup
+    Table out
 
 
-def gather(cnp.ndarray table, cnp.ndarray indices, cnp.ndarray out):
-    """Copy rows to `out`. Raises BadElement."""
-    cdef Job job
-    bind_table(&job.out, out)
-    over_rows(&job, table, indices, False)
+cdef void gather_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef Gather* work = <Gather*>context
+    cdef const Table* table = &work.tasks.table
+    cdef int64_t rows[BLOCK]
+    cdef Py_ssize_t i, start = task * work.tasks.per_task, width = table.width
+    cdef Py_ssize_t n = min(work.tasks.count - start, work.tasks.per_task)
+    cdef Py_ssize_t ahead = rows_ahead(table)
+    cdef bint verbatim = table.packed and work.out.packed and table.all.kind == work.out.all.kind
+    if read_rows(&work.lookup, start, n, rows) or not width:
+        return
+    for i in range(n):
+        if i + ahead < n:
+            prefetch_row(table, rows[i + ahead])
+        if verbatim:
+            memcpy(work.out.all.data + (start + i) * work.out.stride,
+                   table.all.data + rows[i] * table.stride, width * table.all.itemsize)
+        else:
+            store(&work.out.all, (start + i) * width, width,
+                  read_row(table, rows[i], scratch_of(&work.tasks, thread)))
 
 
-def renorm(cnp.ndarray table, cnp.ndarray rows, double max_norm, double power):
-    """`rows` are checked, distinct, contiguous int64."""
-    cdef Job job
-    job.max_norm, job.power = max_norm, power
-    over_rows(&job, table, rows, True)
+def gather(cnp.ndarray table not None, cnp.ndarray indices not None, cnp.ndarray out not None):
+    """out[i] = table[indices[i]]. `table` is (rows, width), and `out` (*indices.shape, width).
+    Raises BadElement with a flat position."""
+    cdef Gather work
+    bind_flat(&work.lookup, indices, table.shape[0], None)
+    bind_table(&work.out, out)
+    run_over_rows(gather_task, &work.tasks, table, work.lookup.bags.entries)
+    raise_if_failed(&work.lookup, 1)
+
+
+cdef struct Renorm:
+    RowTasks tasks
+    const int64_t* rows
+    double max_norm, power
+
+
+cdef void renorm_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Renorm* work = <Renorm*>context
+    cdef Py_ssize_t i, start = task * work.tasks.per_task
+    cdef Py_ssize_t end = min(start + work.tasks.per_task, work.tasks.count)
+    for i in range(start, end):
+        prefetch_row(&work.tasks.table, work.rows[min(i + 4, end - 1)])
+        limit_norm(&work.tasks.table, work.rows[i], work.max_norm, work.power,
+                   scratch_of(&work.tasks, thread))
+
+
+def renorm(cnp.ndarray table not None, cnp.ndarray rows not None, double max_norm, double power):
+    """`table` is (rows, width). `rows` is (n,): checked, distinct, contiguous int64."""
+    cdef Renorm work
+    work.rows, work.max_norm, work.power = <int64_t*>rows.data, max_norm, power
+    run_over_rows(renorm_task, &work.tasks, table, rows.shape[0])
+
+
+cdef struct Fill:
+    RowTasks tasks
+    uint64_t key
+    int64_t first_number
+    double bound
+
+
+cdef void fill_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const Fill* work = <Fill*>context
+    cdef float* values = <float*>scratch_of(&work.tasks, thread)
+    cdef Py_ssize_t row, start = task * work.tasks.per_task, width = work.tasks.table.width
+    for row in range(start, min(start + work.tasks.per_task, work.tasks.count)):
+        draw_uniform(random_bits(work.key, work.first_number + row), work.bound, width, values)
+        store(&work.tasks.table.all, row * width, width, values)
+
+
+def fill_uniform(cnp.ndarray table not None, double bound, uint64_t key, int64_t first_number):
+    """`table` is (rows, width). Row r gets values from -bound to bound that depend only on the key
+    and on first_number + r."""
+    cdef Fill work
+    work.key, work.first_number, work.bound = key, first_number, bound
+    run_over_rows(fill_task, &work.tasks, table, table.shape[0] if table.shape[1] else 0)

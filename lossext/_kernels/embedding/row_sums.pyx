@@ -1,4 +1,6 @@
-"""The innermost loop of every lookup and backward pass: a weighted sum of a few rows.
+"""The arithmetic of every lookup and backward pass: weighted sums of rows.
+
+    to[j] = sum over i of weight[i] source[row[i], j]
 
 It goes through the rows once for each group of columns, and keeps that group's sums in registers.
 """
@@ -9,21 +11,23 @@ from libc.string cimport memset
 from ..arrays.convert cimport from_bfloat16, widen_float16
 from ..arrays.operands cimport BFLOAT16, CACHE_LINE, FLOAT16, FLOAT32, Kind
 from ..simd.short_rows cimport Line, fma_line, line_of, load_line, store_line
-from ..simd.vmath cimport fma, prefetch
+from ..simd.vmath cimport fma, prefetch, select
 from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
 
-# What a pass over the rows needs.
-cdef struct Rows:
+# What a pass over the rows needs, as a copy that no store can change.
+cdef struct Pass:
     const char* data
     Py_ssize_t stride, ahead
     const int64_t* row
     bint straddle  # whether a group of columns may end on one more cache line
-    Runs runs
+    Sums sums
 
 
-cdef inline void prefetch_columns(const Rows* rows, const char* column, Py_ssize_t i,
+cdef inline void prefetch_columns(const Pass* rows, const char* column, Py_ssize_t i,
                                   Py_ssize_t size) noexcept nogil:
-    cdef const char* at = column + rows.row[i + rows.ahead] * rows.stride
+    if not rows.ahead:
+        return
+    cdef const char* at = <char*>(<size_t>column + <size_t>rows.row[i + rows.ahead] * rows.stride)
     cdef Py_ssize_t j
     for j in range(size // CACHE_LINE):
         prefetch(at + j * CACHE_LINE)
@@ -48,7 +52,7 @@ cdef inline const real* widen(Kind kind, const char* at, Py_ssize_t n, real* buf
     return buffer
 
 
-cdef inline void add_lines(const Rows* rows, Kind kind, const char* column, const float* weight,
+cdef inline void add_lines(const Pass* rows, Kind kind, const char* column, const float* weight,
                            const Py_ssize_t* edge, int lines, float* to) noexcept nogil:
     """As `add_elements`, for whole lines of float32, whose sums then never pass through memory."""
     cdef Line sums[4]
@@ -69,9 +73,9 @@ cdef inline void add_lines(const Rows* rows, Kind kind, const char* column, cons
         store_line(to + 16 * j, sums[j])
 
 
-cdef inline void add_elements(const Rows* rows, Kind kind, const char* column, const real* weight,
+cdef inline void add_elements(const Pass* rows, Kind kind, const char* column, const real* weight,
                               const Py_ssize_t* edge, Py_ssize_t width, real* to) noexcept nogil:
-    """One run's sum, for a group of columns."""
+    """to[j] = sum over i of weight[i] source[row[i], j], for one segment and a few columns."""
     cdef real sums[32]
     cdef real widened[32]
     cdef const real* x
@@ -88,27 +92,27 @@ cdef inline void add_elements(const Rows* rows, Kind kind, const char* column, c
         to[j] = sums[j]
 
 
-cdef inline void add_columns(const Rows* rows, Kind kind, const real* weight, Py_ssize_t first,
+cdef inline void add_columns(const Pass* rows, Kind kind, const real* weight, Py_ssize_t first,
                              Py_ssize_t width, real* to) noexcept nogil:
     """`kind` and `width` are constants. A `kind` that is no half type stands for `real`."""
     cdef const char* column = rows.data + first * size_of(kind, to)
     cdef Py_ssize_t k
     to += first
-    for k in range(rows.runs.count):
-        if rows.runs.out_ahead:
-            prefetch_lines(<char*>(<size_t>to + rows.runs.out_ahead),
+    for k in range(rows.sums.count):
+        if rows.sums.out_ahead:
+            prefetch_lines(<char*>(<size_t>to + rows.sums.out_ahead),
                            (width * sizeof(real) + CACHE_LINE - 1) // CACHE_LINE, True)
         if real is float and width % 16 == 0:
-            add_lines(rows, kind, column, <float*>weight, rows.runs.edges + k, width // 16,
+            add_lines(rows, kind, column, <float*>weight, rows.sums.edges + k, width // 16,
                       <float*>to)
         else:
-            add_elements(rows, kind, column, weight, rows.runs.edges + k, width, to)
-        to = <real*>(<char*>to + rows.runs.out_stride)
+            add_elements(rows, kind, column, weight, rows.sums.edges + k, width, to)
+        to = <real*>(<char*>to + rows.sums.out_stride)
 
 
-cdef inline void add_in_groups(const Rows* rows, Kind kind, const real* weight, Py_ssize_t width,
+cdef inline void add_in_groups(const Pass* rows, Kind kind, const real* weight, Py_ssize_t width,
                                real* to) noexcept nogil:
-    """Groups of 4, 2 and 1 cache lines, or half of one. The last may overlap the one before."""
+    """Groups of 1 to 4 cache lines, or half of one. The last may overlap the one before."""
     cdef Py_ssize_t line = CACHE_LINE // sizeof(real), at = 0
     if width < line // 2:
         while at + 3 <= width:
@@ -124,6 +128,9 @@ cdef inline void add_in_groups(const Rows* rows, Kind kind, const real* weight, 
         if width - at >= 4 * line:
             add_columns(rows, kind, weight, at, 4 * line, to)
             at += 4 * line
+        elif real is float and width - at >= 3 * line:
+            add_columns(rows, kind, weight, at, 3 * line, to)
+            at += 3 * line
         elif width - at >= 2 * line:
             add_columns(rows, kind, weight, at, 2 * line, to)
             at += 2 * line
@@ -135,48 +142,99 @@ cdef inline void add_in_groups(const Rows* rows, Kind kind, const real* weight, 
             at += line // 2
 
 
-cdef void add_runs_of_rows(const Table* table, const int64_t* row, const real* weight,
-                           const Runs* runs, Py_ssize_t ahead, real* to,
-                           real* buffer) noexcept nogil:
-    """For each run, sum(weight[i] table[row[i]]). `row` has `ahead` more entries, which are
-    prefetched."""
-    cdef Rows rows = Rows(table.all.data, table.stride, ahead, row,
-                          (<size_t>table.all.data | table.stride) % CACHE_LINE != 0, runs[0])
+cdef inline void add_any_rows(const Terms* terms, Py_ssize_t first, Py_ssize_t end,
+                              real* to) noexcept nogil:
+    """For rows that must be converted, and for the gradient of max bags, in which an entry gets
+    only the columns where it was the largest."""
+    cdef Py_ssize_t i, j, width = terms.source.width
+    cdef const int32_t* winner
     cdef const real* x
-    cdef Py_ssize_t i, j, k
-    if is_direct(table, to):
-        add_in_groups(&rows, FLOAT32, weight, table.width, to)
-    elif real is float and table.packed and table.all.kind == FLOAT16:
-        add_in_groups(&rows, FLOAT16, weight, table.width, to)
-    elif real is float and table.packed and table.all.kind == BFLOAT16:
-        add_in_groups(&rows, BFLOAT16, weight, table.width, to)
+    cdef int32_t rank
+    cdef real weight
+    memset(to, 0, width * sizeof(real))
+    for i in range(first, end):
+        prefetch_row(terms.source, terms.row[i + terms.ahead])
+        if terms.row[i] == SKIP:
+            continue
+        x = read_row(terms.source, terms.row[i], <real*>terms.buffer)
+        weight, rank = (<const real*>terms.weight)[i], terms.rank[i] if terms.rank else -1
+        if rank < 0:
+            for j in range(width):
+                to[j] = fma(weight, x[j], to[j])
+        else:
+            winner = terms.winners + terms.row[i] * width
+            for j in range(width):
+                to[j] += select(winner[j] == rank, x[j], <real>0)
+
+
+cdef void add_short_segments(const Terms* terms, const Sums* sums, real* to) noexcept nogil:
+    """Each has at most RUN entries."""
+    cdef const Table* source = terms.source
+    cdef const real* weight = <const real*>terms.weight
+    cdef Pass rows = Pass(source.all.data, source.stride, terms.ahead, terms.row,
+                          (<size_t>source.all.data | source.stride) % CACHE_LINE != 0, sums[0])
+    cdef bint in_groups = source.packed and not terms.rank
+    cdef Py_ssize_t k
+    if in_groups and is_direct(source, to):
+        add_in_groups(&rows, FLOAT32, weight, source.width, to)
+    elif real is float and in_groups and source.all.kind == FLOAT16:
+        add_in_groups(&rows, FLOAT16, weight, source.width, to)
+    elif real is float and in_groups and source.all.kind == BFLOAT16:
+        add_in_groups(&rows, BFLOAT16, weight, source.width, to)
     else:
-        for k in range(runs.count):
-            memset(to, 0, table.width * sizeof(real))
-            for i in range(runs.edges[k], runs.edges[k + 1]):
-                prefetch_row(table, row[i + ahead])
-                if row[i] != SKIP:
-                    x = read_row(table, row[i], buffer)
-                    for j in range(table.width):
-                        to[j] = fma(weight[i], x[j], to[j])
-            to = <real*>(<char*>to + runs.out_stride)
+        for k in range(sums.count):
+            add_any_rows(terms, sums.edges[k], sums.edges[k + 1],
+                         <real*>(<char*>to + k * sums.out_stride))
 
 
-cdef void add_many_rows(const Table* table, const int64_t* row, const real* weight, Py_ssize_t n,
-                        real* to, real* buffers) noexcept nogil:
-    """Likewise for any number of rows that are in the cache. `buffers` holds two rows of
-    float64."""
-    cdef Py_ssize_t j, first = 0, width = table.width
-    cdef double* total = <double*>buffers + width
-    if n <= RUN:
-        add_rows(table, row, weight, n, 0, to, buffers)
-        return
+cdef void sum_in_float64(const Terms* terms, Py_ssize_t first, Py_ssize_t end, double* total,
+                         real* part) noexcept nogil:
+    """One segment, RUN entries at a time. `total` gets its sum, and `part` is a row of scratch."""
+    cdef Py_ssize_t j, width = terms.source.width
+    cdef Py_ssize_t edges[2]
+    cdef Sums run = Sums(&edges[0], 1, NULL, 0, 0)
     memset(total, 0, width * sizeof(double))
-    while first < n:
-        add_rows(table, row + first, weight + first, min(n - first, <Py_ssize_t>RUN), 0, to,
-                 buffers)
+    while first < end:
+        edges[0], edges[1] = first, min(first + RUN, end)
+        add_short_segments(terms, &run, part)
         for j in range(width):
-            total[j] += to[j]
+            total[j] += part[j]
         first += RUN
-    for j in range(width):
-        to[j] = <real>total[j]
+
+
+cdef void write_quotient(const double* total, double divisor, Py_ssize_t width,
+                         real* to) noexcept nogil:
+    """A mean of nothing is 0."""
+    cdef Py_ssize_t j
+    if divisor == 1:
+        for j in range(width):
+            to[j] = <real>total[j]
+    else:
+        for j in range(width):
+            to[j] = <real>select(divisor == 0, 0.0, total[j] / divisor)
+
+
+cdef void sum_segments(const Terms* terms, const Sums* sums, real* to) noexcept nogil:
+    """Neighbouring short segments are summed in one go, and each longer one by itself."""
+    cdef Py_ssize_t j, k = 0, first, width = terms.source.width
+    cdef const Py_ssize_t* edge = sums.edges
+    cdef Sums some = sums[0]
+    cdef real* out
+    cdef real divisor
+    while k < sums.count:
+        first, out = k, <real*>(<char*>to + k * sums.out_stride)
+        while k < sums.count and edge[k + 1] - edge[k] <= RUN:
+            k += 1
+        if k == first:
+            sum_in_float64(terms, edge[k], edge[k + 1], terms.total, out)
+            write_quotient(terms.total, sums.divisors[k] if sums.divisors else 1.0, width, out)
+            k += 1
+            continue
+        some.edges, some.count = edge + first, k - first
+        add_short_segments(terms, &some, out)
+        while sums.divisors and first < k:
+            divisor = <real>sums.divisors[first]
+            if divisor != 1:
+                for j in range(width):
+                    out[j] = select(divisor == 0, <real>0, out[j] / divisor)
+            first, out = first + 1, <real*>(<char*>out + sums.out_stride)

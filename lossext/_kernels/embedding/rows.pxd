@@ -1,14 +1,12 @@
 # An array of any type and layout as rows along its last axis.
 
 cimport numpy as cnp
-from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport (
-    CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory, c_frame, holds, load,
-    read_whole, store, whole_lines,
+    CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory, c_frame, holds, load, store,
+    whole_lines,
 )
-from ..arrays.outcomes cimport BLOCK, Outcome, fail
 from ..simd.vmath cimport prefetch, prefetch_write, real
 
 cdef enum:
@@ -18,7 +16,7 @@ cdef enum:
 cdef struct Table:
     Operand all
     Py_ssize_t rows, width
-    bint packed  # each row is a run of plain elements, `stride` bytes after the last
+    bint packed  # each row is a run of aligned, native elements, `stride` bytes after the last
     Py_ssize_t stride
     Py_ssize_t lines  # to prefetch, of each row
 
@@ -32,7 +30,7 @@ cdef struct Addresses:
 cdef inline void set_stride(Table* table, bint packed, Py_ssize_t stride) noexcept nogil:
     """Every row gets the same count of lines to prefetch, so that no branch is mispredicted."""
     cdef size_t steps = <size_t>stride | CACHE_LINE
-    cdef Py_ssize_t grain = steps & (~steps + 1)  # by which rows' places in their lines can differ
+    cdef Py_ssize_t grain = steps & (~steps + 1)  # by which rows' offsets in their lines can differ
     cdef Py_ssize_t reach = (<size_t>table.all.data % grain + CACHE_LINE - grain
                              + table.width * table.all.itemsize)
     table.packed, table.stride = packed, stride
@@ -102,27 +100,6 @@ cdef inline void write_row(const Table* table, Py_ssize_t row, real* values) noe
     """Finish a row that came from row_window or read_row."""
     if not is_direct(table, values):
         store(&table.all, row * table.width, table.width, values)
-
-
-cdef inline void check_ids(const Operand* ids, Py_ssize_t start, Py_ssize_t end, uint64_t rows,
-                           int64_t* copy, Outcome* outcome) noexcept nogil:
-    """Stop at one that is no row. `copy`, unless NULL, gets the ids that were checked."""
-    cdef int64_t buffer[BLOCK]
-    cdef const int64_t* row
-    cdef int64_t bad
-    cdef Py_ssize_t i, n
-    while start < end and not outcome.failed:
-        n, bad = min(end - start, <Py_ssize_t>BLOCK), 0
-        row = read_whole(ids, start, n, buffer)
-        if copy:
-            row = <int64_t*>memcpy(copy + start, row, n * sizeof(int64_t))
-        for i in range(n):
-            bad |= <uint64_t>row[i] >= rows
-        if bad:
-            for i in range(n):
-                if <uint64_t>row[i] >= rows:
-                    fail(outcome, 0, start + i)
-        start += n
 
 
 cdef inline Addresses addresses_of(const Table* table) noexcept nogil:

@@ -19,21 +19,8 @@ cdef inline void cut_segments(Segments* segments, const int64_t* starts, Py_ssiz
     segments.starts, segments.count, segments.entries = starts, count, entries
     segments.length = entries // max(count, 1)
     cdef Py_ssize_t fit = min(<Py_ssize_t>MOST_PER_TASK, 131072 // max(width, 1))
-    share_out(segments, max(<Py_ssize_t>FEWEST_PER_TASK, fit))
-
-
-cdef inline Py_ssize_t most_tasks(Py_ssize_t entries) noexcept nogil:
-    return entries // FEWEST_PER_TASK + 1
-
-
-cdef inline void share_out(Segments* segments, Py_ssize_t per_task) noexcept nogil:
-    segments.per_task, segments.tasks = per_task, segments.entries // per_task + 1
-
-
-cdef inline void share_evenly(Segments* segments, int team) noexcept nogil:
-    """Shorten the tasks so that each thread can have as many."""
-    cdef Py_ssize_t tasks = (segments.tasks + team - 1) // team * team
-    share_out(segments, segments.entries // tasks + 1)
+    segments.per_task = max(<Py_ssize_t>FEWEST_PER_TASK, fit)
+    segments.tasks = entries // segments.per_task + 1
 
 
 cdef inline Py_ssize_t start_of(const Segments* segments, Py_ssize_t s) noexcept nogil:

@@ -1,3 +1,4 @@
+# built once
 """An optimizer as the kernels see it, and its step on a gradient that is already summed.
 
 Rows do not depend on each other, so a task is any run of the gradient's rows.

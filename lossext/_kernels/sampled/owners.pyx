@@ -6,11 +6,10 @@ applies them in the batch's order, so a row's result does not depend on how many
 
 from libc.stdint cimport uint32_t, uint64_t
 
-from ..arrays.operands cimport CACHE_LINE, INT64, bind_memory, carve, whole_lines
-from ..embedding.grouping cimport Grouping, group_here, plan_grouping, sum_groups
+from ..arrays.operands cimport CACHE_LINE, carve, whole_lines
 from ..embedding.row_sums cimport SKIP
 from ..embedding.rows cimport Addresses, addresses_of, is_direct, prefetch_at, row_address
-from ..embedding.segment_sum cimport Sum, clear_sum, lone_update_bytes, run_lone_update
+from ..embedding.segment_sum cimport update_by_row, update_by_row_bytes
 from ..embedding.updates cimport SGD
 from ..simd.short_rows cimport ROWS_AT_ONCE, add_multiple, add_multiples
 from ..simd.vmath cimport fma, real
@@ -116,28 +115,17 @@ cdef inline bint add_one_by_one(const Update* update, const Entries* entries, co
 
 cdef void sum_and_update(Update* update, const Entries* entries, const int64_t* picked,
                          Py_ssize_t count, char* memory) noexcept nogil:
-    cdef Grouping grouping
-    cdef Sum job
-    cdef Py_ssize_t k, width = update.table.width
+    cdef Py_ssize_t k
     cdef int64_t* rows = <int64_t*>carve(&memory, count * sizeof(int64_t))
     for k in range(count):
         rows[k] = entries.row[picked[k]]
-    bind_memory(&grouping.ids, rows, INT64, sizeof(int64_t), count)
-    grouping.padding, grouping.labels = -1, picked
-    grouping.size, grouping.table_rows = count, update.table.rows
-    group_here(&grouping, &memory)
-    clear_sum(&job)
-    sum_groups(&job, &grouping, width)
-    job.table, job.update, job.in_float64 = entries.vectors, update, update.in_float64
-    job.spread.source, job.spread.share = <int64_t*>entries.source, <void*>entries.share
-    run_lone_update(&job, memory)
+    update_by_row(update, rows, picked, count, &entries.vectors, entries.source, entries.share,
+                  memory)
 
 
 cdef Py_ssize_t owner_bytes(Py_ssize_t entries, const Update* update) noexcept nogil:
-    cdef Grouping grouping
     return (2 * whole_lines((entries + ROWS_AHEAD) * sizeof(int64_t))
-            + plan_grouping(&grouping, entries, update.table.rows, 1)
-            + lone_update_bytes(entries, update.table.width))
+            + update_by_row_bytes(entries, update))
 
 
 cdef void step_own_rows(const Update* optimizer, int64_t steps_before, const Entries* entries,

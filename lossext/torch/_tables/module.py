@@ -12,7 +12,7 @@ from ..._core.arrays import Array
 from ..._embeddings import tables as core
 from ..._embeddings.bags import weights_gradient
 from ..._embeddings.features import Features, naming, parts_of
-from ..._embeddings.optimizer import check_stored_values
+from ..._embeddings.optimizer import check_stored_values, describe
 from .._bridge.operators import Context, run_kernel
 from .._bridge.tensors import DTYPES, kernels_take, to_array, to_tensor
 from .._functional.portable import pool_in_torch
@@ -109,8 +109,10 @@ class Tables(torch.nn.Module):
         return pooled
 
     def _pool(self, features: TensorFeatures, keep: bool) -> tuple[Array, Pooled]:
-        lookups = self._tables._check(as_arrays(features, keep))
-        return self._tables._pool(lookups), Pooled(lookups)
+        lookups = self._tables._layout.check(
+            as_arrays(features, keep), [*self._tables.weights.values()]
+        )
+        return self._tables._layout.pool(lookups, remember=keep), Pooled(lookups)
 
     def _in_torch(self, features: TensorFeatures) -> Tensor:
         """The tables are constants of a traced or exported program."""
@@ -130,7 +132,7 @@ class Tables(torch.nn.Module):
         for key, name, array in self._row_arrays():
             destination[prefix + key] = self._stored(name, array)
         for name, rule in self._tables.optimizers.items():
-            for option, value in {"step": rule._updater.steps, **rule._options()}.items():
+            for option, value in {"step": rule.steps, **rule.options}.items():
                 destination[f"{prefix}optimizers.{name}.{option}"] = to_tensor(np.array(value))
 
     def _load_from_state_dict(
@@ -178,13 +180,13 @@ class Tables(torch.nn.Module):
                 option: stored[key].tolist() for option, key in keys.items() if key in stored
             }
             with naming("table", name):
-                steps, options, _ = rule._read_state(rule._description() | rule._state | numbers)
+                steps, options, _ = rule._read_state(describe(rule) | rule._state | numbers)
             resumptions.append((rule, steps, options))
         for ours, theirs in copies:
             if ours.data_ptr() != theirs.data_ptr():  # a checkpoint may have been read in place
                 ours.copy_(theirs)
         for rule, steps, options in resumptions:
-            rule._resume(steps, options, rule._state)
+            rule.resume(steps, options, rule._state)
         if self._optimizer is not None:
             self._optimizer._take_options_up()
 

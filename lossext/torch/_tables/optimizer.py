@@ -43,10 +43,10 @@ class TablesOptimizer(torch.optim.Optimizer):
     def __init__(self, tables: Tables) -> None:
         # A group needs a parameter. The table is none, or other optimizers and DDP would take it.
         groups = [
-            {"params": [torch.empty(0, device="cpu")], "name": name, **each._options()}
+            {"params": [torch.empty(0, device="cpu")], "name": name, **each.options}
             for name, each in tables.optimizers.items()
         ]
-        first = next(iter(tables.optimizers.values()))._options()
+        first = next(iter(tables.optimizers.values())).options
         super().__init__(groups, {k: first[k] for k in first if all(k in each for each in groups)})
         self._tables = tables
         self._records: list[Any] = []
@@ -84,7 +84,7 @@ class TablesOptimizer(torch.optim.Optimizer):
 
     def _take_options_up(self) -> None:
         for group, rule in zip(self.param_groups, self._tables.optimizers.values(), strict=True):
-            group.update(rule._options())
+            group.update(rule.options)
 
     def _record(self, pooled: Pooled, upstream: Tensor) -> None:
         if self._applied:
@@ -113,7 +113,7 @@ class TablesOptimizer(torch.optim.Optimizer):
             upstreams = [to_array(record.checked()) for record in self._records]
             lookups = [bags for record in self._records for bags in record.lookups]
             joined = np.concatenate(upstreams) if len(upstreams) > 1 else upstreams[0]
-            self._tables._step(lookups, joined)
+            self._tables._layout.step([*self._tables.optimizers.values()], lookups, joined)
 
 
 def _plain(option: object) -> object:

@@ -8,13 +8,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from ..._core.arrays import Array, aligned_empty
-from ..._core.elementwise import in_c_order
+from ..._core.arrays import Array, DType, aligned_empty, precision_of
 from ..._embeddings import tables as core
 from ..._embeddings.features import naming
 from ..._embeddings.lookup import check_ids
 from ..._embeddings.sparse import Spread, sum_by_row
-from ..._kernels.embedding import fused, lookup
+from ..._kernels.embedding import backward, lookup
 from ..._kernels.embedding.bags import Bags
 from ..._kernels.embedding.updater import Updater
 from .._bridge.tensors import to_array, to_tensor
@@ -117,7 +116,7 @@ class ShardedTables(Tables):
             )
             for ids, bags in zip(in_reply, lookups, strict=True)
         ]
-        return self._tables._pool(in_vectors), Pooled(in_vectors, route)
+        return self._tables._layout.pool(in_vectors, remember=keep), Pooled(in_vectors, route)
 
     def _plan(self, features: TensorFeatures, keep: bool) -> tuple[list[Bags], Route, list[Array]]:
         layout = self._tables._layout
@@ -130,7 +129,7 @@ class ShardedTables(Tables):
 
     def _answer(self, asked: Route) -> Array:
         shares = list(self._tables.weights.values())
-        vectors = np.empty((asked.counts * self._widths).sum(), self._tables._dtype)
+        vectors = np.empty((asked.counts * self._widths).sum(), _precision(self._tables))
         for (table, ids), (_, run) in zip(asked.runs(), asked.runs(self._widths), strict=True):
             rows = vectors[run].reshape(ids.stop - ids.start, self._widths[table])
             lookup.gather(shares[table], asked.ids[ids], rows)
@@ -166,18 +165,21 @@ class _ShardedOptimizer(TablesOptimizer):
 
     def _as_record(self, pooled: Pooled, upstream: Tensor) -> tuple[Route, Array]:
         """A step of SGD on zeros, at the rate -1 / ranks, leaves this rank's part of the mean."""
-        sums = np.zeros((pooled.route.counts * self._widths).sum(), self._tables._dtype)
+        sums = np.zeros((pooled.route.counts * self._widths).sum(), _precision(self._tables))
         updaters = [Updater(windows(sums, width)) for width in self._widths]
         for updater in updaters:
             updater.use_sgd()
             updater.use_rate(lr=-1 / self._ranks.count)
-        upstreams = [in_c_order(to_array(upstream), sums.dtype)] * len(updaters)
-        fused.step(updaters, self._tables._layout.table_of, pooled.lookups, upstreams)
+        backward.step(
+            [*updaters], self._tables._layout.table_of, pooled.lookups, to_array(upstream)
+        )
         return pooled.route, sums
 
     def _apply(self) -> None:
         ranks, widths = self._ranks, self._widths
-        records = self._records or [(_no_route(ranks, widths), np.empty(0, self._tables._dtype))]
+        records = self._records or [
+            (_no_route(ranks, widths), np.empty(0, _precision(self._tables)))
+        ]
         route, sums = join([each[0] for each in records], [each[1] for each in records], widths)
         coming, have_records = ranks.announce(route, bool(self._records))
         if not have_records.any():
@@ -189,6 +191,10 @@ class _ShardedOptimizer(TablesOptimizer):
             spread = Spread(source=places_of(coming, table, widths))
             vectors = windows(gradients, widths[table])
             optimizer.step(sum_by_row(vectors, ids, len(optimizer.weight), spread=spread))
+
+
+def _precision(tables: core.Tables) -> DType:
+    return np.result_type(*map(precision_of, tables.weights.values()))
 
 
 def _no_route(ranks: Ranks, widths: Array) -> Route:

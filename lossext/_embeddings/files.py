@@ -1,0 +1,57 @@
+"""Replacing a file whole, or not at all."""
+
+import errno
+import os
+import secrets
+import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from os import PathLike
+from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def replacing(path: str | PathLike[str]) -> Iterator[BinaryIO]:
+    """A new file, which takes the name and permissions of the old one once it is on the disk."""
+    old = os.stat(path) if os.path.exists(path) else None
+    if old is not None and not stat.S_ISREG(old.st_mode):
+        code = errno.EISDIR if stat.S_ISDIR(old.st_mode) else errno.EINVAL
+        raise OSError(code, "Only a regular file can be replaced", os.fspath(path))
+    final = Path(path).resolve()
+    # The name is cut, since the final one may already be as long as a name can be.
+    new = final.with_name(f"{final.name[:32]}.{secrets.token_hex(4)}.partial")
+    try:
+        with open(new, "xb", opener=partial(os.open, mode=0o600 if old else 0o666)) as file:
+            if old is not None:
+                _copy_permissions(final, old, new)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())  # or a power cut could keep the name and lose the data
+        new.replace(final)
+    finally:
+        new.unlink(missing_ok=True)
+    _sync_folder(final.parent)
+
+
+def _copy_permissions(source: Path, status: os.stat_result, to: Path) -> None:
+    """Where that is not allowed, the new file stays private to its owner."""
+    with suppress(PermissionError):
+        if hasattr(os, "chown"):
+            os.chown(to, status.st_uid if os.geteuid() == 0 else -1, status.st_gid)
+        shutil.copystat(source, to)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename durable. Windows cannot open a folder, and some file systems refuse to."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise

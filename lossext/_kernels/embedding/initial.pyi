@@ -1,3 +1,0 @@
-from ..._core.arrays import Array
-
-def fill(table: Array, key: int, first_number: int = 0) -> None: ...
