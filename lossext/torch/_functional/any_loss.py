@@ -1,5 +1,6 @@
 """Running any loss on tensors: on the kernels, or where they cannot serve, in its exported form."""
 
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -16,14 +17,14 @@ from .routing import TORCH, ForTorch, needs_torch_operators
 
 @lru_cache(256)
 def made(
-    kind: type[Loss],
+    kind: Callable[..., Loss],
     reduction: str,
     option: str | None = None,
     sparse: bool = False,
     **options: object,
 ) -> LossOperation:
     """The loss with these options. `option` and `sparse` are `LossOperation`'s."""
-    return LossOperation(kind(reduction=reduction, **options), option, sparse)  # type: ignore[arg-type]
+    return LossOperation(kind(reduction=reduction, **options), option, sparse)
 
 
 def run_anywhere(
@@ -72,7 +73,7 @@ def _exported(
     }
     options = own | {name: each.to(held) for name, each in options.items()}
     if loss._promotes_types:
-        tensors = torch.broadcast_tensors(*(each.to(held) for each in tensors))  # type: ignore[no-untyped-call]
+        tensors = torch.broadcast_tensors(*(each.to(held) for each in tensors))
     tensors = tuple(each.to(held) if each.is_floating_point() else each for each in tensors)
     found = loss._exported(TORCH, *tensors, **options)
     items, counts = found if isinstance(found, Counted) else (found, torch.ones_like(found))

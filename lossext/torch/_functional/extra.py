@@ -1,5 +1,6 @@
 """The losses that torch lacks. They keep lossext's checks of shapes, options and values."""
 
+from collections.abc import Callable
 from operator import index
 from typing import Any
 
@@ -13,7 +14,7 @@ from .arguments import check_whole, number, over_temperature, reduction_of, resu
 from .routing import drop_in
 
 
-def _made(kind: type[lx.Loss], reduction: str, **options: Any) -> LossOperation:
+def _made(kind: Callable[..., lx.Loss], reduction: str, **options: Any) -> LossOperation:
     return made(kind, reduction_of(reduction, strict=True), **options)
 
 

@@ -1,6 +1,6 @@
 """torch's functions with one item per element."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ from .routing import drop_in
 
 
 def _of_difference(
-    kind: type[lx.Loss],
+    kind: Callable[..., lx.Loss],
     input: Tensor,
     target: Tensor,
     reduction: str,

@@ -98,11 +98,11 @@ def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
                 ) from None
         return theirs(*arguments, **for_torch)  # type: ignore[misc]
 
-    @torch.compiler.allow_in_graph  # so torch.compile traces only the operators that it calls
     @wraps(function)
     def in_graph(*arguments: Any, **keywords: Any) -> Any:
         return route(*arguments, **keywords)
 
+    torch.compiler.allow_in_graph(in_graph)  # so that only the operators it calls are traced
     if theirs:
         vars(route)["__prepare_scriptable__"] = lambda: theirs  # for torch.jit.script
     route.__module__ = "lossext.torch.functional"
@@ -149,7 +149,9 @@ class _PassBack(TorchFunctionMode):
 
 
 def _parameters(function: Callable[..., object]) -> tuple[str, ...]:
-    return inspect.unwrap(function).__code__.co_varnames
+    """Their names, in order, and then those of its local variables."""
+    names: tuple[str, ...] = inspect.unwrap(function).__code__.co_varnames
+    return names
 
 
 def _is_subclass(argument: object) -> bool:

@@ -19,7 +19,7 @@ from ..._kernels.pointwise.formula import PointwiseFormula
 from ..._kernels.rowwise import margin
 from ..._losses import options
 from ..._losses.classification import CrossEntropyKernel, cross_entropy_kernel
-from ..._losses.distance import cosine_kernel, triplet_kernel
+from ..._losses.distance import CosineKernel, TripletKernel, cosine_kernel, triplet_kernel
 from ..._losses.linear import LinearCrossEntropyKernel
 from ..._losses.margin import MultiLabelSoftMarginKernel
 from ..._losses.pointwise import PointwiseKernel, PointwiseLoss
@@ -124,12 +124,12 @@ class MultiLabelSoftMarginLoss(_Unchecked, lx.MultiLabelSoftMarginLoss):
 
 
 class CosineEmbeddingLoss(_Unchecked, lx.CosineEmbeddingLoss):
-    def _make_kernel(self) -> Kernel:
+    def _make_kernel(self) -> CosineKernel:
         return cosine_kernel(self.margin, _FLAT_CORNER)
 
 
 class TripletMarginLoss(_Unchecked, lx.TripletMarginLoss):
-    def _make_kernel(self) -> Kernel:
+    def _make_kernel(self) -> TripletKernel:
         return triplet_kernel(self.margin, self.p, self.eps, self.swap, _FLAT_CORNER)
 
 

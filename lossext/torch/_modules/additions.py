@@ -6,10 +6,17 @@ from torch import Tensor
 
 from .. import functional
 from .._bridge.internals import LossModule
+from .migrations import add_later_options
 from .stand_ins import Counted
 
 
-class LogCoshLoss(LossModule):
+class _Addition(LossModule):
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        add_later_options(self)
+
+
+class LogCoshLoss(_Addition):
     """`lossext.LogCoshLoss`."""
 
     def __init__(self, reduction: str = "mean") -> None:
@@ -19,7 +26,7 @@ class LogCoshLoss(LossModule):
         return functional.log_cosh_loss(input, target, self.reduction)
 
 
-class PinballLoss(LossModule):
+class PinballLoss(_Addition):
     """`lossext.PinballLoss`."""
 
     def __init__(self, reduction: str = "mean", *, quantile: float = 0.5) -> None:
@@ -30,7 +37,7 @@ class PinballLoss(LossModule):
         return functional.pinball_loss(input, target, self.reduction, quantile=self.quantile)
 
 
-class TweedieLoss(LossModule):
+class TweedieLoss(_Addition):
     """`lossext.TweedieLoss`."""
 
     def __init__(self, reduction: str = "mean", *, power: float = 1.5) -> None:
@@ -41,7 +48,7 @@ class TweedieLoss(LossModule):
         return functional.tweedie_loss(input, target, self.reduction, power=self.power)
 
 
-class SigmoidFocalLoss(LossModule):
+class SigmoidFocalLoss(_Addition):
     """`lossext.SigmoidFocalLoss`."""
 
     def __init__(
@@ -55,10 +62,8 @@ class SigmoidFocalLoss(LossModule):
         return functional.sigmoid_focal_loss(*given, alpha=self.alpha, gamma=self.gamma)
 
 
-class SoftmaxFocalLoss(Counted):
+class SoftmaxFocalLoss(Counted, _Addition):
     """`lossext.SoftmaxFocalLoss`."""
-
-    resize = align_corners = False  # for pickles of 0.1.0
 
     def __init__(
         self,
@@ -92,11 +97,10 @@ class SoftmaxFocalLoss(Counted):
         )
 
 
-class DiceLoss(LossModule):
+class DiceLoss(_Addition):
     """`lossext.DiceLoss`."""
 
-    sigmoid = per_sample = resize = align_corners = False  # for pickles of 0.1.0
-    alpha = beta = 0.5
+    weight: Tensor | None
 
     def __init__(
         self,
@@ -135,12 +139,12 @@ class DiceLoss(LossModule):
             beta=self.beta,
             resize=self.resize,
             align_corners=self.align_corners,
-            weight=getattr(self, "weight", None),
+            weight=self.weight,
             sample_weight=sample_weight,
         )
 
 
-class DistillationLoss(LossModule):
+class DistillationLoss(_Addition):
     """`lossext.DistillationLoss`."""
 
     def __init__(
@@ -154,7 +158,7 @@ class DistillationLoss(LossModule):
         return functional.distillation_loss(*given, temperature=self.temperature, axis=self.axis)
 
 
-class _Sampled(LossModule):
+class _Sampled(_Addition):
     def __init__(self, reduction: str = "mean", *, sparse: bool = False) -> None:
         super().__init__(reduction=reduction)
         self.sparse = sparse
