@@ -3,6 +3,7 @@
 import itertools
 import os
 import platform
+import re
 import subprocess
 import sys
 import sysconfig
@@ -30,6 +31,7 @@ FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-
 GCC_FLAGS = [
     *("-fno-thread-jumps", "-fno-split-paths", "-fno-tree-pre", "-fno-tree-sink"),
     *("-fno-loop-unroll-and-jam", "-fno-tree-loop-distribute-patterns"),
+    *("-fno-gcse-after-reload", "-fno-schedule-insns2"),  # slow, and of no use out of order
     "--param=vect-max-version-for-alias-checks=40",
 ]
 COMPILER = os.environ.get("CC") or sysconfig.get_config_var("CC")
@@ -37,6 +39,8 @@ if MSVC:
     FLAGS = ["/O2", "/std:c11"]
 elif "clang" not in subprocess.getoutput(f"{COMPILER} --version"):
     FLAGS += GCC_FLAGS
+
+INLINE = "__forceinline" if MSVC else "inline __attribute__((always_inline))"
 
 SANITIZERS = []
 if os.environ.get("LOSSEXT_SANITIZE"):
@@ -71,18 +75,30 @@ def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Exte
         [source.as_posix()],
         depends=[path.as_posix() for path in (*depends, *KERNELS.rglob("*.h"))],
         include_dirs=[str(KERNELS), numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("LX_INLINE", INLINE)],
         extra_compile_args=FLAGS + flags + SANITIZERS,
         extra_link_args=[] if MSVC else flags + SANITIZERS,
     )
 
 
+def write_if_new(path: Path, text: str) -> None:
+    """A file that keeps its date is not compiled again."""
+    if not path.exists() or path.read_text("utf-8") != text:
+        path.write_text(text, "utf-8")
+
+
+def force_inlining(source: Path) -> None:
+    """A loop vectorises only when all that it calls is inlined, so our `cdef inline` is an order.
+    For Cython's own helpers, some of which are recursive, it stays a hint."""
+    ours = r"CYTHON_INLINE(?=[^(\n]*[ *]__pyx_(f|fuse)_)"
+    write_if_new(source, re.sub(ours, "LX_INLINE", source.read_text("utf-8")))
+
+
 def copy_in(folder: str, package: str, source: Path, flags: list[str]) -> Extension:
     # Object files are named after their source, so each copy needs a source of its own.
     stub = source.parent / folder / source.name
-    if not stub.exists():
-        stub.parent.mkdir(exist_ok=True)
-        stub.write_text(f'#include "simd/inline.h"\n#include "../{source.name}"\n')
+    stub.parent.mkdir(exist_ok=True)
+    write_if_new(stub, f'#include "../{source.name}"\n')
     Path(*package.split("."), folder).mkdir(exist_ok=True)
     return extension(f"{package}.{folder}.{source.stem}", stub, flags, source)
 
@@ -135,6 +151,8 @@ if __name__ == "__main__":
             "binding": False,
         },
     )
+    for each in translated:
+        force_inlining(Path(each.sources[0]))
     setup(
         ext_modules=[
             variant for each in translated for variant in variants(each.name, Path(each.sources[0]))

@@ -8,7 +8,7 @@
 #define LX_SSE 1
 #endif
 
-static CYTHON_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_pitch, char *to,
+static LX_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_pitch, char *to,
                                               ptrdiff_t to_pitch, size_t size) {
 #ifdef LX_SSE
     if (size == 4) {
@@ -25,7 +25,7 @@ static CYTHON_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_p
 }
 
 /* With a constant short side, the compiler makes these interleaving loops vector code. */
-static CYTHON_INLINE void lx_transpose_each(const char *restrict from, ptrdiff_t rows,
+static LX_INLINE void lx_transpose_each(const char *restrict from, ptrdiff_t rows,
                                             ptrdiff_t columns, char *restrict to, size_t size) {
 #define LX_MOVE(i, j)                                                          \
     if (size == 4) ((float *)to)[j * rows + i] = ((const float *)from)[i * columns + j]; \
@@ -40,7 +40,7 @@ static CYTHON_INLINE void lx_transpose_each(const char *restrict from, ptrdiff_t
 #undef LX_MOVE
 }
 
-static CYTHON_INLINE void lx_transpose(const void *source, ptrdiff_t rows, ptrdiff_t columns,
+static LX_INLINE void lx_transpose(const void *source, ptrdiff_t rows, ptrdiff_t columns,
                                        void *target, size_t size) {
     const char *from = source;
     char *to = target;
