@@ -5,7 +5,7 @@ from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint16_t, uint32_t, 
 from ..simd.vmath cimport Bits32, magnitude, real, select
 from .operands cimport Kind, not_whole
 
-cdef extern from "simd/machine.h" nogil:
+cdef extern from "simd/float16.h" nogil:
     Py_ssize_t lx_widen_halves(const void* source, Py_ssize_t n, void* to)
     Py_ssize_t lx_narrow_singles(const void* source, Py_ssize_t n, void* to)
 

@@ -6,6 +6,7 @@
 #include "machine.h"
 
 #if defined(__AVX2__)
+#include <immintrin.h>
 static inline float lx_fold_eight(__m256 x) {
     __m128 four = _mm_add_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
     __m128 two = _mm_add_ps(four, _mm_movehl_ps(four, four));
