@@ -1,6 +1,7 @@
 """Random calls: each gives the reference's result or a documented error, and changes no input."""
 
 import contextlib
+from functools import partial
 
 import numpy as np
 import pytest
@@ -139,6 +140,15 @@ def check_survives(function, *given):
             np.testing.assert_allclose(ours, plain, rtol=0, atol=1e-2 * scale)
 
 
+def check_anything_like(data, function, arrays, expected):
+    """Well-formed arrays give an independent result however they are held, and anything like them
+    survives."""
+    found = flatten(function(*(data.draw(held(array)) for array in arrays)))
+    for ours, reference in zip(found, expected, strict=True):
+        np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-11)
+    check_survives(function, *(data.draw(anything(array)) for array in arrays))
+
+
 @each(CASES)
 @seeded(25)
 @given(data=st.data())
@@ -199,6 +209,10 @@ def test_any_arguments_of_ctc(data, steps, batch, longest):
     rng, loss = data.draw(generators), lx.CTCLoss(zero_infinity=data.draw(st.booleans()))
     arrays = rng.normal(size=(steps, batch, 3)), rng.integers(1, 3, (batch, longest))
     arrays += rng.integers(0, steps + 1, batch), rng.integers(0, longest + 1, batch)
+    if steps and batch:  # torch refuses the others
+        x, *others = map(torch.tensor, arrays)
+        expected = torch.nn.functional.ctc_loss(x, *others, zero_infinity=loss.zero_infinity)
+        check_anything_like(data, loss, arrays, [expected])
     check_survives(loss.value_and_grad, *(data.draw(anything(array)) for array in arrays))
 
 
@@ -207,11 +221,13 @@ def test_any_arguments_of_ctc(data, steps, batch, longest):
 def test_any_arguments_of_an_output_layer(data, items, classes, features):
     rng, wrt = data.draw(generators), ("input", "linear_weight", "linear_bias")
     arrays = rng.normal(size=(*items, features)), rng.normal(size=(classes, features))
-    arrays += rng.integers(0, classes, items), rng.normal(size=classes)
-    check_survives(
-        lambda *given: lx.LinearCrossEntropyLoss().value_and_grad(*given, wrt=wrt),
-        *(data.draw(anything(array)) for array in arrays),
-    )
+    arrays += np.asarray(rng.integers(0, classes, items)), rng.normal(size=classes)
+    x, table, labels, bias = (torch.tensor(a, requires_grad=a.dtype.kind == "f") for a in arrays)
+    logits = (x @ table.T + bias).reshape(labels.numel(), classes)
+    value = torch.nn.functional.cross_entropy(logits, labels.ravel(), reduction="sum")
+    expected = value.detach(), *torch.autograd.grad(value, (x, table, bias))
+    loss = lx.LinearCrossEntropyLoss(reduction="sum")
+    check_anything_like(data, partial(loss.value_and_grad, wrt=wrt), arrays, expected)
 
 
 @st.composite
@@ -246,9 +262,10 @@ def test_bags_in_any_holder_give_the_reference(data, call):
 @seeded(200)
 @given(data=st.data(), call=bags())
 def test_any_arguments_of_bags(data, call):
-    check_survives(
-        lambda *given: pool(*given, **call[1]), *(data.draw(anything(array)) for array in call[0])
-    )
+    arrays, keywords = call
+    weights, padding = [*arrays, None][4], -1 if keywords["padding_idx"] is None else 0
+    expected = plain_bags(*arrays[:4], keywords["mode"], weights, padding)[:2]
+    check_anything_like(data, partial(pool, **keywords), arrays, expected)
 
 
 @seeded(150)

@@ -54,12 +54,22 @@ UNLISTED = lossext.HessianOperator, optim.SGD, optim.Adagrad, optim.SparseAdam, 
 
 
 @pytest.mark.parametrize("name", [name for name in PUBLIC if PUBLIC[name] not in UNLISTED])
-def test_a_docstring_names_each_argument(name):
+def test_a_docstring_describes_each_argument(name):
+    """A generated docstring lists its signature by itself, so the descriptions are what count."""
     thing = PUBLIC[name]
-    listed = " ".join(re.findall(r"^\S.*", inspect.cleandoc(thing.__doc__), re.MULTILINE))
+    entries = re.findall(r"^(\S.*)((?:\n +.*)*)", inspect.cleandoc(thing.__doc__), re.MULTILINE)
+    described = {
+        each: text.strip()
+        for heading, text in entries
+        if text
+        for each in heading.partition(" : ")[0].split(", ")
+    }
     shared = {"reduction", "empty_mean"}  # described once, by Loss
     own = {each for each in inspect.signature(thing).parameters if each[0] != "_"} - shared
-    assert own <= set(re.findall(r"\w+", listed))
+    assert own <= described.keys()
+    if left_to_torch := {each for each in own if described[each] == "As in torch."}:
+        twin = getattr(torch.nn if inspect.isclass(thing) else torch.nn.functional, thing.__name__)
+        assert left_to_torch <= inspect.signature(twin).parameters.keys()
 
 
 def test_the_reference_covers_every_module():
