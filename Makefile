@@ -73,7 +73,7 @@ $(ARM)/ready: $(VENV)/ready
 lint: $(VENV)/group-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint lossext/_kernels/*/*.pyx lossext/_kernels/*/*.pxd tests/support/*.pyx
+	$(BIN)/cython-lint $$(find lossext tests -name '*.pyx' -o -name '*.pxd')
 	$(BIN)/mypy
 
 # A second build, with AddressSanitizer and UndefinedBehaviorSanitizer. It needs GCC on Linux.

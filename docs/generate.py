@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import lossext
-from lossext._core.request import Order
+from lossext._kernels.arrays.request import Order
 
 _MODULES = "", ".optim", ".boosting", ".torch", ".torch.functional", ".torch.nn", ".torch.optim"
 _METHODS = {
@@ -57,7 +57,7 @@ def _features(name: str) -> list[str]:
     return [
         f"[{name}](generated/lossext/{name}.rst)",
         ", ".join(loss._names),
-        *(_works(loss._kernel.check_order, order) for order in (Order.PRODUCT, Order.DIAGONAL)),
+        *(_works(loss._kernel.check_order, order) for order in (Order.HVP, Order.DIAGONAL)),
         *("yes" * (option in options) for option in ("ignore_index", "resize")),
         _works(lossext.boosting_objective, loss),
     ]

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from .._core.arrays import FLOAT32, Array, DType
+from .._core.batch import Batch
 from .._core.elementwise import ONE, combine
-from .._core.kernel import Batch
-from .._core.request import Order, Request
+from .._kernels.arrays.request import Order, Request
 from .._kernels.pointwise import driver, newton
 from .._kernels.pointwise.formula import PointwiseFormula
 from .._losses.base import Loss
@@ -39,11 +39,11 @@ def newton_terms(
     """The gradient and the curvature, for a loss that is no sum and has reduction="sum"."""
     scores = batch.arrays[0]
     gradient, curvature = (np.empty_like(scores, dtype) for _ in range(2))
-    request = loss._plan(Order.GRADIENT).request(batch)._replace(gradients=(gradient,))
+    request = loss._plan(Order.GRADIENT).request(batch).replace(gradients=(gradient,))
     fill = Request(Order.VALUE, request.in_float64, values=curvature)
     if of_residual := _from_residuals(loss, batch):
         loss._kernel.compute(batch, request)
-        driver.evaluate(of_residual, batch.arrays, curvature, fill._replace(weight=batch.weight))
+        driver.evaluate(of_residual, batch.arrays, curvature, fill.replace(weight=batch.weight))
     elif isinstance(loss, CustomLoss) and link == "identity":
         loss._kernel.compute(batch, request)
         reach = _typical(_residual_sizes(batch)) or 1.0
@@ -52,7 +52,7 @@ def newton_terms(
         driver.evaluate(newton.averaged(reach=reach), arrays, curvature, fill)
     else:
         hessian = curvature
-        loss._kernel.compute(batch, request._replace(order=Order.DIAGONAL, products=(hessian,)))
+        loss._kernel.compute(batch, request.replace(order=Order.DIAGONAL, products=(hessian,)))
         formula = _floored(loss, batch, from_best_constant)
         driver.evaluate(formula, (hessian, gradient), curvature, fill)
     return gradient, curvature

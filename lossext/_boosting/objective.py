@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, DType, as_array, float_type
+from .._core.batch import Batch
 from .._core.checks import check_choice
 from .._core.elementwise import ONE, combine, dot, scaled
-from .._core.kernel import Batch
 from .._losses.base import Loss
 from .._losses.classification import SoftmaxLoss
 from .._losses.pointwise import PointwiseLoss

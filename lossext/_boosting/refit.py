@@ -12,7 +12,7 @@ import numpy as np
 
 from .._core.arrays import FLOAT32, FLOAT64, Array
 from .._core.elementwise import in_c_order, scaled
-from .._core.request import Order, Request
+from .._kernels.arrays.request import Order, Request
 from .._kernels.boosting import leaves, quantiles
 from .._kernels.pointwise import driver, newton
 from .._losses.base import Loss

@@ -1,25 +1,31 @@
 """Taking in the user's arrays, and allocating or checking the ones that receive results."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from .._kernels.arrays.intake import MOST_ELEMENTS, is_readable
+from .._kernels.arrays.intake import broadcasts_to as broadcasts_to
+from .._kernels.arrays.intake import float_type as float_type
+from .._kernels.arrays.intake import largest as largest
+from .._kernels.arrays.intake import precision_of as precision_of
 from .._kernels.arrays.memory import address_of
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
 Scalar = np.floating
 Shape = tuple[int, ...]
+Arrays = tuple[Array, ...]
+# An array or None for each of a loss's arrays. Nones at the end may be left out.
+Slots = tuple[Array | None, ...]
 
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 # How lossext.torch holds bfloat16 without ml_dtypes. Only the kernels can read it.
 BFLOAT16_BITS: DType = np.dtype([("bfloat16", "V2")])
-# A broadcast view can be far larger than memory. Below this, no kernel's sizes overflow.
-_MOST_ELEMENTS = 2**40
 _CACHE_LINE = 64
 _MOST_WORK = 100_000  # deciding whether strided arrays overlap can take for ever
 
@@ -31,16 +37,12 @@ class Shaped(Protocol):
     def shape(self) -> Shape: ...
 
 
-_S = TypeVar("_S", bound=Shaped)
-
-
 def as_array(name: str, value: object) -> Array:
     """An array that the kernels can read. An ndarray of numbers is never copied."""
-    array = value if type(value) is np.ndarray else _from_other(name, value)
-    if (
-        not 0 < array.size <= _MOST_ELEMENTS
-        and math.prod(filter(None, array.shape)) > _MOST_ELEMENTS
-    ):
+    if is_readable(value):
+        return value
+    array = _from_other(name, value)
+    if math.prod(filter(None, array.shape)) > MOST_ELEMENTS:
         raise ValueError(f"{name} has shape {array.shape}, past the limit of 2**40 elements")
     if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
         return array
@@ -98,19 +100,6 @@ def _from_pandas(frame: Any, objects: Array) -> Array:
     return objects.astype(np.uint64 if objects.max(initial=0) >= 2**63 else np.int64)
 
 
-def float_type(array: Array) -> DType:
-    """The type of the array's gradient."""
-    dtype = array.dtype
-    if dtype.kind in "iub":
-        return FLOAT64
-    return dtype if dtype.isnative else dtype.newbyteorder()
-
-
-def precision_of(array: Array) -> DType:
-    """The type in which the array is computed."""
-    return FLOAT32 if float_type(array).itemsize <= 4 else FLOAT64
-
-
 def empty_in_order(
     shape: Shape,
     order: list[int],
@@ -153,31 +142,12 @@ def aligned_zeros(shape: Shape, dtype: DTypeLike = np.float32) -> Array:
     return _on_cache_line(np.zeros, np.broadcast_shapes(shape), np.dtype(dtype))
 
 
-def broadcasts_to(shape: Shape, target: Shape) -> bool:
-    return len(shape) <= len(target) and all(
-        own in (1, length) for own, length in zip(shape[::-1], target[::-1], strict=False)
-    )
-
-
-def largest(names: tuple[str, ...], arrays: Sequence[_S]) -> _S:
-    """The array to whose shape all the others broadcast."""
-    for lead in arrays:
-        shape = lead.shape
-        for array in arrays:
-            if array.shape != shape and not broadcasts_to(array.shape, shape):
-                break
-        else:
-            return lead
-    shapes = ", ".join(f"{name} {array.shape}" for name, array in zip(names, arrays, strict=False))
-    raise ValueError(f"the arrays must broadcast to the shape of one of them: {shapes}")
-
-
 class TooBig(ValueError, MemoryError):
     """NumPy raises one or the other for such a result, by its size."""
 
 
 def check_result_size(shape: Shape) -> Shape:
-    if math.prod(shape) > _MOST_ELEMENTS:
+    if math.prod(shape) > MOST_ELEMENTS:
         raise TooBig(f"a result of shape {shape} is too big, past the limit of 2**40 elements")
     return shape
 

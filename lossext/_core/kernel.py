@@ -2,16 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import ClassVar, Final, NamedTuple, Self, dataclass_transform
-
-import numpy as np
+from typing import ClassVar, NamedTuple, dataclass_transform
 
 from .._kernels import BadElement
 from .._kernels.arrays.formulas import Formula
-from .arrays import Array, DType, Scalar, Shape, Shaped, element, float_type
-from .request import Labels, Order, Request
+from .._kernels.arrays.intake import empty_like
+from .._kernels.arrays.request import Order, Request
+from .arrays import Array, Arrays, Shape, Shaped, element
+from .batch import Batch
 
-Arrays = tuple[Array, ...]
 # Multiplies a Hessian by a vector that has the shape of the loss's first array.
 Product = Callable[[Array], Array]
 
@@ -19,26 +18,6 @@ Product = Callable[[Array], Array]
 class Resizing(NamedTuple):
     large: Array  # has the shape of the interpolated logits, and takes no memory
     align_corners: bool
-
-
-@dataclasses.dataclass(slots=True)
-class Batch:
-    """The checked arrays of one call."""
-
-    arrays: Final[Arrays]
-    precision: Final[DType]
-    like: Final[Array]  # has the items' shape, and the layout for one value per item
-    weight: Final[Array | None]
-    total_weight: Final[float]
-    axis: Final[int] = 0  # of the classes
-    labels: Final[Labels | None] = None
-    discrete: Final[tuple[int, ...]] = ()  # the places of the arrays that have no gradient
-    resizing: Final[Resizing | None] = None
-
-    @property
-    def shape(self) -> Shape:
-        """Of the items."""
-        return self.like.shape
 
 
 @dataclass_transform(kw_only_default=True, frozen_default=True)
@@ -57,7 +36,7 @@ class Kernel(_Frozen):
 
     name: str  # of the loss, for errors
     names: tuple[str, ...] = ("input", "target")
-    # The places whose derivative is a SparseRows, which `compute` gets empty.
+    # The indices whose derivative is a SparseRows, which `compute` gets empty.
     sparse_derivatives: tuple[int, ...] = ()
 
     second_order: ClassVar[bool] = True
@@ -77,27 +56,17 @@ class Kernel(_Frozen):
         """Fill the request's arrays, and return the sum of the values over its divisor."""
         raise NotImplementedError
 
-    def compute_plain(
-        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
-    ) -> tuple[Scalar, Array | None] | None:
-        """The unweighted sum or mean and its gradient by the first array, with compiled checks.
-        None if the arrays need `check`."""
-        return None
-
     def new_derivative(self, array: Array, index: int) -> Array:
-        return np.empty_like(array, float_type(array))
+        """An array to receive a derivative with respect to the array at this index."""
+        return empty_like(array)
 
-    def zeroes_derivative(self, array: Array) -> bool:
-        """Whether `new_derivative` gives zeros for this first array."""
-        return False
+    def compute_new(self, batch: Batch, request: Request) -> float:
+        """`compute`, where the arrays to fill come straight from `new_derivative`."""
+        return self.compute(batch, request)
 
     def save_hessian(self, batch: Batch, request: Request) -> Product | None:
         """None if nothing is worth saving but the arrays."""
         return None
-
-    def with_weight(self, weight: Array) -> Self:
-        """With other class weights, or another `pos_weight`. They are not checked."""
-        raise NotImplementedError
 
     def check_order(self, order: Order) -> None:
         if order > Order.GRADIENT and not self.second_order:

@@ -14,7 +14,7 @@ from .._core.checks import check_real, check_wrt
 from .._core.immutable import Immutable
 from .._core.kernel import Kernel
 from .._core.plan import Plan, Reduction, in_slots
-from .._core.request import Order
+from .._kernels.arrays.request import Order
 from . import options
 from .exported import Counted, Ops, Tensor
 from .hessian import HessianOperator, make_operator
@@ -118,7 +118,7 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> Result:
         """The Hessian of sum(grad_output * value) times `vector`, mixed terms included."""
-        plan = self._plan(Order.PRODUCT, wrt, with_value=False)
+        plan = self._plan(Order.HVP, wrt, with_value=False)
         vectors = self._vectors(plan, vector, wrt)
         _, products = plan.run(self._bind(arrays, named), sample_weight, grad_output, vectors)
         return _like(wrt, products)
@@ -133,7 +133,7 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> tuple[Result, Result]:
         """The derivatives of sum(vector * gradient): `hvp`, and the one by `grad_output`."""
-        plan = self._plan(Order.PRODUCT, wrt)
+        plan = self._plan(Order.HVP, wrt)
         vectors = self._vectors(plan, vector, wrt)
         slope, products = plan.run(self._bind(arrays, named), sample_weight, grad_output, vectors)
         if grad_output is not None and np.ndim(grad_output):
@@ -270,6 +270,11 @@ class Loss(Immutable):
     def _vectors(self, plan: Plan, vector: object, wrt: Wrt) -> tuple[Array | None, ...]:
         given = tuple(as_array("vector", each) for each in _one_per_name("vector", vector, wrt))
         return in_slots(plan.wrt, given, len(self._names))
+
+
+def plan_of(loss: Loss) -> Plan:
+    """The plan of the loss's value, for the packages that run its kernel themselves."""
+    return loss._plan(_VALUE)
 
 
 def _one_per_name(name: str, value: object, wrt: Wrt) -> tuple[object, ...]:

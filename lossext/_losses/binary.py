@@ -1,13 +1,16 @@
 """Losses for two classes. In the formulas x is the input and t the target."""
 
+from dataclasses import replace
+
 from numpy.typing import ArrayLike
 
 from .._core.elementwise import ONE
 from .._kernels.pointwise import binary
+from .._kernels.pointwise.driver import PointwiseKernel
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
 from .exported import Ops, Tensor, binary_cross_entropy, power, softplus
-from .pointwise import PointwiseKernel, PointwiseLoss
+from .pointwise import PointwiseLoss
 from .signatures import OfInputAndTarget, OfTwoInputs
 
 
@@ -71,9 +74,10 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
 
     def _make_kernel(self) -> PointwiseKernel:
         kernel = super()._make_kernel()
-        if (pos_weight := options.checked(self.pos_weight)) is not None:
-            return kernel.with_weight(pos_weight)
-        return kernel.with_weight(ONE) if self.label_smoothing else kernel
+        pos_weight = options.checked(self.pos_weight)
+        if pos_weight is None and self.label_smoothing:
+            pos_weight = ONE
+        return replace(kernel, pos_weight=pos_weight)
 
     def _exported(
         self, ops: Ops, x: Tensor, t: Tensor, *, pos_weight: Tensor | None = None

@@ -1,18 +1,21 @@
 """Losses over many classes."""
 
-from dataclasses import replace
-from typing import Self
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, Scalar, check_shape, empty_in_order, float_type, same_elements
-from .._core.kernel import Arrays, Batch, Kernel, Product
-from .._core.request import Order, Request
-from .._core.weights import sum_weights
+from .._core.arrays import (
+    Array,
+    Arrays,
+    check_shape,
+    float_type,
+    same_elements,
+)
+from .._core.batch import Batch, class_axis
+from .._core.kernel import Kernel, Product
+from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .classwise import ClassKernel, SoftmaxKernel, class_axis, warn_of_one_class
+from .classwise import ClassKernel, SoftmaxKernel, warn_of_one_class
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
@@ -24,26 +27,14 @@ class NLLKernel(ClassKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         return self.with_labels(arrays, weight)
 
-    def zeroes_derivative(self, array: Array) -> bool:
-        return nll.gets_fresh_pages(array)
-
     def new_derivative(self, array: Array, index: int) -> Array:
-        if not self.zeroes_derivative(array):
-            return super().new_derivative(array, index)
-        if array.flags.c_contiguous:  # zeros_like would fill the pages
-            return np.zeros(array.shape, float_type(array))
-        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
-        return empty_in_order(array.shape, order, float_type(array), np.zeros)
+        return nll.new_derivative(array)
 
     def compute(self, batch: Batch, request: Request) -> float:
-        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request)
+        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request, False)
 
-    def compute_plain(
-        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
-    ) -> tuple[Scalar, Array | None] | None:
-        if (ignored := self.plainly_ignored()) is None:
-            return None
-        return nll.evaluate_plain(arrays, ignored, mean, with_gradient, grad_output)
+    def compute_new(self, batch: Batch, request: Request) -> float:
+        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request, True)
 
     def save_hessian(self, batch: Batch, request: Request) -> Product:
         dtype = float_type(batch.arrays[0])
@@ -51,14 +42,7 @@ class NLLKernel(ClassKernel):
 
 
 class CrossEntropyKernel(SoftmaxKernel):
-    is_smoothed: bool = False
-
     overwrites_input = True
-
-    def with_weight(self, weight: Array) -> Self:
-        """The faster formula smooths only where all the classes weigh the same."""
-        weighted = super().with_weight(weight)
-        return replace(weighted, for_labels=None) if self.is_smoothed else weighted
 
     def compute(self, batch: Batch, request: Request) -> float:
         out = request.gradients[0] if request.gradients and batch.labels is None else None
@@ -77,7 +61,10 @@ def cross_entropy_kernel(
     class_weight: Array | None = None,
     any_target: bool = False,
 ) -> CrossEntropyKernel:
-    kernel = CrossEntropyKernel(
+    # The faster formula smooths only where all the classes weigh the same.
+    needs_general = z_loss or (label_smoothing and class_weight is not None)
+    labelled = None if needs_general else cross_entropy.labelled(label_smoothing=label_smoothing)
+    return CrossEntropyKernel(
         name="CrossEntropyLoss",
         axis=axis,
         ignore_index=ignore_index,
@@ -85,10 +72,9 @@ def cross_entropy_kernel(
             label_smoothing=label_smoothing, z_loss=z_loss, any_target=any_target
         ),
         saved_product=cross_entropy.saved_product(),
-        for_labels=None if z_loss else cross_entropy.labelled(label_smoothing=label_smoothing),
-        is_smoothed=label_smoothing > 0,
+        for_labels=labelled,
+        class_weight=class_weight,
     )
-    return kernel if class_weight is None else kernel.with_weight(class_weight)
 
 
 class FocalKernel(SoftmaxKernel):
@@ -96,18 +82,6 @@ class FocalKernel(SoftmaxKernel):
         batch = self.with_either_target(arrays, weight)
         warn_of_one_class(self.name, batch, "SigmoidFocalLoss")
         return batch
-
-    def compute_plain(
-        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
-    ) -> None:
-        """It would skip the warning."""
-
-    def with_weight(self, weight: Array) -> Self:
-        """torch has no such loss, so lossext's rule for class weights holds there too."""
-        if weight.ndim != 1:
-            raise ValueError(f"weight must be 1-D, not of shape {weight.shape}")
-        sum_weights("weight", weight)
-        return super().with_weight(weight)
 
 
 class DistillationKernel(SoftmaxKernel):

@@ -3,8 +3,7 @@
 import math
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,50 +11,19 @@ from .._core.arrays import (
     FLOAT32,
     FLOAT64,
     Array,
-    Scalar,
+    Arrays,
     Shape,
     Shaped,
     float_type,
-    index_error,
-    precision_of,
     same_elements,
 )
-from .._core.elementwise import ZERO, as_float64, scale_into
-from .._core.kernel import Arrays, Batch, Kernel, Product, Resizing
-from .._core.request import Labels, Order, Request
-from .._core.weights import check_total, total_sample_weight
+from .._core.batch import Batch, check_labelled_rows, check_rows, class_axis
+from .._core.elementwise import ZERO, scale_into
+from .._core.kernel import Kernel, Product, Resizing
 from .._kernels import BadElement
-from .._kernels.arrays import weights
+from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
-
-
-def class_axis(axis: int, shape: Shape) -> int:
-    """Counted from the start. A 1-D array is one item."""
-    if not shape:
-        raise ValueError("input must have a class axis, but it is 0-d")
-    axis = 0 if len(shape) == 1 and axis == 1 else axis
-    if not -len(shape) <= axis < len(shape):
-        raise np.exceptions.AxisError(axis, len(shape), f"input of shape {shape}")
-    if not shape[axis]:
-        raise ValueError(f"input of shape {shape} has no classes along axis {axis % len(shape)}")
-    return axis % len(shape)
-
-
-def items_along(axis: int, scores: Array) -> tuple[int, Array]:
-    """The class axis, and an array of the items' shape and layout: one item for each position along
-    every other axis."""
-    axis = class_axis(axis, scores.shape)
-    return axis, scores[(slice(None),) * axis + (0, ...)]
-
-
-def count_labels(labels: Labels, weight: Array | None) -> float:
-    """Check the labels of the kept items, and sum their weights."""
-    try:
-        return check_total(weights.total(weight, labels))
-    except BadElement as bad:
-        limit = f"{labels.classes} classes"
-        raise index_error("Target", "target", labels.array, bad.index, limit) from None
 
 
 def warn_of_one_class(name: str, batch: Batch, instead: str) -> None:
@@ -74,63 +42,32 @@ class ClassKernel(Kernel):
     class_weight: Array | None = None  # float64, contiguous
     ignore_index: int | None = None
 
-    def with_weight(self, weight: Array) -> Self:
-        return replace(self, class_weight=as_float64(weight))
-
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         shape = arrays[0].shape
         axis = class_axis(self.axis, shape)
         return *shape[:axis], *shape[axis + 1 :]
 
     def without_labels(self, arrays: Arrays, weight: Array | None) -> Batch:
-        axis, like = self._items(arrays[0])
-        total = total_sample_weight(weight, like.shape)
-        return Batch(arrays, precision_of(arrays[0]), like, weight, total, axis)
+        return check_rows(arrays, weight, self.axis, self.class_weight)
 
-    def with_labels(self, arrays: Arrays, weight: Array | None, *other_shapes: Shape) -> Batch:
-        """`other_shapes` are those of other kinds of target, for the error."""
-        scores, target = arrays
-        axis, like = self._items(scores)
-        if weight is not None:
-            total_sample_weight(weight, like.shape)
-        if scores.ndim == 1 and target.shape == (1,):
-            target = target.reshape(())
-        elif target.shape == (*like.shape[:axis], 1, *like.shape[axis:]) != scores.shape:
-            target = target.squeeze(axis)
-        if target.shape != like.shape:
-            shapes = " or ".join(map(str, (like.shape, *other_shapes)))
-            raise ValueError(
-                f"target must have shape {shapes} for input of shape {scores.shape} with classes "
-                f"along axis {axis}, not {target.shape}"
-            )
-        labels = Labels(target, scores.shape[axis], self.ignore_index, self.class_weight)
-        total = count_labels(labels, weight)
-        return Batch(arrays, precision_of(scores), like, weight, total, axis, labels, discrete=(1,))
+    def with_labels(self, arrays: Arrays, weight: Array | None) -> Batch:
+        return check_labelled_rows(
+            arrays, weight, self.axis, self.class_weight, self.ignore_index, False
+        )
 
     def with_either_target(self, arrays: Arrays, weight: Array | None) -> Batch:
         """A target of the input's shape holds probabilities, and any other holds labels."""
         scores, target = arrays
         if target.shape != scores.shape:
-            return self.with_labels(arrays, weight, scores.shape)
+            return check_labelled_rows(
+                arrays, weight, self.axis, self.class_weight, self.ignore_index, True
+            )
         if self.ignore_index is not None and self.ignore_index >= 0:
             raise ValueError(
                 f"ignore_index={self.ignore_index} needs labels, but target has the input's shape "
                 f"{scores.shape} and so holds probabilities"
             )
         return self.without_labels(arrays, weight)
-
-    def plainly_ignored(self) -> int | None:
-        """The ignored label, if the options allow `compute_plain`."""
-        return self.ignore_index if self.class_weight is None and self.axis in (1, -1) else None
-
-    def _items(self, scores: Array) -> tuple[int, Array]:
-        axis, like = items_along(self.axis, scores)
-        if self.class_weight is not None and len(self.class_weight) != scores.shape[axis]:
-            raise ValueError(
-                f"weight has {len(self.class_weight)} entries, but input has "
-                f"{scores.shape[axis]} classes"
-            )
-        return axis, like
 
 
 class Extras(NamedTuple):
@@ -160,7 +97,7 @@ class RowKernel(ClassKernel):
         self, formula: RowFormula, batch: Batch, request: Request, extras: Extras = _NO_EXTRAS
     ) -> float:
         if request.vectors and request.vectors[0] is None:  # formulas count on the first
-            request = request._replace(vectors=(ZERO, *request.vectors[1:]))
+            request = request.replace(vectors=(ZERO, *request.vectors[1:]))
         if (weight := self._class_input(request)) is not None:
             extras = extras._replace(class_input=weight)
         arrays = batch.arrays if batch.labels is None else batch.arrays[:1]
@@ -202,7 +139,7 @@ def _run_resized(
         precision = FLOAT64 if request.in_float64 else FLOAT32
         sums = out if out.dtype == precision else np.empty_like(out, precision)
         sums.fill(0)
-        request = request._replace(gradients=(sums, *request.gradients[1:]))
+        request = request.replace(gradients=(sums, *request.gradients[1:]))
     value = 0.0
     if resizing.large.size:
         value = resized.evaluate(
@@ -245,25 +182,14 @@ class SoftmaxKernel(RowKernel):
         value = self.run(formula, batch, request)
         if math.isinf(value) and not request.in_float64 and not _overwrites(batch, request):
             # A difference of logits can overflow float32 although the loss does not.
-            return self.run(formula, batch, request._replace(in_float64=True))
+            return self.run(formula, batch, request.replace(in_float64=True))
         return value
-
-    def compute_plain(
-        self, arrays: tuple[object, ...], mean: bool, with_gradient: bool, grad_output: float
-    ) -> tuple[Scalar, Array | None] | None:
-        formula, ignored = self.for_labels, self.plainly_ignored()
-        if formula is None or ignored is None:
-            return None
-        found = driver.evaluate_plain(formula, arrays, ignored, mean, with_gradient, grad_output)
-        return None if found and math.isinf(found[0]) else found
 
     def save_hessian(self, batch: Batch, request: Request) -> Product:
         scores, axis = batch.arrays[0], batch.axis
         saved = tuple(np.empty_like(scores, batch.precision) for _ in range(self.saved_tiles))
         factors = tuple(np.empty_like(batch.like, FLOAT64) for _ in range(2))
-        self.run(
-            self.formula, batch, request._replace(products=saved), Extras(item_outputs=factors)
-        )
+        self.run(self.formula, batch, request.replace(products=saved), Extras(item_outputs=factors))
         dtype, in_float64 = float_type(scores), request.in_float64
 
         def product(vector: Array) -> Array:

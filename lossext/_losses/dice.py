@@ -2,23 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, Shaped, element
+from .._core.arrays import FLOAT32, FLOAT64, Array, Arrays, Shape, Shaped, element
+from .._core.batch import Batch, class_axis
 from .._core.elementwise import as_float64
-from .._core.kernel import Arrays, Batch, Kernel
-from .._core.request import Order, Request
-from .._core.weights import check_broadcasts, sum_weights, total_sample_weight
+from .._core.kernel import Kernel
+from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels.arrays.domains import UNIT_INTERVAL
+from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .base import Link
-from .classwise import Extras, RowKernel, class_axis, warn_of_one_class
+from .classwise import Extras, RowKernel, warn_of_one_class
 from .exported import ClassRows, Counted, Ops, Tensor, resized
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
@@ -36,12 +35,6 @@ class DiceKernel(RowKernel):
     alpha: float
     beta: float
     pixel_weight: Array | None = None  # with as many axes as the input
-
-    def with_weight(self, weight: Array) -> Self:
-        if weight.ndim != 1:
-            raise ValueError(f"weight must be 1-D, not of shape {weight.shape}")
-        sum_weights("weight", weight)
-        return super().with_weight(weight)
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         logits, target = arrays
@@ -61,7 +54,7 @@ class DiceKernel(RowKernel):
                 f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "
                 f"with classes along axis {pixels.axis}, not of shape {target.shape}"
             )
-        return replace(pixels, like=items, weight=weight, total_weight=total)
+        return pixels.replace(like=items, weight=weight, total_weight=total)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         shape = arrays[0].shape
@@ -76,12 +69,12 @@ class DiceKernel(RowKernel):
         if not self.sigmoid:
             weight = self._softmax_pixel_weight(batch, batch.weight)
         elif self.pixel_weight is not None:
-            pixels = replace(batch, arrays=(*batch.arrays, self.pixel_weight))
+            pixels = batch.replace(arrays=(*batch.arrays, self.pixel_weight))
 
         sums = np.zeros((groups, 4 if request.vectors else 2, classes))
         first_pass = Request(Order.VALUE, request.in_float64, weight, vectors=request.vectors)
         if (saved := self._room_for_dp_dx(batch, request)) is not None:
-            first_pass = first_pass._replace(order=Order.GRADIENT, gradients=(saved,))
+            first_pass = first_pass.replace(order=Order.GRADIENT, gradients=(saved,))
         self.run(self.formula, pixels, first_pass, Extras(class_sums=sums, groups=groups))
 
         coefficients = None
@@ -103,8 +96,8 @@ class DiceKernel(RowKernel):
         if coefficients is not None:
             formula = self.derivatives
             if saved is not None and self.from_saved:
-                formula, pixels = self.from_saved, replace(batch, arrays=(saved, batch.arrays[1]))
-            second_pass = request._replace(weight=weight, scale=1.0, upstream=None, values=None)
+                formula, pixels = self.from_saved, batch.replace(arrays=(saved, batch.arrays[1]))
+            second_pass = request.replace(weight=weight, scale=1.0, upstream=None, values=None)
             self.run(formula, pixels, second_pass, Extras(class_input=coefficients, groups=groups))
         return value
 
@@ -225,9 +218,7 @@ class DiceLoss(OfInputAndTarget):
     def _make_kernel(self) -> Kernel:
         alpha, beta, void = self.alpha, self.beta, self.ignore_index
         if self.sigmoid and void in (0, 1):
-            raise ValueError(
-                f"with sigmoid=True, ignore_index cannot be a mask's own {void}"
-            )
+            raise ValueError(f"with sigmoid=True, ignore_index cannot be a mask's own {void}")
         if self.sigmoid:
             sums = sigmoid_dice.sums(alpha=alpha, beta=beta, void_value=void)
             derivatives = sigmoid_dice.derivatives(alpha=alpha, beta=beta, void_value=void)

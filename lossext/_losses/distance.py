@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
 
-from .._core.arrays import Array, Shape, Shaped, largest, precision_of
+from .._core.arrays import Array, Arrays, Shape, Shaped, Slots, largest, precision_of
+from .._core.batch import Batch, first_class
 from .._core.checks import check_number, check_real
 from .._core.elementwise import scale_into
-from .._core.kernel import Arrays, Batch
-from .._core.request import Order, Request, Slots
 from .._core.weights import check_broadcasts, total_sample_weight
+from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cosine, single_distances, triplet
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
-from .classwise import Extras, RowKernel, items_along
+from .classwise import Extras, RowKernel
 from .exported import Ops, Tensor
 from .signatures import OfTriplets, OfTwoInputs
 
@@ -35,7 +34,8 @@ class DistanceKernel(RowKernel):
         lead = largest(self.names, arrays[: self.vector_arrays])
         if not lead.ndim or not lead.shape[-1]:
             raise ValueError(f"the arrays must hold vectors, but their shape is {lead.shape}")
-        axis, like = items_along(-1, lead)
+        axis = lead.ndim - 1
+        like = first_class(lead, axis)
         total = total_sample_weight(weight, like.shape)
         for name, array in list(zip(self.names, arrays, strict=True))[self.vector_arrays :]:
             check_broadcasts(name, array, like.shape)
@@ -56,17 +56,17 @@ class DistanceKernel(RowKernel):
                 for out in outs[:count]
             )
 
-        full = request._replace(
+        full = request.replace(
             vectors=request.vectors[:count],
             gradients=at_full_size(request.gradients),
             products=at_full_size(request.products),
         )
         extras = Extras(item_inputs=batch.arrays[count:])
-        whole, value = replace(batch, arrays=vectors), math.inf
+        whole, value = batch.replace(arrays=vectors), math.inf
         if self.for_singles and self._are_singles(vectors, request):
             value = self.run(self.for_singles, whole, full, extras)
         if math.isinf(value):  # and so also if an item's loss has overflowed float32
-            full = full._replace(in_float64=request.in_float64 or self.needs_float64)
+            full = full.replace(in_float64=request.in_float64 or self.needs_float64)
             value = self.run(self.formula, whole, full, extras)
         outs = request.gradients or request.products
         for out, found in zip(outs, full.gradients or full.products, strict=False):

@@ -1,17 +1,16 @@
 """An output layer and its cross-entropy, a chunk of items at a time."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, DType, Shape, Shaped, check_shape
+from .._core.arrays import Array, Arrays, DType, Shape, Shaped, check_shape
+from .._core.batch import Batch
 from .._core.elementwise import scale_into
-from .._core.kernel import Arrays, Batch, Kernel
+from .._core.kernel import Kernel
 from .._core.matrices import NUMPY_PRODUCTS, MatrixProducts
-from .._core.request import Order, Request
+from .._kernels.arrays.request import Order, Request
 from .._kernels.embedding import grouping
 from . import options
 from .classification import CrossEntropyKernel, cross_entropy_kernel
@@ -36,9 +35,6 @@ class LinearCrossEntropyKernel(Kernel):
     second_order = False
     costly_value = True
 
-    def with_weight(self, weight: Array) -> Self:
-        return replace(self, on_logits=self.on_logits.with_weight(weight))
-
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         x, table = arrays[:2]
         if table.ndim != 2 or x.shape[-1:] != table.shape[1:]:
@@ -49,7 +45,7 @@ class LinearCrossEntropyKernel(Kernel):
         if len(arrays) > 3:
             check_shape("linear_bias", arrays[3], table.shape[:1])
         batch = self._check_target(arrays, weight)
-        return replace(batch, arrays=arrays, discrete=(2,) if batch.labels else ())
+        return batch.replace(arrays=arrays, discrete=(2,) if batch.labels else ())
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         return arrays[0].shape[:-1]
@@ -106,7 +102,7 @@ class LinearCrossEntropyKernel(Kernel):
         target = part(batch.labels.array) if batch.labels else batch.arrays[2][None][at]
         by_target = request.gradients[2] if request.gradients else None
         by_own_target = None if by_target is None else np.empty_like(logits)
-        own = request._replace(
+        own = request.replace(
             weight=None if request.weight is None else part(request.weight),
             upstream=None if request.upstream is None else part(request.upstream),
             values=None if request.values is None else part(request.values),

@@ -1,16 +1,14 @@
 """Margin losses over the classes along the last axis. x is an item's input, and C its length."""
 
-from dataclasses import replace
-
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, check_shape
+from .._core.arrays import Array, Arrays, check_shape
+from .._core.batch import Batch, count_labels
 from .._core.checks import check_real
-from .._core.kernel import Arrays, Batch
-from .._core.request import Labels, Request
+from .._kernels.arrays.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
 from . import options
-from .classwise import ClassKernel, RowKernel, count_labels
+from .classwise import ClassKernel, RowKernel
 from .exported import Counted, Ops, Tensor, binary_cross_entropy
 from .signatures import OfInputAndTarget
 
@@ -32,7 +30,7 @@ class MultiLabelMarginKernel(ClassKernel):
         target = check_shape("target", arrays[1], arrays[0].shape)
         by_row = None if weight is None else weight[..., None]
         count_labels(Labels(target, target.shape[-1], -1, None), by_row)
-        return replace(batch, discrete=(1,))
+        return batch.replace(discrete=(1,))
 
     def compute(self, batch: Batch, request: Request) -> float:
         return multilabel_margin.evaluate(batch.arrays[0], batch.arrays[1], request)

@@ -1,15 +1,15 @@
 """A loss over classes whose logits are first interpolated to the labels' size."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
-from .._core.arrays import Array, Shape, Shaped
-from .._core.kernel import Arrays, Batch, Kernel, Resizing
-from .._core.request import Request
-from .classwise import RowKernel, class_axis
+from .._core.arrays import Array, Arrays, Shape, Shaped
+from .._core.batch import Batch, class_axis
+from .._core.kernel import Kernel, Resizing
+from .._kernels.arrays.request import Request
+from .classwise import RowKernel
 
 
 class _OfShape(NamedTuple):
@@ -32,7 +32,7 @@ class ResizedKernel(Kernel):
         large = np.broadcast_to(np.zeros((), logits.dtype), shape)
         batch = self.plain.check((large, target), weight)
         resizing = None if shape == logits.shape else Resizing(large, self.align_corners)
-        return replace(batch, arrays=arrays, resizing=resizing)
+        return batch.replace(arrays=arrays, resizing=resizing)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         shape = resized_shape(self.plain.axis, arrays[0].shape, arrays[1].shape)
@@ -40,9 +40,6 @@ class ResizedKernel(Kernel):
 
     def compute(self, batch: Batch, request: Request) -> float:
         return self.plain.compute(batch, request)
-
-    def with_weight(self, weight: Array) -> Self:
-        return replace(self, plain=self.plain.with_weight(weight))
 
 
 def maybe_resized(kernel: RowKernel, resize: bool, align_corners: bool) -> Kernel:

@@ -1,15 +1,15 @@
 """Losses over sequences."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Final
+from typing import NamedTuple
 
 import numpy as np
 
 from .._core.arrays import (
     FLOAT64,
     Array,
+    Arrays,
     Shape,
     Shaped,
     as_indices,
@@ -17,10 +17,11 @@ from .._core.arrays import (
     index_error,
     precision_of,
 )
+from .._core.batch import Batch
 from .._core.checks import check_integer
-from .._core.kernel import Arrays, Batch, Kernel
-from .._core.request import Alignment, Request
+from .._core.kernel import Kernel
 from .._core.weights import total_sample_weight
+from .._kernels.arrays.request import Request
 from .._kernels.embedding import grouping
 from .._kernels.rowwise import ctc
 from . import options
@@ -28,9 +29,17 @@ from .exported import Ops, Tensor
 from .signatures import OfSequences
 
 
-@dataclass(slots=True, kw_only=True)
+class Alignment(NamedTuple):
+    """The labels of a batch of sequences. Each array is contiguous int64."""
+
+    labels: Array  # flat
+    starts: Array  # of each sequence's labels
+    label_counts: Array
+    lengths: Array  # in time steps; -1 for a masked sequence
+
+
 class SequenceBatch(Batch):
-    alignment: Final[Alignment]
+    alignment: Alignment
 
 
 class CTCKernel(Kernel):
@@ -71,9 +80,9 @@ class CTCKernel(Kernel):
         alignment = Alignment(grouping.as_int64(targets), sizes.cumsum() - sizes, counts, lengths)
         self._check_labels(targets, alignment, classes)
         precision, like = precision_of(scores), np.empty(shape)
-        return SequenceBatch(
-            arrays, precision, like, weight, total, discrete=(1, 2, 3), alignment=alignment
-        )
+        batch = SequenceBatch(arrays, precision, like, weight, total, discrete=(1, 2, 3))
+        batch.alignment = alignment
+        return batch
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         return arrays[0].shape[1:-1]

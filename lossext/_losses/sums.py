@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, Shape, Shaped
+from .._core.arrays import Array, Arrays, Shape, Shaped
+from .._core.batch import Batch
 from .._core.checks import check_number
 from .._core.elementwise import combine
-from .._core.kernel import Arrays, Batch, Kernel
+from .._core.kernel import Kernel
 from .._core.plan import Plan, Reduction
-from .._core.request import Order, Request
 from .._embeddings.sparse import SparseRows
-from .base import Link, Loss
+from .._kernels.arrays.request import Order, Request
+from .base import Link, Loss, plan_of
 
 
 class Term(NamedTuple):
@@ -60,7 +61,7 @@ class SumKernel(Kernel):
         by_item = self.parts[0].reduction is Reduction.NONE
         grad_output = request.upstream if by_item else request.scale
         results = [
-            part._replace(order=request.order, wrt=wrt).run(
+            dataclasses.replace(part, order=request.order, wrt=wrt).run(
                 batch.arrays, batch.weight, grad_output, request.vectors
             )
             for part in self.parts
@@ -139,7 +140,7 @@ class SumOfLosses(Loss):
         return Reduction.NONE if self.reduction == "none" else Reduction.SUM
 
     def _make_kernel(self) -> SumKernel:
-        parts = tuple(loss._plan(Order.VALUE) for _, loss in self.terms)
+        parts = tuple(plan_of(loss) for _, loss in self.terms)
         return SumKernel(
             name="a sum of losses",
             names=self._names,

@@ -1,8 +1,7 @@
 """The kernel of the sampled losses."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Self, cast
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from .._core.arrays import (
     FLOAT32,
     FLOAT64,
     Array,
+    Arrays,
     Shape,
     Shaped,
     as_indices,
@@ -17,13 +17,14 @@ from .._core.arrays import (
     float_type,
     precision_of,
 )
+from .._core.batch import Batch
 from .._core.elementwise import in_c_order, scale_into
-from .._core.kernel import Arrays, Batch, Kernel
+from .._core.kernel import Kernel
 from .._core.matrices import NUMPY_PRODUCTS, MatrixProducts
-from .._core.request import Request
 from .._core.weights import total_sample_weight
 from .._embeddings.lookup import as_table, check_ids
 from .._embeddings.sparse import SparseRows, Spread, sum_by_row
+from .._kernels.arrays.request import Request
 from .._kernels.rowwise.tiles import RowFormula
 from .._kernels.sampled import driver
 from .._losses.signatures import OfSamples
@@ -43,9 +44,6 @@ class SampledKernel(Kernel):
 
     second_order = False
     costly_value = True
-
-    def with_weight(self, weight: Array) -> Self:
-        return replace(self, log_q=weight)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
         return arrays[_QUERY].shape[:1]

@@ -7,8 +7,8 @@ import numpy as np
 from .._core.arrays import FLOAT32, FLOAT64, Array, DType
 from .._core.elementwise import in_c_order, multiply, scale_into
 from .._core.matrices import MatrixProducts
-from .._core.request import Labels, Order, Request
 from .._embeddings.sparse import Spread, in_int64
+from .._kernels.arrays.request import Labels, Order, Request
 from .._kernels.embedding import lookup
 from .._kernels.rowwise import driver
 from .._kernels.sampled import products as kernel
@@ -60,7 +60,7 @@ def _chunk_request(request: Request, items: int, at: Array, scores: Array) -> Re
     def part(array: Array | None) -> Array | None:
         return None if array is None else np.broadcast_to(array, items)[at]
 
-    return request._replace(
+    return request.replace(
         weight=part(request.weight),
         upstream=part(request.upstream),
         values=part(request.values),
@@ -130,12 +130,11 @@ class _Sums:
 
     def add(self, chunk: slice, slopes: Array, queries: Array, targets: Array) -> None:
         at_target, at_negatives = slopes[:, :1], slopes[:, 1:]
-        in_float64 = slopes.dtype == FLOAT64
         if self.of_query:
-            multiply(at_target, targets, self.by_query[chunk], in_float64=in_float64)
+            multiply(at_target, targets, self.by_query[chunk])
             self.products.add(self.by_query[chunk], at_negatives, self.negatives)
         if self.of_table:
-            multiply(at_target, queries, self.by_row[chunk], in_float64=in_float64)
+            multiply(at_target, queries, self.by_row[chunk])
             self.products.add(self.by_row[self.items :], at_negatives.T, queries)
         if self.of_bias:
             self.by_bias[chunk] = at_target[:, 0]

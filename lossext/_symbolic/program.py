@@ -9,7 +9,7 @@ from .derivatives import differentiate
 from .graph import Expression, Graph, T, X
 from .passes import Pass, find_passes
 
-# The terms, and those of each kind of Wanted, as _kernels/pointwise/formula.pxd numbers them.
+# The terms, and those of each kind of Mode, as _kernels/pointwise/formula.pxd numbers them.
 _LOSS, _DX, _DT, _DXX, _DXT, _DTT = 0, 1, 2, 4, 5, 7
 _WANTED = (_LOSS,), (_LOSS, _DX), (_LOSS, _DX, _DT), (_DX, _DXX), (_DX, _DT, _DXX, _DXT, _DTT)
 

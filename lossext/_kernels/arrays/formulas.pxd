@@ -7,33 +7,38 @@ cdef enum:
 cdef struct Options:
     double room[6]
 
-cdef struct Domain:
+cdef struct Bounds:
     bint bounded
     bint excludes_zero
     double low
     double high
 
 
+cdef class Domain:
+    cdef Bounds bounds
+    cdef readonly str words  # for the error
+
+
 cdef class Formula:
     cdef Options options
-    cdef Domain domain[ARRAYS]
+    cdef Bounds bounds[ARRAYS]
     cdef readonly tuple domains
     cdef object owner  # of any memory that the options point to
 
     cdef int describe(self, const void* options, size_t size, tuple domains) except -1
 
 
-cdef inline bint is_outside(const Domain* domain, real x) noexcept nogil:
-    return (x < <real>domain.low) | (x > <real>domain.high) | (domain.excludes_zero & (x == 0))
+cdef inline bint is_outside(const Bounds* bounds, real x) noexcept nogil:
+    return (x < <real>bounds.low) | (x > <real>bounds.high) | (bounds.excludes_zero & (x == 0))
 
 
-cdef inline bint any_outside(const Domain* domain, const real* x, Py_ssize_t n) noexcept nogil:
+cdef inline bint any_outside(const Bounds* bounds, const real* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
     cdef int found = 0
-    cdef real low = <real>domain.low, high = <real>domain.high
+    cdef real low = <real>bounds.low, high = <real>bounds.high
     for i in range(n):
         found |= -((x[i] < low) | (x[i] > high))
-    if domain.excludes_zero:
+    if bounds.excludes_zero:
         for i in range(n):
             found |= -(x[i] == 0)
     return found != 0

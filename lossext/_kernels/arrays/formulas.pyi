@@ -1,4 +1,7 @@
-from .domains import Domain
+class Domain:
+    def __init__(self, low: float, high: float, excludes_zero: bool, words: str) -> None: ...
+    @property
+    def words(self) -> str: ...
 
 class Formula:
     @property

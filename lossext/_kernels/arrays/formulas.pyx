@@ -1,21 +1,27 @@
+# built once
 """What every compiled formula carries besides its code."""
 
 from libc.string cimport memcpy
 
 
+cdef class Domain:
+    """The numbers from `low` to `high`, with or without 0."""
+
+    def __init__(self, double low, double high, bint excludes_zero, str words not None):
+        self.bounds = Bounds(bounded=True, excludes_zero=excludes_zero, low=low, high=high)
+        self.words = words
+
+
 cdef class Formula:
-    """A formula's options, and a `domains.Domain` or None for each of its arrays."""
+    """A formula's options, and a Domain or None for each of its arrays."""
 
     cdef int describe(self, const void* options, size_t size, tuple domains) except -1:
-        cdef Domain* domain
-        cdef int k
+        cdef Domain domain
         assert size <= sizeof(Options) and len(domains) <= ARRAYS
         if size:
             memcpy(&self.options, options, size)
         self.domains = domains
-        for k in range(len(domains)):
-            if domains[k] is not None:
-                domain = &self.domain[k]
-                domain.bounded, domain.excludes_zero = True, domains[k].excludes_zero
-                domain.low, domain.high = domains[k].low, domains[k].high
+        for k, domain in enumerate(domains):
+            if domain is not None:
+                self.bounds[k] = domain.bounds
         return 0

@@ -4,10 +4,10 @@ from ..simd.sums cimport add_block, block_sum
 from ..simd.vmath cimport real, times
 from .operands cimport load, store
 from .outcomes cimport Outcome
-from .request cimport Request
+from .request cimport BoundRequest
 
 
-cdef inline void load_weights(const Request* request, Py_ssize_t start, Py_ssize_t n,
+cdef inline void load_weights(const BoundRequest* request, Py_ssize_t start, Py_ssize_t n,
                               real* to) noexcept nogil:
     """Ones, if the request has none."""
     cdef Py_ssize_t k
@@ -18,7 +18,7 @@ cdef inline void load_weights(const Request* request, Py_ssize_t start, Py_ssize
             to[k] = 1
 
 
-cdef inline void record_values(const Request* request, Py_ssize_t start, Py_ssize_t n,
+cdef inline void record_values(const BoundRequest* request, Py_ssize_t start, Py_ssize_t n,
                                const real* weight, real* value, Outcome* outcome) noexcept nogil:
     """Weigh the values in place, add them to the total, and store them if they are wanted."""
     cdef Py_ssize_t k

@@ -1,18 +1,42 @@
-# A lossext._core.request.Request, as the drivers of losses hold it.
-
 cimport numpy as cnp
+from libc.stdint cimport int64_t
 
 from ..simd.vmath cimport real, times
-from .operands cimport Frame, Operand, bind, read
+from .operands cimport Frame, Operand, bind, data_of, read
 
-cdef extern from *:
-    object to_scalar "PyArray_ToScalar"(void* data, cnp.ndarray array)
+# What a pass computes besides the value.
+cpdef enum Order:
+    VALUE  # nothing
+    GRADIENT
+    HVP  # the Hessian times the vectors; the value becomes vectors . gradient
+    DIAGONAL  # the diagonal of the first array's Hessian
+    SAVE  # what later products with that Hessian need
 
-cdef enum Order:
-    VALUE, GRADIENT, PRODUCT, DIAGONAL, SAVE
 
-# The numbers, and the arrays that have one element per item.
-cdef struct Request:
+cdef class Request:
+    cdef readonly Order order
+    cdef readonly bint in_float64
+    cdef readonly cnp.ndarray weight  # of each item, or None
+    cdef readonly double divisor  # of the reduced value
+    cdef readonly double scale  # of the derivatives
+    cdef readonly cnp.ndarray upstream  # of each item's derivatives, in place of `scale`; or None
+    # Each tuple has an array or None for each of the loss's arrays, less any Nones at the end.
+    cdef readonly tuple vectors
+    # These receive the results.
+    cdef readonly cnp.ndarray values  # one for each item, or None
+    cdef readonly tuple gradients
+    cdef readonly tuple products  # the Hessian times the vectors, or its diagonal
+
+
+cdef class Labels:
+    cdef readonly cnp.ndarray array
+    cdef readonly int64_t classes
+    cdef readonly object ignored  # an integer, or None
+    cdef readonly cnp.ndarray class_weight  # contiguous float64, or None
+
+
+# Tasks run without the GIL, so they see those two with each array bound to the items' frame.
+cdef struct BoundRequest:
     Order order
     bint in_float64
     double scale
@@ -20,41 +44,46 @@ cdef struct Request:
     Operand upstream
     Operand values
 
+cdef struct BoundLabels:
+    Operand operand
+    int64_t classes
+    int64_t ignored
+    int64_t excused  # from the bounds check
+    const double* class_weight  # or NULL
 
-cdef inline int unpack_request(Request* to, object request, const Frame* items) except -1:
+
+cdef inline void bind_request(BoundRequest* to, Request request, const Frame* items) noexcept:
     to.order, to.in_float64, to.scale = request.order, request.in_float64, request.scale
     bind(&to.weight, request.weight, items)
     bind(&to.upstream, request.upstream, items)
     bind(&to.values, request.values, items)
+
+
+cdef inline int bind_labels(BoundLabels* to, Labels labels, const Frame* items) except -1:
+    """`labels` may be None."""
+    to.class_weight = NULL
+    if labels is None:
+        bind(&to.operand, None, items)
+        return 0
+    bind(&to.operand, labels.array, items)
+    to.class_weight = <double*>data_of(labels.class_weight)
+    to.classes, to.ignored, to.excused = labels.classes, -1, 0  # which ignore and excuse nothing
+    if labels.ignored is not None:
+        to.ignored = to.excused = labels.ignored
     return 0
 
 
-cdef inline void plain_request(Request* to, cnp.ndarray first, bint with_gradient,
-                               double scale) noexcept:
-    """For a sum or a mean without weights, in the type of a float32 or float64 array."""
-    to.order, to.scale = GRADIENT if with_gradient else VALUE, scale
-    to.in_float64 = cnp.PyArray_TYPE(first) == cnp.NPY_DOUBLE
-    bind(&to.weight, None, NULL)
-    bind(&to.upstream, None, NULL)
-    bind(&to.values, None, NULL)
-
-
-cdef inline object scalar_like(double value, cnp.ndarray array):
-    cdef float single = <float>value
-    return to_scalar(<void*>&value if cnp.PyArray_ITEMSIZE(array) == 8 else <void*>&single, array)
-
-
-cdef inline object slot(tuple arrays, int place):
+cdef inline object slot(tuple arrays, int index):
     """A request leaves out the Nones at the end of a tuple of arrays."""
-    return arrays[place] if place < len(arrays) else None
+    return arrays[index] if index < len(arrays) else None
 
 
 cdef inline bint is_second_order(Order order) noexcept nogil:
-    return order == PRODUCT or order == DIAGONAL
+    return order == HVP or order == DIAGONAL
 
 
-cdef inline const real* item_factors(const Request* request, const real* weight, Py_ssize_t start,
-                                     Py_ssize_t n, real* to) noexcept nogil:
+cdef inline const real* item_factors(const BoundRequest* request, const real* weight,
+                                     Py_ssize_t start, Py_ssize_t n, real* to) noexcept nogil:
     """What multiplies each item's derivatives; NULL where that is the request's scale alone."""
     cdef const real* upstream
     cdef real scale = <real>request.scale

@@ -1,4 +1,4 @@
 from ..._core.arrays import Array
-from ..._core.request import Labels
+from .request import Labels
 
-def total(sample_weight: Array | None, labels: Labels | None) -> float: ...
+def total_weight(sample_weight: Array | None, labels: Labels | None) -> float: ...

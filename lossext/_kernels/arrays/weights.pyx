@@ -10,63 +10,23 @@ from ..simd.vmath cimport real, select
 from .operands cimport (BOOL, Frame, Operand, allocate, bind, ceil_div, frame_like, holds, load,
                         read, read_whole)
 from .outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
+from .request cimport BoundLabels, Labels, bind_labels
 
 cnp.import_array()
 
-cdef enum:
-    PLAIN_ITEMS = 16384  # the most whose labels one thread checks
-
-cdef struct Job:
-    Labels labels
+cdef struct WeightSum:
+    BoundLabels labels
     Operand weight
     Py_ssize_t size
     Outcome* outcomes
 
 
-cdef int unpack_labels(Labels* to, object labels, const Frame* items) except -1:
-    """`labels` is a lossext._core.request.Labels, or None."""
-    to.class_weight = NULL
-    if labels is None:
-        bind(&to.operand, None, items)
-        return 0
-    bind(&to.operand, labels.array, items)
-    to.classes, to.ignored, to.excused = labels.classes, -1, 0  # which ignore and excuse nothing
-    if labels.ignored is not None:
-        to.ignored = to.excused = labels.ignored
-    if labels.class_weight is not None:
-        to.class_weight = <double*>cnp.PyArray_DATA(labels.class_weight)
-    return 0
-
-
-cdef Py_ssize_t count_plain_labels(object scores, object labels, int64_t ignored):
-    """How many are kept. 0 unless the scores are a small C-ordered matrix of float32 or float64,
-    with a valid int64 label for each row."""
-    if not (cnp.PyArray_CheckExact(scores) and cnp.PyArray_CheckExact(labels)):
-        return 0
-    cdef cnp.ndarray x = <cnp.ndarray>scores, t = <cnp.ndarray>labels
-    if not (cnp.PyArray_ISCARRAY_RO(x) and cnp.PyArray_TYPE(x) in (cnp.NPY_FLOAT, cnp.NPY_DOUBLE)
-            and cnp.PyArray_ISCARRAY_RO(t) and cnp.PyArray_TYPE(t) == cnp.NPY_INT64
-            and x.ndim == 2 and t.ndim == 1 and x.shape[0] == t.shape[0] <= PLAIN_ITEMS):
-        return 0
-    cdef const int64_t* label = <int64_t*>t.data
-    cdef Py_ssize_t k, kept = 0, valid = 0
-    for k in range(t.shape[0]):
-        kept += label[k] != ignored
-        valid += (label[k] != ignored) & (0 <= label[k] < x.shape[1])
-    return kept if kept == valid else 0
-
-
-cdef void bind_plain_labels(Labels* to, object labels, const Frame* items, Py_ssize_t classes,
-                            int64_t ignored) noexcept:
-    bind(&to.operand, labels, items)
-    to.classes, to.class_weight, to.ignored, to.excused = classes, NULL, ignored, ignored
-
-
-cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, Py_ssize_t start,
-                            Py_ssize_t n, int64_t* label, real* weight) noexcept nogil:
+cdef Py_ssize_t read_labels(const BoundLabels* labels, const Operand* sample_weight,
+                            Py_ssize_t start, Py_ssize_t n, int64_t* label,
+                            real* weight) noexcept nogil:
     """Up to BLOCK labels that are safe to index with, and their items' sample weights.
 
-    An ignored or bad label becomes class 0 with weight 0. Returns the first bad one's place, or -1.
+    An ignored or bad label becomes class 0 with weight 0. Returns the first bad one's index, or -1.
     """
     cdef int64_t buffer[BLOCK]
     cdef const int64_t* raw = NULL
@@ -95,7 +55,7 @@ cdef Py_ssize_t read_labels(const Labels* labels, const Operand* sample_weight, 
     return first
 
 
-cdef void weigh_classes(const Labels* labels, const int64_t* label, Py_ssize_t n,
+cdef void weigh_classes(const BoundLabels* labels, const int64_t* label, Py_ssize_t n,
                         real* weight) noexcept nogil:
     cdef const double* class_weight = labels.class_weight
     cdef Py_ssize_t i
@@ -119,8 +79,8 @@ cdef void add_weights(const Operand* operand, Py_ssize_t start, Py_ssize_t n, re
     add_block(&outcome.total, total, weight, n)
 
 
-cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
+cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef const WeightSum* job = <WeightSum*>context
     cdef Outcome outcome = fresh_outcome()
     cdef double weight[BLOCK]
     cdef int64_t label[BLOCK]
@@ -141,16 +101,16 @@ cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
     job.outcomes[index] = outcome
 
 
-def total(sample_weight, labels):
+cpdef double total_weight(cnp.ndarray sample_weight, Labels labels) except? -1:
     """The sum of the items' weights. Raises BadElement.
 
     Without labels it checks the weights; with labels it checks those alone.
     """
-    cdef Job job
+    cdef WeightSum job
     cdef Frame frame
     frame_like(&frame, sample_weight if labels is None else labels.array)
     bind(&job.weight, sample_weight, &frame)
-    unpack_labels(&job.labels, labels, &frame)
+    bind_labels(&job.labels, labels, &frame)
     job.size = frame.size
     cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
     _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)

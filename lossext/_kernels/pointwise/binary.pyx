@@ -5,7 +5,7 @@ from ..arrays.domains import UNIT_INTERVAL
 from ..simd.logistic cimport LOG1P_E, NLL_P, NLL_Q, P, PARTS, Q, Q_MINUS_P, logistic, logistic_slope
 from ..simd.vmath cimport (at_least, exp, exp_nonpositive, is_infinite, log, log1p, magnitude, real,
                            select, smallest_normal, times)
-from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, make_formula, sweep
+from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, make_formula, run_loop
 
 # ---- cross-entropy of a logit
 
@@ -37,19 +37,19 @@ cdef inline void bce_with_logits_terms(real x, real t, real pos_weight, const vo
     f[DXT] = -scale * (s[P] + pos_weight * s[Q])
 
 
-cdef inline void plain_bce_with_logits_terms(real x, real t, real z, const void* options,
-                                             real* f) noexcept nogil:
+cdef inline void unweighted_logit_terms(real x, real t, real z, const void* options,
+                                        real* f) noexcept nogil:
     # Adding -0 changes nothing, so the compiler drops it.
     cdef Smoothing none = Smoothing(scale=1, offset=-0.0)
     bce_with_logits_terms(x, t, <real>1, &none, f)
 
 
-cdef void sweep_bce_with_logits(Block* block) noexcept nogil:
-    sweep(block, bce_with_logits_terms[float], bce_with_logits_terms[double])
+cdef void bce_with_logits_loops(Block* block) noexcept nogil:
+    run_loop(block, 3, bce_with_logits_terms[float], bce_with_logits_terms[double])
 
 
-cdef void sweep_plain_bce_with_logits(Block* block) noexcept nogil:
-    sweep(block, plain_bce_with_logits_terms[float], plain_bce_with_logits_terms[double])
+cdef void unweighted_logit_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, unweighted_logit_terms[float], unweighted_logit_terms[double])
 
 
 def bce_with_logits(*, bint weighted, double label_smoothing, bint any_target=False):
@@ -57,8 +57,8 @@ def bce_with_logits(*, bint weighted, double label_smoothing, bint any_target=Fa
     cdef Smoothing options = Smoothing(scale=1 - label_smoothing, offset=label_smoothing / 2)
     domains = () if any_target else (None, UNIT_INTERVAL)
     if weighted or label_smoothing:
-        return make_formula(sweep_bce_with_logits, &options, sizeof(options), domains)
-    return make_formula(sweep_plain_bce_with_logits, NULL, 0, domains)
+        return make_formula(bce_with_logits_loops, &options, sizeof(options), domains)
+    return make_formula(unweighted_logit_loops, NULL, 0, domains)
 
 
 # ---- cross-entropy of a probability
@@ -83,12 +83,12 @@ cdef inline void bce_terms(real x, real t, real z, const void* options, real* f)
     f[DXT] = -one / variance
 
 
-cdef void sweep_bce(Block* block) noexcept nogil:
-    sweep(block, bce_terms[float], bce_terms[double])
+cdef void bce_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, bce_terms[float], bce_terms[double])
 
 
 def bce():
-    return make_formula(sweep_bce, NULL, 0, (UNIT_INTERVAL, UNIT_INTERVAL))
+    return make_formula(bce_loops, NULL, 0, (UNIT_INTERVAL, UNIT_INTERVAL))
 
 
 # ---- soft margin
@@ -115,12 +115,12 @@ cdef inline void soft_margin_terms(real x, real t, real z, const void* options,
     f[DTT] = times(variance, margin_t * margin_t)
 
 
-cdef void sweep_soft_margin(Block* block) noexcept nogil:
-    sweep(block, soft_margin_terms[float], soft_margin_terms[double])
+cdef void soft_margin_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, soft_margin_terms[float], soft_margin_terms[double])
 
 
 def soft_margin():
-    return make_formula(sweep_soft_margin, NULL, 0)
+    return make_formula(soft_margin_loops, NULL, 0)
 
 
 # ---- focal loss
@@ -195,19 +195,19 @@ cdef inline void squared_focal_terms(real x, real t, real z, const void* options
     weighted_focal(x, t, <Focal*>options, True, f)
 
 
-cdef void sweep_focal(Block* block) noexcept nogil:
-    sweep(block, focal_terms[float], focal_terms[double])
+cdef void focal_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, focal_terms[float], focal_terms[double])
 
 
-cdef void sweep_squared_focal(Block* block) noexcept nogil:
-    sweep(block, squared_focal_terms[float], squared_focal_terms[double])
+cdef void squared_focal_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, squared_focal_terms[float], squared_focal_terms[double])
 
 
 def focal(*, alpha, double gamma):
     cdef Focal options = Focal(gamma=gamma, positive_weight=1, negative_weight=1)
     if alpha is not None:
         options.positive_weight, options.negative_weight = alpha, 1 - alpha
-    return make_formula(sweep_squared_focal if gamma == 2 else sweep_focal, &options,
+    return make_formula(squared_focal_loops if gamma == 2 else focal_loops, &options,
                         sizeof(options), (None, UNIT_INTERVAL))
 
 
@@ -231,13 +231,13 @@ cdef inline void hinge_embedding_terms(real x, real t, real z, const void* optio
     f[DX] = select(similar, one, zero) - select(violates, one, zero)
 
 
-cdef void sweep_hinge_embedding(Block* block) noexcept nogil:
-    sweep(block, hinge_embedding_terms[float], hinge_embedding_terms[double])
+cdef void hinge_embedding_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, hinge_embedding_terms[float], hinge_embedding_terms[double])
 
 
 def hinge_embedding(*, double margin, bint flat_corner=False):
     cdef Hinge options = Hinge(margin=margin, flat_corner=flat_corner)
-    return make_formula(sweep_hinge_embedding, &options, sizeof(options))
+    return make_formula(hinge_embedding_loops, &options, sizeof(options))
 
 
 cdef inline void margin_ranking_terms(real first, real second, real sign, const void* options,
@@ -254,10 +254,10 @@ cdef inline void margin_ranking_terms(real first, real second, real sign, const 
     f[DTZ] = active
 
 
-cdef void sweep_margin_ranking(Block* block) noexcept nogil:
-    sweep(block, margin_ranking_terms[float], margin_ranking_terms[double])
+cdef void margin_ranking_loops(Block* block) noexcept nogil:
+    run_loop(block, 3, margin_ranking_terms[float], margin_ranking_terms[double])
 
 
 def margin_ranking(*, double margin, bint flat_corner=False):
     cdef Hinge options = Hinge(margin=margin, flat_corner=flat_corner)
-    return make_formula(sweep_margin_ranking, &options, sizeof(options))
+    return make_formula(margin_ranking_loops, &options, sizeof(options))

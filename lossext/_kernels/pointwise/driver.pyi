@@ -1,14 +1,13 @@
-from ..._core.arrays import Array, Scalar
-from ..._core.request import Request
+from ..._core.arrays import Array, Shape
+from ..._core.kernel import Kernel
+from ..arrays.request import Request
 from .formula import PointwiseFormula
+
+class PointwiseKernel(Kernel):
+    formula: PointwiseFormula
+    pos_weight: Array | None = None
+    def total_weight(self, weight: Array, shape: Shape) -> float: ...
 
 def evaluate(
     formula: PointwiseFormula, arrays: tuple[Array, ...], lead: Array, request: Request
 ) -> float: ...
-def evaluate_plain(
-    formula: PointwiseFormula,
-    arrays: tuple[object, ...],
-    mean: bool,
-    with_gradient: bool,
-    grad_output: float,
-) -> tuple[Scalar, Array | None] | None: ...

@@ -6,106 +6,126 @@
 #
 # In the formulas' docstrings, L_x stands for dL/dx and L_xt for d2L/dxdt.
 
+from libc.math cimport NAN
+
 from ..arrays.formulas cimport ARRAYS, Formula, Options
 from ..arrays.outcomes cimport BLOCK
-from ..simd.vmath cimport isunordered, real
+from ..simd.vmath cimport isunordered, real, select
+
+cdef extern from *:
+    # Memory that nothing else in the function reaches, so a loop needs no version for overlaps.
+    ctypedef void* Apart "void *__restrict"
 
 cdef enum:
     LOSS, DX, DT, DZ, DXX, DXT, DXZ, DTT, DTZ, DZZ, TERMS
 
 cdef enum:
+    # A block holds a multiple of this many items, so a loop needs no scalar version for the rest.
+    WHOLE = 32
     # Off a power of two, so that the terms of one item fall in different cache sets.
-    PITCH = BLOCK + 16
+    STRIDE = BLOCK + 16
 
-cdef enum Wanted:
+# The terms that a loop keeps.
+cdef enum Mode:
     LOSS_ONLY
-    SLOPE  # LOSS and DX
-    ALL_SLOPES  # LOSS, DX, DT and DZ
-    CURVATURE  # DX and DXX
-    ALL_CURVATURES  # every term but LOSS
+    INPUT_GRADIENT  # LOSS and DX
+    ALL_GRADIENTS  # LOSS, DX, DT and DZ
+    INPUT_HESSIAN  # DX and DXX
+    ALL_HESSIANS  # every term but LOSS
 
 cdef struct Block:
-    Wanted wanted
+    Mode mode
     bint in_float64
     Py_ssize_t n
     const Options* options
     const void* array[ARRAYS]
-    void* terms  # TERMS rows of PITCH, and then the formula's `work_rows`
+    void* terms  # TERMS rows of STRIDE, and then the formula's `work_rows`
     void* loss  # where the LOSS term goes
-    void* slope  # where SLOPE puts scale * DX
+    void* gradient  # where INPUT_GRADIENT puts scale * DX
     double scale
-    bint saw_nan  # in x or t; set by the loop
+    bint saw_nan  # set by the loop, which also makes every term of such an item NaN
 
-ctypedef void (*Sweep)(Block* block) noexcept nogil
+ctypedef void (*Loops)(Block* block) noexcept nogil
 ctypedef void (*Terms32)(float x, float t, float z, const void* options, float* f) noexcept nogil
 ctypedef void (*Terms64)(double x, double t, double z, const void* options,
                          double* f) noexcept nogil
 
 
 cdef class PointwiseFormula(Formula):
-    cdef Sweep sweep
+    cdef Loops loops
     cdef int work_rows
 
 
-cdef PointwiseFormula make_formula(Sweep sweep, const void* options, size_t size, tuple domains=*)
+cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size, tuple domains=*)
 
 
-cdef inline void _loop(Block* block, Wanted wanted, real* terms, Terms32 in_float32,
-                       Terms64 in_float64) noexcept nogil:
+cdef inline void _loop(Block* block, Mode mode, int arrays, Terms32 in_float32, Terms64 in_float64,
+                       real scale, Apart to_loss, Apart to_gradient,
+                       Apart to_terms) noexcept nogil:
     cdef const real* x = <const real*>block.array[0]
     cdef const real* t = <const real*>block.array[1]
     cdef const real* z = <const real*>block.array[2]
-    cdef real* loss = <real*>block.loss
-    cdef real* slope = <real*>block.slope
+    cdef real* terms = <real*>to_terms
     cdef Options options = block.options[0]  # a copy, which no store in the loop can change
     cdef real f[TERMS]
-    # A count half as wide as a float makes the compiler interleave two vectors of items, so that
-    # one computes while the other waits on a long chain.
-    cdef short nans = 0
-    cdef real scale = <real>block.scale
+    cdef bint is_nan
+    cdef int k, nans = 0
+    cdef short short_nans = 0
     cdef Py_ssize_t i
-    cdef int k
-    for i in range(block.n):
+    for i in range(block.n & -<Py_ssize_t>WHOLE):
         for k in range(TERMS):
             f[k] = 0
         if real is float:
             in_float32(x[i], t[i], z[i], &options, f)
         else:
             in_float64(x[i], t[i], z[i], &options, f)
-        nans += isunordered(x[i], t[i])
-        if wanted <= ALL_SLOPES:
-            loss[i] = f[LOSS]
-        if wanted == SLOPE:
-            slope[i] = scale * f[DX]
-        elif wanted == ALL_SLOPES:
-            for k in range(DX, DXX):
-                terms[k * PITCH + i] = f[k]
-        elif wanted == CURVATURE:
-            terms[DX * PITCH + i] = f[DX]
-            terms[DXX * PITCH + i] = f[DXX]
-        elif wanted == ALL_CURVATURES:
+
+        is_nan = isunordered(x[i], t[i]) | ((arrays == 3) & (z[i] != z[i]))
+        for k in range(TERMS):
+            f[k] = select(is_nan, <real>NAN, f[k])
+        # A count half as wide as `real` makes the compiler interleave two vectors of items, so that
+        # one computes while the other waits on a long chain. The rare mode is not worth the code.
+        if real is float and mode != ALL_HESSIANS:
+            short_nans += is_nan
+        else:
+            nans += is_nan
+
+        if mode <= ALL_GRADIENTS:
+            (<real*>to_loss)[i] = f[LOSS]
+        if mode == INPUT_GRADIENT:
+            (<real*>to_gradient)[i] = scale * f[DX]
+        elif mode == ALL_GRADIENTS:
+            for k in range(DX, DX + arrays):
+                terms[k * STRIDE + i] = f[k]
+        elif mode == INPUT_HESSIAN:
+            terms[DX * STRIDE + i] = f[DX]
+            terms[DXX * STRIDE + i] = f[DXX]
+        elif mode == ALL_HESSIANS:
             for k in range(DX, TERMS):
-                terms[k * PITCH + i] = f[k]
-    block.saw_nan = nans != 0
+                terms[k * STRIDE + i] = f[k]
+    block.saw_nan = nans + short_nans != 0
 
 
-cdef inline void _loops(Block* block, real* terms, Terms32 in_float32,
-                        Terms64 in_float64) noexcept nogil:
-    if block.wanted == LOSS_ONLY:
-        _loop(block, LOSS_ONLY, terms, in_float32, in_float64)
-    elif block.wanted == SLOPE:
-        _loop(block, SLOPE, terms, in_float32, in_float64)
-    elif block.wanted == ALL_SLOPES:
-        _loop(block, ALL_SLOPES, terms, in_float32, in_float64)
-    elif block.wanted == CURVATURE:
-        _loop(block, CURVATURE, terms, in_float32, in_float64)
-    else:
-        _loop(block, ALL_CURVATURES, terms, in_float32, in_float64)
-
-
-cdef inline void sweep(Block* block, Terms32 in_float32, Terms64 in_float64) noexcept nogil:
-    """Run a formula over a block."""
+cdef inline void _loop_for(Block* block, Mode mode, int arrays, Terms32 in_float32,
+                           Terms64 in_float64) noexcept nogil:
     if block.in_float64:
-        _loops(block, <double*>block.terms, in_float32, in_float64)
+        _loop(block, mode, arrays, in_float32, in_float64, block.scale, block.loss, block.gradient,
+              block.terms)
     else:
-        _loops(block, <float*>block.terms, in_float32, in_float64)
+        _loop(block, mode, arrays, in_float32, in_float64, <float>block.scale, block.loss,
+              block.gradient, block.terms)
+
+
+cdef inline void run_loop(Block* block, int arrays, Terms32 in_float32,
+                          Terms64 in_float64) noexcept nogil:
+    """Run a formula of 2 or 3 arrays over a block. Each branch compiles to loops of its own."""
+    if block.mode == LOSS_ONLY:
+        _loop_for(block, LOSS_ONLY, arrays, in_float32, in_float64)
+    elif block.mode == INPUT_GRADIENT:
+        _loop_for(block, INPUT_GRADIENT, arrays, in_float32, in_float64)
+    elif block.mode == ALL_GRADIENTS:
+        _loop_for(block, ALL_GRADIENTS, arrays, in_float32, in_float64)
+    elif block.mode == INPUT_HESSIAN:
+        _loop_for(block, INPUT_HESSIAN, arrays, in_float32, in_float64)
+    else:
+        _loop_for(block, ALL_HESSIANS, arrays, in_float32, in_float64)

@@ -12,7 +12,7 @@ from ..simd.logistic cimport P, PARTS, logistic
 from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
                            log, log1p, log1p_unit, magnitude, prefetch, prefetch_write, real, root,
                            select, times)
-from .formula cimport (ALL_CURVATURES, DT, DX, LOSS, PITCH, TERMS, Block, PointwiseFormula,
+from .formula cimport (ALL_HESSIANS, DT, DX, LOSS, STRIDE, TERMS, Block, PointwiseFormula,
                        make_formula)
 
 cpdef enum Operation:
@@ -34,12 +34,12 @@ cdef struct Instruction:
     int operands[3]
     double scale, shift
 
-# One program for each kind of Wanted, end to end.
+# One program for each kind of Mode, end to end.
 cdef struct Programs:
     const Instruction* instructions
     const float* constants32
     const double* constants64
-    int starts[ALL_CURVATURES + 2]
+    int starts[ALL_HESSIANS + 2]
 
 
 cdef inline double power(double base, double exponent) noexcept nogil:
@@ -129,15 +129,15 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
 cdef inline real* row(const Block* block, real* terms, int number) noexcept nogil:
     cdef const Programs* programs = <Programs*>block.options
     if number >= FIRST_TERM_ROW + DT:
-        return terms + (number - FIRST_TERM_ROW) * PITCH
+        return terms + (number - FIRST_TERM_ROW) * STRIDE
     if number >= FIRST_TERM_ROW:
-        return <real*>(block.loss if number == FIRST_TERM_ROW + LOSS else block.slope)
+        return <real*>(block.loss if number == FIRST_TERM_ROW + LOSS else block.gradient)
     if number >= 0:
         return <real*>block.array[number]
     if real is float:
-        return <real*>programs.constants32 + (-1 - number) * PITCH
+        return <real*>programs.constants32 + (-1 - number) * STRIDE
     else:
-        return <real*>programs.constants64 + (-1 - number) * PITCH
+        return <real*>programs.constants64 + (-1 - number) * STRIDE
 
 
 cdef inline void loop(Operation operation, const Instruction* instruction, const Block* block,
@@ -219,24 +219,39 @@ cdef inline void run_program(Block* block, real* terms) noexcept nogil:
     cdef const real* x = <const real*>block.array[0]
     cdef const real* t = <const real*>block.array[1]
     cdef Py_ssize_t i
-    cdef int k, nans = 0, wanted = block.wanted
+    cdef int k, nans = 0, mode = block.mode
     for i in range(block.n):
         nans += isunordered(x[i], t[i])
     block.saw_nan = nans != 0
     # Memory would otherwise be idle while the program runs, so each instruction fetches a share of
     # the next block's arrays and of this one's gradient.
-    cdef int first = programs.starts[wanted], end = programs.starts[wanted + 1]
+    cdef int first = programs.starts[mode], end = programs.starts[mode + 1]
     cdef Py_ssize_t line = CACHE_LINE // sizeof(real), fetched = 0
     for k in range(first, end):
         while fetched * (end - first) < block.n * (k + 1 - first):
             prefetch(x + block.n + fetched)
             prefetch(t + block.n + fetched)
-            prefetch_write(<real*>block.slope + fetched)
+            prefetch_write(<real*>block.gradient + fetched)
             fetched += line
         execute(&programs.instructions[k], block, terms)
+    if nans:
+        spread_nans(block, terms)
 
 
-cdef void sweep_program(Block* block) noexcept nogil:
+cdef void spread_nans(const Block* block, real* terms) noexcept nogil:
+    """A NaN reaches every term of its item, even those whose program does not look at it."""
+    cdef const real* x = <const real*>block.array[0]
+    cdef const real* t = <const real*>block.array[1]
+    cdef real* term
+    cdef Py_ssize_t i
+    cdef int k
+    for k in range(TERMS):
+        term = row(block, terms, FIRST_TERM_ROW + k)
+        for i in range(block.n):
+            term[i] = select(isunordered(x[i], t[i]), <real>NAN, term[i])
+
+
+cdef void program_loops(Block* block) noexcept nogil:
     if block.in_float64:
         run_program(block, <double*>block.terms)
     else:
@@ -244,24 +259,24 @@ cdef void sweep_program(Block* block) noexcept nogil:
 
 
 def interpreted(list programs, list constants):
-    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Wanted."""
+    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Mode."""
     cdef Instruction* to
     cdef Programs options
-    cdef int wanted, k, last_row = FIRST_WORK_ROW - 1
+    cdef int mode, k, last_row = FIRST_WORK_ROW - 1
     instructions = allocate(sum(map(len, programs)) * sizeof(Instruction), <void**>&to)
     options.instructions, options.starts[0] = to, 0
-    for wanted in range(ALL_CURVATURES + 1):
-        for each in programs[wanted]:
+    for mode in range(ALL_HESSIANS + 1):
+        for each in programs[mode]:
             to.operation, to.result = each.operation, each.result
             to.scale, to.shift = each.scale, each.shift
             for k in range(3):
                 to.operands[k] = each.operands[k] if k < len(each.operands) else 0
             last_row = max(last_row, to.result)
             to += 1
-        options.starts[wanted + 1] = to - options.instructions
+        options.starts[mode + 1] = to - options.instructions
     repeated = (repeat_each(constants, <float**>&options.constants32),
                 repeat_each(constants, <double**>&options.constants64))
-    cdef PointwiseFormula formula = make_formula(sweep_program, &options, sizeof(options))
+    cdef PointwiseFormula formula = make_formula(program_loops, &options, sizeof(options))
     formula.owner, formula.work_rows = (instructions, repeated), last_row + 1 - FIRST_WORK_ROW
     return formula
 
@@ -270,9 +285,9 @@ cdef object repeat_each(list constants, real** rows):
     """Make a row of each, and return the rows' owner."""
     cdef Py_ssize_t i, k
     cdef real constant
-    owner = allocate(len(constants) * PITCH * sizeof(real), <void**>rows)
+    owner = allocate(len(constants) * STRIDE * sizeof(real), <void**>rows)
     for k in range(len(constants)):
         constant = <real><double>constants[k]
-        for i in range(PITCH):
-            rows[0][k * PITCH + i] = constant
+        for i in range(STRIDE):
+            rows[0][k * STRIDE + i] = constant
     return owner

@@ -2,7 +2,7 @@
 LOSS term of a formula."""
 
 from ..simd.vmath cimport at_least, at_most, magnitude, real, select, times
-from .formula cimport LOSS, Block, make_formula, sweep
+from .formula cimport LOSS, Block, make_formula, run_loop
 
 cdef struct Floored:
     double factor, floor
@@ -22,14 +22,14 @@ cdef inline void floored_terms(real hessian, real gradient, real z, const void* 
     f[LOSS] = larger + times(smaller, <real>0.5 * smaller / larger)
 
 
-cdef void sweep_floored(Block* block) noexcept nogil:
-    sweep(block, floored_terms[float], floored_terms[double])
+cdef void floored_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, floored_terms[float], floored_terms[double])
 
 
 def floored(*, double factor, double floor):
     """Arrays: the exact Hessian, and the gradient."""
     cdef Floored options = Floored(factor=factor, floor=floor)
-    return make_formula(sweep_floored, &options, sizeof(options))
+    return make_formula(floored_loops, &options, sizeof(options))
 
 
 cdef struct Secant:
@@ -46,14 +46,14 @@ cdef inline void secant_terms(real x, real t, real z, const void* options, real*
     f[LOSS] = <real>secant.slope / at_most(distance, <real>secant.farthest)
 
 
-cdef void sweep_secant(Block* block) noexcept nogil:
-    sweep(block, secant_terms[float], secant_terms[double])
+cdef void secant_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, secant_terms[float], secant_terms[double])
 
 
 def secant(*, double slope, double nearest, double farthest):
     """Arrays: scores and labels."""
     cdef Secant options = Secant(slope=slope, nearest=nearest, farthest=farthest)
-    return make_formula(sweep_secant, &options, sizeof(options))
+    return make_formula(secant_loops, &options, sizeof(options))
 
 
 cdef struct Density:
@@ -73,8 +73,8 @@ cdef inline void density_terms(real x, real t, real z, const void* options, real
     f[LOSS] = at_least(<real>0.8 / (w + w * distance * distance), f[LOSS])
 
 
-cdef void sweep_density(Block* block) noexcept nogil:
-    sweep(block, density_terms[float], density_terms[double])
+cdef void density_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, density_terms[float], density_terms[double])
 
 
 def density(*, double bandwidth, double slope, double nearest, double farthest):
@@ -82,7 +82,7 @@ def density(*, double bandwidth, double slope, double nearest, double farthest):
     cdef Density options
     options.bandwidth = bandwidth
     options.least = Secant(slope=slope, nearest=nearest, farthest=farthest)
-    return make_formula(sweep_density, &options, sizeof(options))
+    return make_formula(density_loops, &options, sizeof(options))
 
 
 cdef struct Averaged:
@@ -98,15 +98,15 @@ cdef inline void averaged_terms(real change, real gradient, real residual, const
                        magnitude(gradient) / at_least(magnitude(residual), reach))
 
 
-cdef void sweep_averaged(Block* block) noexcept nogil:
-    sweep(block, averaged_terms[float], averaged_terms[double])
+cdef void averaged_loops(Block* block) noexcept nogil:
+    run_loop(block, 3, averaged_terms[float], averaged_terms[double])
 
 
 def averaged(*, double reach):
     """Arrays: the gradient's change from score - reach to score + reach, the gradient, and the
     residual."""
     cdef Averaged options = Averaged(reach=reach)
-    return make_formula(sweep_averaged, &options, sizeof(options))
+    return make_formula(averaged_loops, &options, sizeof(options))
 
 
 cdef struct Slopes:
@@ -119,11 +119,11 @@ cdef inline void slope_terms(real x, real t, real z, const void* options, real* 
     f[LOSS] = select(x < t, <real>slopes.below, select(x > t, <real>slopes.above, <real>slopes.at))
 
 
-cdef void sweep_slopes(Block* block) noexcept nogil:
-    sweep(block, slope_terms[float], slope_terms[double])
+cdef void slopes_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, slope_terms[float], slope_terms[double])
 
 
 def slopes(*, double below, double at, double above):
     """Arrays: scores and labels."""
     cdef Slopes options = Slopes(below=below, at=at, above=above)
-    return make_formula(sweep_slopes, &options, sizeof(options))
+    return make_formula(slopes_loops, &options, sizeof(options))

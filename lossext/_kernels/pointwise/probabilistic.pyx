@@ -7,10 +7,11 @@ from ..arrays.domains import NON_NEGATIVE, POSITIVE
 
 from libc.math cimport INFINITY
 
+from ..arrays.formulas cimport Domain
 from ..simd.vmath cimport (at_least, exp, exp_remainder, expm1_small, is_infinite, log, log_sum,
                            magnitude, real, root, select, times)
-from .formula cimport (DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, Sweep, make_formula,
-                       sweep)
+from .formula cimport (DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, Loops, make_formula,
+                       run_loop)
 
 
 cdef inline double half_log_two_pi() noexcept nogil:
@@ -41,18 +42,18 @@ cdef inline void kl_log_target_terms(real x, real t, real z, const void* options
     f[DTT] = times(weight, t - x + <real>2)
 
 
-cdef void sweep_kl(Block* block) noexcept nogil:
-    sweep(block, kl_terms[float], kl_terms[double])
+cdef void kl_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, kl_terms[float], kl_terms[double])
 
 
-cdef void sweep_kl_log_target(Block* block) noexcept nogil:
-    sweep(block, kl_log_target_terms[float], kl_log_target_terms[double])
+cdef void kl_log_target_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, kl_log_target_terms[float], kl_log_target_terms[double])
 
 
 def kl(*, bint log_target):
     if log_target:
-        return make_formula(sweep_kl_log_target, NULL, 0)
-    return make_formula(sweep_kl, NULL, 0, (None, NON_NEGATIVE))
+        return make_formula(kl_log_target_loops, NULL, 0)
+    return make_formula(kl_loops, NULL, 0, (None, NON_NEGATIVE))
 
 
 # ---- Poisson
@@ -111,30 +112,30 @@ cdef inline void full_rate_terms(real x, real t, real z, const void* options,
     add_stirling(t, f)
 
 
-cdef void sweep_log_rate(Block* block) noexcept nogil:
-    sweep(block, log_rate_terms[float], log_rate_terms[double])
+cdef void log_rate_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, log_rate_terms[float], log_rate_terms[double])
 
 
-cdef void sweep_full_log_rate(Block* block) noexcept nogil:
-    sweep(block, full_log_rate_terms[float], full_log_rate_terms[double])
+cdef void full_log_rate_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, full_log_rate_terms[float], full_log_rate_terms[double])
 
 
-cdef void sweep_rate(Block* block) noexcept nogil:
-    sweep(block, rate_terms[float], rate_terms[double])
+cdef void rate_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, rate_terms[float], rate_terms[double])
 
 
-cdef void sweep_full_rate(Block* block) noexcept nogil:
-    sweep(block, full_rate_terms[float], full_rate_terms[double])
+cdef void full_rate_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, full_rate_terms[float], full_rate_terms[double])
 
 
 def poisson(*, bint log_input, bint full, double eps, bint any_target=False):
     """`any_target` takes whatever gives a number, as torch does: also rates down to -eps."""
     cdef Poisson options = Poisson(eps=eps)
-    cdef Sweep chosen = sweep_full_log_rate if full else sweep_log_rate
+    cdef Loops chosen = full_log_rate_loops if full else log_rate_loops
     rates, counts = None, None if any_target else NON_NEGATIVE
     if not log_input:
-        chosen = sweep_full_rate if full else sweep_rate
-        rates = NON_NEGATIVE._replace(low=-eps) if any_target else NON_NEGATIVE
+        chosen = full_rate_loops if full else rate_loops
+        rates = Domain(-eps, INFINITY, False, "non-negative") if any_target else NON_NEGATIVE
     return make_formula(chosen, &options, sizeof(options), (rates, counts))
 
 
@@ -167,14 +168,14 @@ cdef inline void gaussian_terms(real x, real t, real var, const void* options,
     f[DZZ] = (slope * slope - half * inverse) * inverse
 
 
-cdef void sweep_gaussian(Block* block) noexcept nogil:
-    sweep(block, gaussian_terms[float], gaussian_terms[double])
+cdef void gaussian_loops(Block* block) noexcept nogil:
+    run_loop(block, 3, gaussian_terms[float], gaussian_terms[double])
 
 
 def gaussian(*, bint full, double eps):
     cdef Gaussian options = Gaussian(eps=eps, constant=half_log_two_pi() if full else 0)
     variances = NON_NEGATIVE if eps else POSITIVE
-    return make_formula(sweep_gaussian, &options, sizeof(options), (None, None, variances))
+    return make_formula(gaussian_loops, &options, sizeof(options), (None, None, variances))
 
 
 # ---- Tweedie
@@ -235,15 +236,15 @@ cdef inline void usual_tweedie_terms(real x, real t, real z, const void* options
     f[DTT] = select(t == 0, zero, one / s / t)
 
 
-cdef void sweep_tweedie(Block* block) noexcept nogil:
-    sweep(block, tweedie_terms[float], tweedie_terms[double])
+cdef void tweedie_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, tweedie_terms[float], tweedie_terms[double])
 
 
-cdef void sweep_usual_tweedie(Block* block) noexcept nogil:
-    sweep(block, usual_tweedie_terms[float], usual_tweedie_terms[double])
+cdef void usual_tweedie_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, usual_tweedie_terms[float], usual_tweedie_terms[double])
 
 
 def tweedie(*, double power):
     cdef Tweedie options = Tweedie(power=power)
-    return make_formula(sweep_usual_tweedie if power == 1.5 else sweep_tweedie, &options,
+    return make_formula(usual_tweedie_loops if power == 1.5 else tweedie_loops, &options,
                         sizeof(options), (None, POSITIVE if power == 2 else NON_NEGATIVE))

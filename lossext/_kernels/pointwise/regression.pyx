@@ -2,7 +2,7 @@
 
 from ..simd.vmath cimport (at_least, at_most, exp_and_expm1, log1p_unit, magnitude, real, select,
                            times)
-from .formula cimport DT, DTT, DX, DXT, DXX, LOSS, Block, make_formula, sweep
+from .formula cimport DT, DTT, DX, DXT, DXX, LOSS, Block, make_formula, run_loop
 
 
 cdef inline void of_difference(real loss, real slope, real curvature, real* f) noexcept nogil:
@@ -26,12 +26,12 @@ cdef inline void l1_terms(real x, real t, real z, const void* options, real* f) 
     of_difference(magnitude(x - t), by_sign(x - t, -<real>1, <real>1), <real>0, f)
 
 
-cdef void sweep_l1(Block* block) noexcept nogil:
-    sweep(block, l1_terms[float], l1_terms[double])
+cdef void l1_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, l1_terms[float], l1_terms[double])
 
 
 def l1():
-    return make_formula(sweep_l1, NULL, 0)
+    return make_formula(l1_loops, NULL, 0)
 
 
 # ---- squared error
@@ -42,12 +42,12 @@ cdef inline void mse_terms(real x, real t, real z, const void* options, real* f)
     of_difference(d * d, d + d, <real>2, f)
 
 
-cdef void sweep_mse(Block* block) noexcept nogil:
-    sweep(block, mse_terms[float], mse_terms[double])
+cdef void mse_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, mse_terms[float], mse_terms[double])
 
 
 def mse():
-    return make_formula(sweep_mse, NULL, 0)
+    return make_formula(mse_loops, NULL, 0)
 
 
 # ---- Huber and smooth L1
@@ -77,22 +77,22 @@ cdef inline void smooth_l1_terms(real x, real t, real z, const void* options,
     scaled_huber(x - t, beta, beta, f)
 
 
-cdef void sweep_huber(Block* block) noexcept nogil:
-    sweep(block, huber_terms[float], huber_terms[double])
+cdef void huber_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, huber_terms[float], huber_terms[double])
 
 
-cdef void sweep_smooth_l1(Block* block) noexcept nogil:
-    sweep(block, smooth_l1_terms[float], smooth_l1_terms[double])
+cdef void smooth_l1_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, smooth_l1_terms[float], smooth_l1_terms[double])
 
 
 def huber(*, double delta):
     cdef Huber options = Huber(delta=delta)
-    return make_formula(sweep_huber, &options, sizeof(options))
+    return make_formula(huber_loops, &options, sizeof(options))
 
 
 def smooth_l1(*, double beta):
     cdef Huber options = Huber(delta=beta)
-    return make_formula(sweep_smooth_l1, &options, sizeof(options)) if beta else l1()
+    return make_formula(smooth_l1_loops, &options, sizeof(options)) if beta else l1()
 
 
 # ---- pinball
@@ -108,13 +108,13 @@ cdef inline void pinball_terms(real x, real t, real z, const void* options, real
     of_difference(times(slope, x - t), slope, <real>0, f)
 
 
-cdef void sweep_pinball(Block* block) noexcept nogil:
-    sweep(block, pinball_terms[float], pinball_terms[double])
+cdef void pinball_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, pinball_terms[float], pinball_terms[double])
 
 
 def pinball(*, double quantile):
     cdef Pinball options = Pinball(quantile=quantile)
-    return make_formula(sweep_pinball, &options, sizeof(options))
+    return make_formula(pinball_loops, &options, sizeof(options))
 
 
 # ---- log-cosh
@@ -135,47 +135,9 @@ cdef inline void log_cosh_terms(real x, real t, real z, const void* options,
                   select(x < t, -tanh, tanh), sech * sech, f)
 
 
-cdef void sweep_log_cosh(Block* block) noexcept nogil:
-    sweep(block, log_cosh_terms[float], log_cosh_terms[double])
+cdef void log_cosh_loops(Block* block) noexcept nogil:
+    run_loop(block, 2, log_cosh_terms[float], log_cosh_terms[double])
 
 
 def log_cosh():
-    return make_formula(sweep_log_cosh, NULL, 0)
-
-
-# ---- no losses: lossext._core.elementwise multiplies and adds arrays with these
-
-cdef inline void product_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
-    """L = x t."""
-    f[LOSS] = x * t
-    f[DX] = t
-    f[DT] = x
-    f[DXT] = 1
-
-
-cdef void sweep_product(Block* block) noexcept nogil:
-    sweep(block, product_terms[float], product_terms[double])
-
-
-def product():
-    return make_formula(sweep_product, NULL, 0)
-
-
-cdef struct Combination:
-    double a, b
-
-
-cdef inline void combination_terms(real x, real t, real z, const void* options,
-                                   real* f) noexcept nogil:
-    """L = a x + b t, which is only used for its value."""
-    cdef const Combination* factors = <Combination*>options
-    f[LOSS] = times(<real>factors.a, x) + times(<real>factors.b, t)
-
-
-cdef void sweep_combination(Block* block) noexcept nogil:
-    sweep(block, combination_terms[float], combination_terms[double])
-
-
-def combination(*, double a, double b):
-    cdef Combination options = Combination(a=a, b=b)
-    return make_formula(sweep_combination, &options, sizeof(options))
+    return make_formula(log_cosh_loops, NULL, 0)

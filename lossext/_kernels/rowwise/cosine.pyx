@@ -10,7 +10,7 @@ the cosine's own; the item's factor of 1, -1 or 0 makes them the loss's.
 
 from libc.math cimport INFINITY
 
-from ..arrays.request cimport PRODUCT, VALUE
+from ..arrays.request cimport HVP, VALUE
 from ..simd.vmath cimport root, select
 from .norms cimport cosine_loss, find_largest, rescale
 from .reductions cimport find_dot
@@ -160,7 +160,7 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
         if tile.gradient[a]:
             combine(tile, by_item, &of_unit[0], unit[a], &of_difference[0], difference,
                     <double*>tile.gradient[a])
-    if tile.order == PRODUCT:
+    if tile.order == HVP:
         find_hvps(tile, by_item, &inverse_norm[0], &cos[0])
 
 

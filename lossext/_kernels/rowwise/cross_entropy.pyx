@@ -4,7 +4,7 @@ from ..arrays.domains import NON_NEGATIVE
 
 from libc.math cimport INFINITY
 
-from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
+from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
 from ..simd.vmath cimport exp_nonpositive, log1p, real, select, times
 from .broadcast cimport shift_items, weigh
 from .reductions cimport find_max, find_sum, find_top, pick, sum_apart
@@ -227,7 +227,7 @@ cdef void general_tile(const Tile* tile, real* value) noexcept nogil:
 
     if tile.order == DIAGONAL:
         hessian_diagonal(tile, p, top, &summary[0], jacobian_weight, outer_weight)
-    elif tile.order == PRODUCT:
+    elif tile.order == HVP:
         find_hvps(tile, p, top, &summary[0], scale)
     if tile.gradient[1]:
         if tile.by_item:

@@ -1,5 +1,5 @@
 from ..._core.arrays import Array
-from ..._core.request import Alignment
+from ..._losses.sequence import Alignment
 
 def evaluate(
     scores: Array,

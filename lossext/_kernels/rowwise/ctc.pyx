@@ -336,7 +336,7 @@ cdef void task(void* context, Py_ssize_t item, int thread) noexcept nogil:
 
 def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses, *,
              Py_ssize_t blank, bint zero_infinity, bint behind_softmax):
-    """`alignment` is a checked lossext._core.request.Alignment; its arrays are contiguous int64,
+    """`alignment` is a checked lossext._losses.sequence.Alignment; its arrays are contiguous int64,
     and `factors` and `losses` contiguous float64."""
     cdef CtcCall call
     cdef Frame frame

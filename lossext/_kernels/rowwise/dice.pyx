@@ -3,7 +3,7 @@ softmax's Jacobian carries them to x."""
 
 from libc.math cimport NAN
 
-from ..arrays.request cimport DIAGONAL, PRODUCT
+from ..arrays.request cimport DIAGONAL, HVP
 from ..simd.vmath cimport real
 from .broadcast cimport add_multiple, multiply
 from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_grad_p_step,
@@ -128,7 +128,7 @@ cdef void derivatives_tile(const Tile* tile, real* value) noexcept nogil:
         affine(tile, dice_of(tile).b, BASE, p, <real*>tile.gradient[1])
     if tile.order == DIAGONAL:
         find_diagonal(tile, p, top, &summary[0], t, grad_p)
-    elif tile.order == PRODUCT:
+    elif tile.order == HVP:
         find_hvps(tile, p, top, t, grad_p)
 
 

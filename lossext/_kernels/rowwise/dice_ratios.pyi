@@ -1,5 +1,5 @@
 from ..._core.arrays import Array
-from ..._core.request import Request
+from ..arrays.request import Request
 
 def evaluate(
     sums: Array,

@@ -12,7 +12,7 @@ cimport numpy as cnp
 from ..arrays.items cimport load_weights
 from ..arrays.operands cimport Frame, c_frame, data_of, store
 from ..arrays.outcomes cimport BLOCK
-from ..arrays.request cimport PRODUCT, Request, item_factors, unpack_request
+from ..arrays.request cimport HVP, BoundRequest, item_factors, bind_request
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .overlap cimport BASE, BASE_STEP, COEFFICIENTS, INVERSE_DENOMINATOR, MATCH, MATCH_STEP
@@ -68,13 +68,13 @@ cdef void write_coefficients(const Ratios* ratios, const double* factor, double 
         to[INVERSE_DENOMINATOR * stride + c] = <real>inverse
 
 
-cdef double write_values(const Request* request, const Ratios* ratios, Py_ssize_t start,
+cdef double write_values(const BoundRequest* request, const Ratios* ratios, Py_ssize_t start,
                          Py_ssize_t n, double* weight) noexcept nogil:
     """Returns their sum, and leaves the classes' weights."""
     cdef const double* unweighted = &ratios.loss[0]
     cdef double value[BLOCK]
     cdef Py_ssize_t c
-    if request.order == PRODUCT:
+    if request.order == HVP:
         unweighted = &ratios.loss_step[0]
     load_weights(request, start, n, weight)
     for c in range(n):
@@ -92,7 +92,7 @@ def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficien
     first order. `like` has the items' shape.
     """
     cdef Frame frame
-    cdef Request asked
+    cdef BoundRequest asked
     cdef Ratios ratios
     cdef double weight[BLOCK]
     cdef double factor[BLOCK]
@@ -101,7 +101,7 @@ def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficien
     cdef Py_ssize_t rows = 0 if coefficients is None else coefficients.shape[1]
     cdef void* to = data_of(coefficients)
     c_frame(&frame, like)
-    unpack_request(&asked, request, &frame)
+    bind_request(&asked, request, &frame)
     for group in range(sums.shape[0]):
         for first in range(0, classes, BLOCK):
             n, offset = min(<Py_ssize_t>BLOCK, classes - first), group * rows * classes + first

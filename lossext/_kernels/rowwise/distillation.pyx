@@ -8,7 +8,7 @@ and makes each one q (exp(-u) - 1 + u), which is never negative and has a series
 
 from libc.math cimport INFINITY
 
-from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
+from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
 from ..simd.vmath cimport exp_remainder, expm1_small, magnitude, real, select, times
 from .broadcast cimport add_multiple, add_scaled_items, scale_items
 from .reductions cimport find_dot, find_sum, pick
@@ -186,7 +186,7 @@ cdef void distillation_tile(const Tile* tile, real* value) noexcept nogil:
         find_grad_teacher(tile, q_top, &divergence[0])
     if tile.order == DIAGONAL:
         hessian_diagonal(tile, p, p_top, &student[0], jacobian_weight, outer_weight)
-    elif tile.order == PRODUCT:
+    elif tile.order == HVP:
         find_hvps(tile, p_top, q_top, jacobian_weight)
 
 

@@ -1,5 +1,5 @@
-from ..._core.arrays import Array, Scalar
-from ..._core.request import Labels, Request
+from ..._core.arrays import Array
+from ..arrays.request import Labels, Request
 from .tiles import RowFormula
 
 def evaluate(
@@ -15,11 +15,3 @@ def evaluate(
     class_sums: Array | None = None,
     groups: int = 1,
 ) -> float: ...
-def evaluate_plain(
-    formula: RowFormula,
-    arrays: tuple[object, ...],
-    ignored: int,
-    mean: bool,
-    with_gradient: bool,
-    grad_output: float,
-) -> tuple[Scalar, Array | None] | None: ...

@@ -15,8 +15,7 @@ from ..arrays.formulas cimport ARRAYS
 from ..arrays.operands cimport (CACHE_LINE, Frame, allocate, bind, ceil_div, data_of, drop_axis,
                                 elements_within, frame_like, move_axis)
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
-from ..arrays.request cimport GRADIENT, PRODUCT, plain_request, scalar_like, slot, unpack_request
-from ..arrays.weights cimport bind_plain_labels, count_plain_labels, unpack_labels
+from ..arrays.request cimport GRADIENT, HVP, Labels, Request, bind_labels, bind_request, slot
 from ..runtime.threads cimport run, team_size
 from .one_tile cimport do_tile
 from .tiles cimport ITEM_ARRAYS, ITEMS, RowFormula
@@ -129,7 +128,7 @@ cdef int bind_all(TiledCall* call, const Frame* frame, tuple given) except -1:
         bind_tiled(call, &call.hessian[a], slot(hessians, a), frame)
         if gradient.offset == ABSENT:
             in_hvp = call.vector[a].offset != ABSENT or call.hessian[a].offset != ABSENT
-            if a == 0 or in_hvp and call.request.order == PRODUCT:
+            if a == 0 or in_hvp and call.request.order == HVP:
                 gradient.offset = reserve_tile(call)
         elif gradient.offset == IN_PLACE and gradient.operand.data == call.array[a].operand.data:
             gradient.offset = reserve_tile(call)  # the formula still reads what this overwrites
@@ -145,7 +144,7 @@ cdef void start_call(TiledCall* call, RowFormula formula, cnp.ndarray first, int
     frame_like(frame, first)
     items[0] = frame[0]
     drop_axis(items, axis)
-    call.on_tile, call.options, call.domain = formula.on_tile, &formula.options, formula.domain
+    call.on_tile, call.options, call.bounds = formula.on_tile, &formula.options, formula.bounds
     call.has_no_values = formula.has_no_values
     call.work_tiles, call.sums = formula.work_tiles, 0
     call.class_input, call.class_input_stride = NULL, 0
@@ -163,10 +162,10 @@ cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, request
     if items.size:
         call.sums = 0 if class_sums is None else cnp.PyArray_SIZE(class_sums) // groups
         call.group_items = items.size // groups
-    unpack_request(&call.request, request, items)
+    bind_request(&call.request, request, items)
     if call.request.order > GRADIENT:
         call.work_tiles += formula.second_order_tiles
-    return unpack_labels(&call.labels, labels, items)
+    return bind_labels(&call.labels, labels, items)
 
 
 cdef object give_memory(TiledCall* call, Py_ssize_t tasks, int team):
@@ -252,23 +251,3 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, la
     given = arrays, request.vectors, request.gradients, request.products
     return cut_and_run(&call, &frame, axis, formula, given, request.divisor,
                        <double*>data_of(class_sums))
-
-
-def evaluate_plain(RowFormula formula not None, tuple arrays, int64_t ignored, bint mean,
-                   bint with_gradient, double grad_output):
-    """The commonest small call with its checks compiled: the sum or the mean over rows of scores
-    and their labels, and its gradient. Returns both, or None unless the arrays are plain."""
-    cdef Py_ssize_t kept = count_plain_labels(arrays[0], arrays[1], ignored)
-    if not kept:
-        return None
-    cdef cnp.ndarray scores = <cnp.ndarray>arrays[0], gradient = None
-    cdef TiledCall call
-    cdef Frame frame, items
-    cdef double divisor = kept if mean else 1
-    start_call(&call, formula, scores, 1, &frame, &items)
-    plain_request(&call.request, scores, with_gradient, grad_output / divisor)
-    bind_plain_labels(&call.labels, arrays[1], &items, call.layout.classes, ignored)
-    if with_gradient:
-        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    value = cut_and_run(&call, &frame, 1, formula, ((scores,), (), (gradient,), ()), divisor, NULL)
-    return scalar_like(value, scores), gradient

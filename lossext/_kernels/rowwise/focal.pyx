@@ -12,7 +12,7 @@ from ..arrays.domains import NON_NEGATIVE
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
-from ..arrays.request cimport DIAGONAL, PRODUCT, SAVE, VALUE
+from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
 from ..simd.vmath cimport real, select, times
 from .broadcast cimport add_multiple, multiply, scale_items, weigh
 from .reductions cimport find_sum, find_top, sum_apart
@@ -128,7 +128,7 @@ cdef void focal_tile(const Tile* tile, real* value) noexcept nogil:
     cdef real* b = <real*>(tile.hessian[1] if tile.order == SAVE else tile.work[B_TILE])
     cdef real* a = <real*>tile.work[A_TILE]
     cdef real* target = a  # until it is multiplied by f'(c)
-    cdef real* first = <real*>(tile.work[FIRST_TILE] if tile.order == PRODUCT else tile.gradient[0])
+    cdef real* first = <real*>(tile.work[FIRST_TILE] if tile.order == HVP else tile.gradient[0])
     cdef real* f = <real*>tile.work[SPARE_TILE]
     cdef real* a_sum = <real*>tile.item_output[0]
     cdef real* factor = <real*>tile.factor
@@ -159,7 +159,7 @@ cdef void focal_tile(const Tile* tile, real* value) noexcept nogil:
     add_gradient_for(tile, p, top, &summary[0], a, <real*>tile.gradient[0])
     if tile.order == DIAGONAL:
         find_diagonal(tile, p, top, &summary[0], a_sum, b)
-    elif tile.order == PRODUCT:
+    elif tile.order == HVP:
         find_hvps(tile, p, top, &summary[0], a_sum, b)
 
 

@@ -15,8 +15,8 @@ from ..arrays.operands cimport (Frame, Operand, allocate, bind, carve, ceil_div,
                                 frame_like, move_axis, read, read_whole, store, whole_lines, window,
                                 write)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors, slot,
-                               unpack_request)
+from ..arrays.request cimport (GRADIENT, HVP, BoundRequest, is_second_order, item_factors, slot,
+                               bind_request)
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
@@ -30,7 +30,7 @@ cdef enum:
     LIST_BLOCK = 32  # entries of a list read at a time, since most lists are short
 
 cdef struct MultilabelCall:
-    Request request
+    BoundRequest request
     Operand input, lists, vector, out  # over (items, classes)
     Py_ssize_t items, classes, task_items
     Py_ssize_t longest  # of the lists
@@ -63,7 +63,7 @@ cdef double use_gradient(const MultilabelCall* call, Py_ssize_t position, Py_ssi
     cdef const real* step
     cdef real* to
     cdef Py_ssize_t i
-    if call.request.order == PRODUCT:
+    if call.request.order == HVP:
         step = read(&call.vector, position, n, &buffer[0])
         for i in range(n):
             gradient[i] = times(gradient[i], step[i])
@@ -107,7 +107,7 @@ cdef inline double do_item(const MultilabelCall* call, Py_ssize_t item, LabelSet
     # Second derivatives are 0, and a NaN in an item reaches all its derivatives.
     if call.out.data and (total != total or is_second_order(call.request.order)):
         fill_row(call, start, times(factor, select(total == total, <real>0, <real>NAN)))
-    return along if call.request.order == PRODUCT and total == total else total
+    return along if call.request.order == HVP and total == total else total
 
 
 cdef void do_items(const MultilabelCall* call, Py_ssize_t task, LabelSet* labels,
@@ -149,7 +149,7 @@ def evaluate(cnp.ndarray input, cnp.ndarray lists, request):
     move_axis(&frame, axis, axis)
     items = frame
     drop_axis(&items, axis)
-    unpack_request(&call.request, request, &items)
+    bind_request(&call.request, request, &items)
     out = slot(request.products if is_second_order(call.request.order) else request.gradients, 0)
     bind(&call.input, input, &frame)
     bind(&call.lists, lists, &frame)

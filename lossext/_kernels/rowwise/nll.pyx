@@ -1,21 +1,25 @@
-"""Negative log-likelihood in any rank: L = -w[label] x[label], so the gradient is -w at the label.
+"""Negative log-likelihood in any rank. For item i, with label t[i] and weight w[i]:
 
-One element is read, and one written, per item, so this has a loop of its own and no tiles. A task
-is a run of items whose classes span about TASK_ELEMENTS elements.
+    L[i] = -w[i] x[i, t[i]]        dL[i]/dx[i, c] = -w[i] where c = t[i], and 0 elsewhere
+
+One element is read, and one written, for each item, so this has a loop of its own and no tiles.
+Most of the time goes to the gradient's zeros, which each task writes just before its own items.
 """
+
+import numpy as np
 
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from ..arrays.intake cimport empty_like, float_type
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
                                 elements_within, frame_like, load_at, locate, move_axis, store,
                                 store_at)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport (GRADIENT, PRODUCT, Request, is_second_order, item_factors,
-                               plain_request, scalar_like, slot, unpack_request)
-from ..arrays.weights cimport (Labels, bind_plain_labels, count_plain_labels, read_labels,
-                               unpack_labels, weigh_classes)
+from ..arrays.request cimport (GRADIENT, HVP, BoundLabels, BoundRequest, Labels, Request,
+                               bind_labels, bind_request, is_second_order, item_factors, slot)
+from ..arrays.weights cimport read_labels, weigh_classes
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum, is_moderate
 from ..simd.vmath cimport real, select, times
@@ -23,69 +27,63 @@ from ..simd.vmath cimport real, select, times
 cnp.import_array()
 
 cdef enum:
+    TASK_ELEMENTS = 128 * BLOCK  # about how many a task's items span, over all their classes
     MOST_ITEMS = 4 * BLOCK  # to a task
-    FEWEST_ACROSS = 256  # items of a task that clears a run in each class
-    TASK_ELEMENTS = 128 * BLOCK
+    FEWEST_ACROSS = 256  # items of a task that zeroes a run in each class
     FRESH_BYTES = 32 << 20  # from which glibc never reuses memory
 
-# An array with a class axis: its items' first classes, and the step to the next class.
-cdef struct Scores:
-    Operand first
-    Py_ssize_t step
+# An array with a class axis: element [i, c] lies c strides after element i of `class_0`.
+cdef struct ByClass:
+    Operand class_0
+    Py_ssize_t stride
 
-cdef struct Job:
-    Request request
-    Labels labels
-    Scores input, vector, out
-    Operand stale  # a gradient to clear
-    bint in_one_run  # a task's elements are neighbours there; or else it is over (classes, items)
-    Py_ssize_t size, classes, task_items
+cdef struct NLLCall:
+    BoundRequest request
+    BoundLabels labels
+    ByClass input, vector, out
+    Operand to_zero  # `out` as a whole, unless it holds zeros already
+    bint in_one_run  # a task's elements are neighbours there; or else it is (classes, items)
+    Py_ssize_t items, classes, task_items
     Outcome* outcomes
 
 
-cpdef bint gets_fresh_pages(cnp.ndarray array) noexcept:
-    """Whether numpy.zeros makes its gradient at no cost. A smaller one it would clear on one
-    thread, which the tasks do faster."""
-    return cnp.PyArray_NBYTES(array) >= FRESH_BYTES
-
-
-cdef void bind_scores(Scores* scores, object array, const Frame* items, int axis) noexcept:
-    bind(&scores.first, None, items)
-    if array is not None:
-        bind_without(&scores.first, <cnp.ndarray>array, items, axis)
-        scores.step = (<cnp.ndarray>array).strides[axis]
-
-
-cdef void find(const Scores* scores, Py_ssize_t start, Py_ssize_t n, const int64_t* label,
-               Py_ssize_t* offsets) noexcept nogil:
-    cdef Py_ssize_t i, step = scores.step
-    locate(&scores.first, start, n, offsets)
+cdef void locate_labels(const ByClass* array, Py_ssize_t start, Py_ssize_t n, const int64_t* label,
+                        Py_ssize_t* offsets) noexcept nogil:
+    """The byte offsets of array[i, label[i]]."""
+    cdef Py_ssize_t i, stride = array.stride
+    locate(&array.class_0, start, n, offsets)
     for i in range(n):
-        offsets[i] += label[i] * step
+        offsets[i] += label[i] * stride
 
 
-cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* outcome,
+cdef bint try_block(const NLLCall* nll, Py_ssize_t start, Py_ssize_t n, Outcome* outcome,
                     real* like) noexcept nogil:
-    """Compute n items. Returns False if float32 did not hold them."""
-    cdef const Request* request = &job.request
+    """Compute n items in the type of `like`. Returns False if float32 did not hold them."""
+    cdef const BoundRequest* request = &nll.request
     cdef int64_t label[BLOCK]
     cdef Py_ssize_t offsets[BLOCK]
-    cdef real weight[BLOCK]
-    cdef real slope[BLOCK]
+    cdef real w[BLOCK]
+    cdef real x[BLOCK]
     cdef real value[BLOCK]
+    cdef real derivative[BLOCK]
+    cdef real buffer[BLOCK]
     cdef const real* factor
+    cdef real per_weight = -1 if request.order == GRADIENT else 0  # second derivatives are 0
     cdef Py_ssize_t i
-    read_labels(&job.labels, &request.weight, start, n, &label[0], &weight[0])
-    weigh_classes(&job.labels, &label[0], n, &weight[0])
-    find(&job.input, start, n, label, offsets)
-    load_at(&job.input.first, offsets, n, &value[0])
-    for i in range(n):
-        slope[i] = select(value[i] == value[i], -<real>1, value[i])
-    if request.order == PRODUCT:
-        find(&job.vector, start, n, label, offsets)
-        load_at(&job.vector.first, offsets, n, &value[0])
-    for i in range(n):
-        value[i] = times(weight[i], slope[i] * value[i])
+
+    read_labels(&nll.labels, &request.weight, start, n, &label[0], &w[0])
+    weigh_classes(&nll.labels, &label[0], n, &w[0])
+    locate_labels(&nll.input, start, n, label, offsets)
+    load_at(&nll.input.class_0, offsets, n, &x[0])
+    if request.order == HVP:  # whose value is vector . gradient
+        locate_labels(&nll.vector, start, n, label, offsets)
+        load_at(&nll.vector.class_0, offsets, n, &buffer[0])
+        for i in range(n):
+            value[i] = times(w[i], unless_nan(x[i], -buffer[i]))
+    else:
+        for i in range(n):
+            value[i] = times(w[i], -x[i])
+
     cdef double total = block_sum(&value[0], n)
     if real is float:
         if not is_moderate(total):
@@ -93,19 +91,22 @@ cdef bint try_block(const Job* job, Py_ssize_t start, Py_ssize_t n, Outcome* out
     add_block(&outcome.total, total, &value[0], n)
     if request.values.data:
         store(&request.values, start, n, &value[0])
-    if job.out.first.data:
-        if request.order != GRADIENT:  # second derivatives are 0, or NaN for NaN
-            for i in range(n):
-                slope[i] -= slope[i]
-        factor = item_factors(request, &weight[0], start, n, &value[0])
+
+    if nll.out.class_0.data:
+        factor = item_factors(request, &w[0], start, n, &buffer[0])  # w, times any upstream
         for i in range(n):
-            slope[i] = times(factor[i], slope[i])
-        find(&job.out, start, n, label, offsets)
-        store_at(&job.out.first, offsets, n, &slope[0])
+            derivative[i] = times(factor[i], unless_nan(x[i], per_weight))
+        locate_labels(&nll.out, start, n, label, offsets)
+        store_at(&nll.out.class_0, offsets, n, &derivative[0])
     return True
 
 
-cdef void clear(const Operand* out, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
+cdef inline real unless_nan(real x, real result) noexcept nogil:
+    """A NaN in the input reaches its item's derivatives too."""
+    return select(x == x, result, x)
+
+
+cdef void write_zeros(const Operand* out, Py_ssize_t start, Py_ssize_t end) noexcept nogil:
     cdef float zeros[BLOCK]
     cdef Py_ssize_t offset, length = out.shape[out.ndim - 1]
     if out.strides[out.ndim - 1] == out.itemsize and start % length + end - start <= length:
@@ -118,83 +119,87 @@ cdef void clear(const Operand* out, Py_ssize_t start, Py_ssize_t end) noexcept n
         start += BLOCK
 
 
-cdef void item_task(void* context, Py_ssize_t task, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
+cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const NLLCall* nll = <NLLCall*>context
     cdef Outcome outcome = fresh_outcome()
-    cdef Py_ssize_t n, c, start = task * job.task_items, end = min(start + job.task_items, job.size)
-    # Cleared a task at a time, so that the labels' elements are still in the cache.
-    if job.stale.data and job.in_one_run:
-        clear(&job.stale, start * job.classes, end * job.classes)
-    elif job.stale.data:
-        for c in range(job.classes):
-            clear(&job.stale, c * job.size + start, c * job.size + end)
+    cdef Py_ssize_t start = task * nll.task_items, end = min(start + nll.task_items, nll.items)
+    cdef Py_ssize_t n, c
+    if nll.to_zero.data and nll.in_one_run:
+        write_zeros(&nll.to_zero, start * nll.classes, end * nll.classes)
+    elif nll.to_zero.data:
+        for c in range(nll.classes):
+            write_zeros(&nll.to_zero, c * nll.items + start, c * nll.items + end)
     while start < end:
         n = min(end - start, <Py_ssize_t>BLOCK)
-        if job.request.in_float64 or not try_block(job, start, n, &outcome, <float*>NULL):
-            try_block(job, start, n, &outcome, <double*>NULL)
+        if nll.request.in_float64 or not try_block(nll, start, n, &outcome, <float*>NULL):
+            try_block(nll, start, n, &outcome, <double*>NULL)
         start += n
-    job.outcomes[task] = outcome
+    nll.outcomes[task] = outcome
 
 
-cdef void bind_input(Job* job, cnp.ndarray input, int axis, Frame* frame, Frame* items) noexcept:
-    frame_like(items, input)
-    frame[0] = items[0]
-    job.classes = input.shape[axis]
-    cdef Py_ssize_t side_by_side = max(elements_within(frame, axis), 1)
-    cdef Py_ssize_t fit = min(TASK_ELEMENTS // job.classes, <Py_ssize_t>MOST_ITEMS)
-    job.in_one_run = side_by_side <= MOST_ITEMS
-    if job.in_one_run:
-        job.task_items = ceil_div(max(fit, 1), side_by_side) * side_by_side
+cdef void size_tasks(NLLCall* nll, Frame* frame, int axis) noexcept:
+    """And order the input's frame as `to_zero` needs it."""
+    cdef Py_ssize_t side_by_side = max(elements_within(frame, axis), 1)  # items, within a class
+    cdef Py_ssize_t fit = min(TASK_ELEMENTS // nll.classes, <Py_ssize_t>MOST_ITEMS)
+    nll.in_one_run = side_by_side <= MOST_ITEMS
+    if nll.in_one_run:
+        nll.task_items = ceil_div(max(fit, 1), side_by_side) * side_by_side
     else:
-        job.task_items = max(fit, <Py_ssize_t>FEWEST_ACROSS)
+        nll.task_items = max(fit, <Py_ssize_t>FEWEST_ACROSS)
         move_axis(frame, axis, 0)
-    drop_axis(items, axis)
-    bind_scores(&job.input, input, items, axis)
-    job.size = items.size
 
 
-cdef double run_job(Job* job, const Frame* items, double divisor) except? -1:
-    cdef Py_ssize_t tasks = ceil_div(job.size, job.task_items)
-    cdef Py_ssize_t work = job.size * (8 + (job.classes // 4 if job.out.first.data else 0))
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
-    with nogil:
-        run(item_task, job, tasks, team_size(tasks, work))
-    return conclude(job.outcomes, tasks, divisor, items)
+cdef void bind_by_class(ByClass* to, cnp.ndarray array, const Frame* items, int axis) noexcept:
+    bind(&to.class_0, None, items)
+    if array is not None:
+        bind_without(&to.class_0, array, items, axis)
+        to.stride = array.strides[axis]
 
 
-def evaluate(cnp.ndarray input, int axis, labels, request):
-    """Fill the request's outputs and return its reduced value."""
-    cdef Job job
-    cdef Frame items, frame
-    bind_input(&job, input, axis, &frame, &items)
+cdef inline bint gets_fresh_pages(cnp.ndarray input) noexcept:
+    """Whether numpy.zeros makes its gradient at no cost. A smaller one it would zero on one
+    thread, which the tasks do faster."""
+    return cnp.PyArray_NBYTES(input) >= FRESH_BYTES
+
+
+def new_derivative(cnp.ndarray input not None):
+    """An array in the input's shape and layout, for `evaluate` with `is_new`."""
+    if not gets_fresh_pages(input):
+        return empty_like(input)
+    cdef Frame frame
+    frame_like(&frame, input)
+    order = [frame.order[k] for k in range(frame.ndim)]
+    zeros = np.zeros([frame.shape[axis] for axis in order], float_type(input))
+    return zeros.transpose(np.argsort(order))  # zeros_like would write to every page
+
+
+def evaluate(cnp.ndarray input not None, int axis, Labels labels not None,
+             Request request not None, bint is_new):
+    """Fill the request's outputs and return its reduced value.
+
+    input: (..., classes, ...), with the classes along `axis`. Vectors and derivatives: the same.
+    labels, weights and values: the input's shape without `axis`. The labels have been checked.
+    is_new: whether the derivative's array comes straight from `new_derivative`.
+    """
+    cdef NLLCall nll
+    cdef Frame frame, items
+    frame_like(&frame, input)
+    items = frame
+    drop_axis(&items, axis)
+    nll.items, nll.classes = items.size, input.shape[axis]
+    size_tasks(&nll, &frame, axis)
+
     out = slot(request.products if is_second_order(request.order) else request.gradients, 0)
-    bind(&job.stale, None if request.zeroed else out, &frame)
-    unpack_request(&job.request, request, &items)
-    unpack_labels(&job.labels, labels, &items)
-    bind_scores(&job.vector, slot(request.vectors, 0), &items, axis)
-    bind_scores(&job.out, out, &items, axis)
-    return run_job(&job, &items, request.divisor)
+    bind_request(&nll.request, request, &items)
+    bind_labels(&nll.labels, labels, &items)
+    bind_by_class(&nll.input, input, &items, axis)
+    bind_by_class(&nll.vector, slot(request.vectors, 0), &items, axis)
+    bind_by_class(&nll.out, out, &items, axis)
+    bind(&nll.to_zero, None if is_new and gets_fresh_pages(input) else out, &frame)
 
-
-def evaluate_plain(tuple arrays, int64_t ignored, bint mean, bint with_gradient,
-                   double grad_output):
-    """As the row driver's function of this name."""
-    cdef Py_ssize_t kept = count_plain_labels(arrays[0], arrays[1], ignored)
-    if not kept:
-        return None
-    cdef cnp.ndarray scores = <cnp.ndarray>arrays[0], gradient = None
-    cdef Job job
-    cdef Frame items, frame
-    cdef double divisor = kept if mean else 1
-    cdef bint zeroed = gets_fresh_pages(scores)
-    if with_gradient and zeroed:
-        gradient = cnp.PyArray_ZEROS(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    elif with_gradient:
-        gradient = cnp.PyArray_EMPTY(2, scores.shape, cnp.PyArray_TYPE(scores), 0)
-    bind_input(&job, scores, 1, &frame, &items)
-    bind(&job.stale, None if zeroed else gradient, &frame)
-    plain_request(&job.request, scores, with_gradient, grad_output / divisor)
-    bind_plain_labels(&job.labels, arrays[1], &items, job.classes, ignored)
-    bind_scores(&job.vector, None, &items, 1)
-    bind_scores(&job.out, gradient, &items, 1)
-    return scalar_like(run_job(&job, &items, divisor), scores), gradient
+    cdef Py_ssize_t tasks = ceil_div(nll.items, nll.task_items)
+    cdef Py_ssize_t work = nll.items * (8 + (0 if out is None else nll.classes // 4))
+    _owner = allocate(tasks * sizeof(Outcome), <void**>&nll.outcomes)
+    with nogil:
+        run(run_task, &nll, tasks, team_size(tasks, work))
+    return conclude(nll.outcomes, tasks, request.divisor, &items)

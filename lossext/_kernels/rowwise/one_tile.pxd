@@ -1,8 +1,7 @@
-from ..arrays.formulas cimport ARRAYS, Domain, Options
+from ..arrays.formulas cimport ARRAYS, Bounds, Options
 from ..arrays.operands cimport Operand
 from ..arrays.outcomes cimport Outcome
-from ..arrays.request cimport Request
-from ..arrays.weights cimport Labels
+from ..arrays.request cimport BoundLabels, BoundRequest
 from ..simd.vmath cimport real
 from .tiles cimport ITEM_ARRAYS, OnTile, WORK
 from .transfer cimport Layout, Tiled
@@ -12,9 +11,9 @@ cdef struct TiledCall:
     OnTile on_tile
     bint has_no_values
     const Options* options
-    const Domain* domain
-    Request request
-    Labels labels
+    const Bounds* bounds
+    BoundRequest request
+    BoundLabels labels
     Layout layout
     Tiled array[ARRAYS]
     Tiled vector[ARRAYS]

@@ -9,7 +9,7 @@ from ..arrays.formulas cimport any_outside, is_outside
 from ..arrays.items cimport record_values
 from ..arrays.operands cimport load, store
 from ..arrays.outcomes cimport fail
-from ..arrays.request cimport PRODUCT, SAVE, VALUE, item_factors
+from ..arrays.request cimport HVP, SAVE, VALUE, item_factors
 from ..arrays.weights cimport read_labels
 from ..simd.vmath cimport select, times
 from .reductions cimport find_dot
@@ -101,16 +101,16 @@ cdef bint in_domain(const TiledCall* call, const Tile* tile, Py_ssize_t start, c
     cdef int array
     for array in range(ARRAYS):
         x = <const real*>tile.array[array]
-        if not (x and call.domain[array].bounded):
+        if not (x and call.bounds[array].bounded):
             continue
-        if not any_outside(&call.domain[array], x, tile.rows * tile.width):
+        if not any_outside(&call.bounds[array], x, tile.rows * tile.width):
             continue
         for r in range(tile.rows):
             for j in range(tile.width):
                 k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
                 if weight and weight[k] == 0:
                     continue
-                if is_outside(&call.domain[array], x[r * tile.width + j]):
+                if is_outside(&call.bounds[array], x[r * tile.width + j]):
                     fail(outcome, array, (start + k) * tile.classes + c if tile.by_item
                          else c * call.layout.items + start + k)
     return not outcome.failed
@@ -135,7 +135,7 @@ cdef inline void finish_values(const Tile* tile, real* value) noexcept nogil:
     cdef Py_ssize_t k
     for k in range(tile.items):  # a NaN in an item reaches all its derivatives
         factor[k] = select(value[k] == value[k], factor[k], value[k])
-    if tile.order == PRODUCT:
+    if tile.order == HVP:
         find_directional_derivative(tile, value)
 
 

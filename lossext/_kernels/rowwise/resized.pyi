@@ -1,5 +1,5 @@
 from ..._core.arrays import Array
-from ..._core.request import Labels, Request
+from ..arrays.request import Labels, Request
 from .tiles import RowFormula
 
 def evaluate(

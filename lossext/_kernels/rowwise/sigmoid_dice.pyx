@@ -3,7 +3,7 @@ p, and dp/dx = p q and d2p/dx2 = p q (q - p) carry them to x."""
 
 from libc.math cimport NAN
 
-from ..arrays.request cimport DIAGONAL, PRODUCT
+from ..arrays.request cimport DIAGONAL, HVP
 from ..simd.logistic cimport P, PARTS, Q, logistic
 from ..simd.vmath cimport real, select
 from .broadcast cimport multiply
@@ -97,7 +97,7 @@ cdef void derivatives_tile(const Tile* tile, real* value) noexcept nogil:
         apply_weights(tile, weight, hessian_p)
         for i in range(size):
             diagonal[i] = (q[i] - p[i]) * gradient[i] + p[i] * q[i] * p[i] * q[i] * hessian_p[i]
-    elif tile.order == PRODUCT:
+    elif tile.order == HVP:
         find_hvps(tile, p, q, grad_p)
     for a in range(2):
         apply_weights(tile, weight, <real*>tile.gradient[a])

@@ -10,7 +10,7 @@ Distance number d lies between arrays d // 2 and min(d + 1, 2), and has work til
 
 from libc.math cimport INFINITY
 
-from ..arrays.request cimport PRODUCT, VALUE
+from ..arrays.request cimport HVP, VALUE
 from ..simd.vmath cimport at_least, at_most, exp, log, magnitude, real, root, select
 from .broadcast cimport add_multiple, scale_items
 from .norms cimport find_largest, rescale, sign_of
@@ -157,7 +157,7 @@ cdef void triplet_tile(const Tile* tile, real* value) noexcept nogil:
         (<real*>tile.factor)[k] = (gap > 0) | ((gap == 0) & (not triplet.flat_corner))
     if tile.order != VALUE:
         distribute(tile, &swapped[0], <void**>tile.gradient)
-    if tile.order == PRODUCT:
+    if tile.order == HVP:
         for d in range(distances):
             find_hvp(tile, <const real*>tile.vector[d // 2],
                      <const real*>tile.vector[min(d + 1, 2)], &norm[d][0], <real*>tile.work[d])

@@ -1,6 +1,6 @@
 from ..._core.arrays import Array
-from ..._core.request import Request
 from ..._sampled.scoring import Scoring
+from ..arrays.request import Request
 
 def evaluate(
     scoring: Scoring,

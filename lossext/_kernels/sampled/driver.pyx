@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 from ..arrays.items cimport load_weights, record_values
 from ..arrays.operands cimport Frame, allocate, c_frame, ceil_div, data_of
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport Request, item_factors, unpack_request
+from ..arrays.request cimport BoundRequest, item_factors, bind_request
 from ..embedding.row_sums cimport SKIP
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport real
@@ -26,7 +26,7 @@ cdef enum:
 
 cdef struct Job:
     Scoring scoring
-    Request request
+    BoundRequest request
     Items all
     int64_t* item_of_entry
     Py_ssize_t per_task
@@ -81,7 +81,7 @@ def evaluate(scoring, request, cnp.ndarray queries, cnp.ndarray items, cnp.ndarr
     cdef Frame frame
     c_frame(&frame, scoring.target)
     bind_scoring(&job.scoring, scoring)
-    unpack_request(&job.request, request, &frame)
+    bind_request(&job.request, request, &frame)
     job.all = Items(count=frame.size, queries=queries.data, pitch=queries.shape[1], factor=NULL,
                     rows=<int64_t*>rows.data, values=NULL, slopes=slopes.data,
                     by_query=data_of(by_query))

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from ..._core.arrays import FLOAT32, FLOAT64, Array, Scalar, empty_in_order
-from ..._core.kernel import Arrays, Kernel
+from ..._core.arrays import FLOAT32, FLOAT64, Array, Arrays, Scalar, empty_in_order
+from ..._core.kernel import Kernel
 from ..._core.plan import Plan, Reduction
-from ..._core.request import Order
-from ..._losses.base import Loss
+from ..._kernels.arrays.request import Order
+from ..._losses.base import Loss, plan_of
 from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient, apply_hvp, apply_jvp
 from .gradients import empty_sparse, to_derivative
 from .operators import Operator, run_kernel, runs_directly
@@ -39,7 +39,7 @@ class LossOperation(Operation):
     _plans: dict[tuple[Order, Wanted, bool], Plan] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
-        own = self.loss._plan(Order.VALUE)
+        own = plan_of(self.loss)
         self.kernel, self.reduction = _with_torch_products(own.kernel), own.reduction
         self.is_reduced = self.reduction is not Reduction.NONE
         self.value_type = FLOAT64 if self.in_float64 else FLOAT32
@@ -150,7 +150,7 @@ class LossOperation(Operation):
         return plan.run(arrays, sample_weight, grad_output, directions, None, values)
 
     def _compute_value(self, tensors: Slots, vectors: Slots) -> Tensor:
-        order = Order.PRODUCT if vectors else Order.VALUE
+        order = Order.HVP if vectors else Order.VALUE
         if self.is_reduced:
             value = self._compute(order, (), True, tensors, vectors)[0]
             return torch.from_numpy(np.array(value, self.value_type))
@@ -161,7 +161,7 @@ class LossOperation(Operation):
     def _compute_derivatives(
         self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots
     ) -> Results:
-        order = Order.PRODUCT if vectors else Order.GRADIENT
+        order = Order.HVP if vectors else Order.GRADIENT
         scale = float(upstream.item()) if self.is_reduced else to_array(upstream)
         derivatives = self._compute(order, wanted, False, tensors, vectors, scale)[1]
         return self._in_slots(wanted, derivatives)

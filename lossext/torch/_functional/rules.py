@@ -15,6 +15,7 @@ from ..._core.arrays import Array, Shape
 from ..._core.elementwise import ONE, as_float64, dot
 from ..._core.kernel import Kernel
 from ..._kernels.pointwise import binary, probabilistic
+from ..._kernels.pointwise.driver import PointwiseKernel
 from ..._kernels.pointwise.formula import PointwiseFormula
 from ..._kernels.rowwise import margin
 from ..._losses import options
@@ -22,7 +23,7 @@ from ..._losses.classification import CrossEntropyKernel, cross_entropy_kernel
 from ..._losses.distance import CosineKernel, TripletKernel, cosine_kernel, triplet_kernel
 from ..._losses.linear import LinearCrossEntropyKernel
 from ..._losses.margin import MultiLabelSoftMarginKernel
-from ..._losses.pointwise import PointwiseKernel, PointwiseLoss
+from ..._losses.pointwise import PointwiseLoss
 from ..._losses.sequence import CTCKernel
 
 # From 2.14, torch's hinges have a gradient of 0 at their corner.
@@ -36,9 +37,9 @@ class _Unchecked(lx.Loss):
 
 
 class _AnyWeightsKernel(PointwiseKernel):
-    def total_weight(self, weight: Array | None, shape: Shape) -> float:
+    def total_weight(self, weight: Array, shape: Shape) -> float:
         """Weights may be negative, and count once however they are broadcast."""
-        return super().total_weight(None, shape) if weight is None else dot(weight, ONE)
+        return dot(weight, ONE)
 
 
 class _Pointwise(_Unchecked, PointwiseLoss):

@@ -1,0 +1,38 @@
+# built once
+"""What a loss's kernel is asked for. request.pxd describes the fields."""
+
+cimport cython
+cimport numpy as cnp
+from libc.stdint cimport int64_t
+
+cnp.import_array()
+
+
+@cython.no_gc
+cdef class Request:
+    """One pass over a loss's arrays."""
+
+    def __init__(self, Order order, bint in_float64, cnp.ndarray weight=None, double divisor=1,
+                 double scale=1, cnp.ndarray upstream=None, tuple vectors not None=(),
+                 cnp.ndarray values=None, tuple gradients not None=(),
+                 tuple products not None=()):
+        self.order, self.in_float64, self.weight = order, in_float64, weight
+        self.divisor, self.scale, self.upstream, self.vectors = divisor, scale, upstream, vectors
+        self.values, self.gradients, self.products = values, gradients, products
+
+    def replace(self, **changes):
+        """A copy with some fields changed."""
+        return Request(**dict(
+            order=self.order, in_float64=self.in_float64, weight=self.weight, divisor=self.divisor,
+            scale=self.scale, upstream=self.upstream, vectors=self.vectors, values=self.values,
+            gradients=self.gradients, products=self.products) | changes)
+
+
+@cython.no_gc
+cdef class Labels:
+    """A class for each item."""
+
+    def __init__(self, cnp.ndarray array not None, int64_t classes, ignored,
+                 cnp.ndarray class_weight):
+        self.array, self.classes = array, classes
+        self.ignored, self.class_weight = ignored, class_weight
