@@ -10,11 +10,14 @@ MACHINE ?= $(shell uname -n)
 COMMITS ?= main~10..main
 BASE ?= main
 BRANCH ?= HEAD
+OTHER_ISAS := import lossext; print(*lossext.runtime_info()["available_isas"][:-1])
+KERNEL_TESTS ?= tests/losses tests/embeddings tests/sampled tests/runtime/test_elementary.py \
+	--ignore tests/losses/test_properties.py
 # For the sanitizers. Python keeps memory until it exits, so leaks have a test of their own.
-ISA ?= baseline
+SANITIZED := $(or $(ISA),native)
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test test-torch test-arm lint sanitize docs wheels bench bench-threads bench-sharded bench-quick machine dashboard regressions
+.PHONY: build demo test test-isas test-torch test-arm lint sanitize docs wheels bench bench-threads bench-sharded bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-% build/torch-%/ready
 
 build: $(VENV)/group-build
@@ -25,8 +28,15 @@ demo: export LOSSEXT_BUILD_ISAS ?= native
 demo: build $(VENV)/group-demo
 	$(BIN)/python docs/examples/demo.py build/demo.png
 
+# On the best instruction set that the machine has, or on the one that ISA names.
 test: build $(VENV)/group-test
-	$(BIN)/python -m pytest -q -n auto $(ARGS)
+	LOSSEXT_ISA=$(ISA) $(BIN)/python -m pytest -q -n auto $(ARGS)
+
+# The tests that depend on the kernels' arithmetic, on each of the machine's other instruction sets.
+test-isas: build $(VENV)/group-test
+	set -e; for isa in $$($(BIN)/python -c '$(OTHER_ISAS)'); do \
+		LOSSEXT_ISA=$$isa $(BIN)/python -m pytest -q -n auto $(KERNEL_TESTS) $(ARGS); \
+	done
 
 # The drop-in's tests on the oldest and the newest torch, from conda-forge. It needs micromamba.
 test-torch: test-torch-2.8 test-torch-2.14
@@ -78,9 +88,9 @@ lint: $(VENV)/group-lint
 
 # A second build, with AddressSanitizer and UndefinedBehaviorSanitizer. It needs GCC on Linux.
 sanitize: $(VENV)/group-build $(VENV)/group-test
-	LOSSEXT_FOR_TESTS=1 LOSSEXT_SANITIZE=1 LOSSEXT_BUILD_ISAS=$(ISA) $(BIN)/python setup.py -q build \
-		--build-base build/sanitized-$(ISA) --build-lib build/sanitized-$(ISA)/lib
-	PYTHONPATH=$(CURDIR)/build/sanitized-$(ISA)/lib PYTHONSAFEPATH=1 ASAN_OPTIONS=$(ASAN) \
+	LOSSEXT_FOR_TESTS=1 LOSSEXT_SANITIZE=1 LOSSEXT_BUILD_ISAS=$(SANITIZED) $(BIN)/python setup.py -q build \
+		--build-base build/sanitized-$(SANITIZED) --build-lib build/sanitized-$(SANITIZED)/lib
+	PYTHONPATH=$(CURDIR)/build/sanitized-$(SANITIZED)/lib PYTHONSAFEPATH=1 ASAN_OPTIONS=$(ASAN) \
 		LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" \
 		$(BIN)/pytest -q -n auto --capture=sys $(ARGS)
 

@@ -19,16 +19,6 @@ needs_openmp = pytest.mark.skipif(not INFO["openmp"], reason="built without Open
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs fork, affinity or /proc")
 
 
-@pytest.mark.parametrize("isa", [isa for isa in INFO["available_isas"] if isa != INFO["isa"]])
-def test_the_suite_passes_on_every_other_instruction_set(isa):
-    tests = Path(__file__).parents[1]
-    with_kernels = "losses", "embeddings", "sampled", "runtime/test_elementary.py"
-    arguments = ["-q", "-nauto", "-p", "no:cacheprovider", *(tests / name for name in with_kernels)]
-    arguments += ["--ignore", tests / "losses/test_properties.py"]  # slow, and about arguments
-    done = python("-m", "pytest", *arguments, timeout=900, LOSSEXT_ISA=isa)
-    assert done.returncode == 0, done.stdout[-5000:]
-
-
 @pytest.mark.parametrize("isa", INFO["available_isas"])
 def test_the_environment_picks_the_instruction_set(isa):
     lines = python("-m", "lossext", LOSSEXT_ISA=isa).stdout.splitlines()
