@@ -49,7 +49,7 @@ cdef Batch new_batch(tuple arrays, cnp.ndarray like, cnp.ndarray weight, double 
     return batch
 
 
-cpdef int class_axis(long long axis, tuple shape) except -1:
+cpdef int class_axis(long long axis, shape) except -1:
     """Counted from the start. A 1-D array is one item."""
     cdef Py_ssize_t ndim = len(shape)
     if not ndim:
@@ -57,11 +57,11 @@ cpdef int class_axis(long long axis, tuple shape) except -1:
     if ndim == 1 and axis == 1:
         axis = 0
     if not -ndim <= axis < ndim:
-        raise np.exceptions.AxisError(axis, ndim, f"input of shape {shape}")
+        raise np.exceptions.AxisError(axis, ndim, f"input of shape {tuple(shape)}")
     if axis < 0:
         axis += ndim
     if not shape[axis]:
-        raise ValueError(f"input of shape {shape} has no classes along axis {axis}")
+        raise ValueError(f"input of shape {tuple(shape)} has no classes along axis {axis}")
     return axis
 
 

@@ -51,7 +51,7 @@ cpdef cnp.ndarray empty_like(cnp.ndarray array):
     return new_like(array, cnp.NPY_KEEPORDER, dtype, 0)
 
 
-cpdef bint broadcasts_to(tuple shape, tuple target) except -1:
+cpdef bint broadcasts_to(shape, target) except -1:
     cdef Py_ssize_t axis, missing = len(target) - len(shape)
     if missing < 0:
         return False
