@@ -11,6 +11,8 @@ cimport cython
 cimport numpy as cnp
 
 from .._kernels.arrays.intake cimport precision_of
+from .._kernels.arrays.memory cimport view
+from .._kernels.arrays.operands cimport MAX_AXES
 from .._kernels.arrays.request cimport Labels
 from .._kernels.arrays.weights cimport total_weight
 
@@ -79,7 +81,12 @@ cdef Batch of_rows(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray
 
 cpdef cnp.ndarray first_class(cnp.ndarray scores, int axis):
     """A view that has the items' shape and layout."""
-    return scores[(slice(None),) * axis + (0, ...)]
+    cdef cnp.npy_intp shape[MAX_AXES]
+    cdef cnp.npy_intp strides[MAX_AXES]
+    cdef int k
+    for k in range(scores.ndim - 1):
+        shape[k], strides[k] = scores.shape[k + (k >= axis)], scores.strides[k + (k >= axis)]
+    return view(scores, scores.descr, scores.ndim - 1, shape, strides, scores.data, False)
 
 
 def check_rows(tuple arrays not None, cnp.ndarray weight, long long axis, cnp.ndarray class_weight):

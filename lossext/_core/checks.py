@@ -1,9 +1,12 @@
-"""Checks of scalar arguments. Each returns the value as a plain Python object."""
+"""Checks of a call's options and names. Each returns the value as a built-in Python object."""
 
 import math
 import numbers
+from typing import TypeVar
 
 import numpy as np
+
+_T = TypeVar("_T")
 
 
 def _unwrap(value: object) -> object:
@@ -57,9 +60,29 @@ def check_choice(name: str, value: object, choices: tuple[str, ...]) -> str:
 
 
 def check_wrt(wrt: object, names: tuple[str, ...]) -> tuple[int, ...]:
-    """The places among `names` of one name, or of a tuple of them."""
+    """The indices among `names` of one name, or of a tuple of them."""
     chosen = wrt if isinstance(wrt, tuple) else (wrt,)
-    places = tuple(names.index(check_choice("wrt", name, names)) for name in chosen)
-    if not places or len(set(places)) < len(places):
+    indices = tuple(names.index(check_choice("wrt", name, names)) for name in chosen)
+    if not indices or len(set(indices)) < len(indices):
         raise ValueError(f"wrt must name one or more arrays, each once, not {wrt!r}")
-    return places
+    return indices
+
+
+def bind_arrays(
+    loss: str, names: tuple[str, ...], optional: int, arrays: tuple[_T, ...], named: dict[str, _T]
+) -> tuple[_T, ...]:
+    """A loss's arrays in order. The last `optional` are left out where they are None or missing."""
+    given = {name: arrays[index] for index, name in enumerate(names[: len(arrays)])}
+    for name, array in named.items():
+        if name not in names:
+            raise TypeError(f"{loss} got an unexpected argument {name!r}")
+        if given.get(name) is None:
+            given[name] = array
+        elif array is not None:
+            raise TypeError(f"{loss} got {name} twice")
+    required = names[: len(names) - optional]
+    if len(arrays) > len(names) or not all(name in given for name in required):
+        raise TypeError(
+            f"{loss} takes {len(names)} arrays ({', '.join(names)}), not {len(arrays) + len(named)}"
+        )
+    return tuple(given[name] for name in names if name in required or given.get(name) is not None)

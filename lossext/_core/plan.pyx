@@ -14,6 +14,7 @@ import numpy as np
 from .._kernels.arrays.request import Order as Orders
 from .arrays import (FLOAT64, as_array, check_apart, check_out, check_shape, float_type,
                      same_elements)
+from .checks import bind_arrays, check_wrt
 
 cimport cython
 cimport numpy as cnp
@@ -66,7 +67,7 @@ cdef class Plan:
         """
         cdef Batch batch = self.check(arrays, weight)
         cdef Request request = self.request(batch, grad_output)
-        self.check_wrt(batch)
+        self.check_differentiable(batch)
         cdef tuple derivatives = self.derivatives(batch, request, outs)
         if self.with_value and self.reduction is _NONE and values is None:
             values = np.empty_like(batch.like, self.precision(batch))
@@ -155,7 +156,7 @@ cdef class Plan:
         cdef float single = <float>value
         return new_scalar(<void*>&value if dtype.itemsize == 8 else <void*>&single, dtype, NULL)
 
-    cdef int check_wrt(self, Batch batch) except -1:
+    cdef int check_differentiable(self, Batch batch) except -1:
         for index in self.wrt:
             if index >= len(batch.arrays):
                 raise ValueError(f"wrt names {self.kernel.names[index]}, but none was given")
@@ -189,6 +190,36 @@ cdef class Plan:
         read += [("another out", other) for other in others if isinstance(other, np.ndarray)]
         check_apart("out", out, read)
         return out
+
+
+@cython.final
+cdef class Plans:
+    """One loss's plans, and the matching of a call's arguments to them."""
+
+    cdef Plan of_value
+    cdef str name
+    cdef tuple names
+    cdef Py_ssize_t optional_arrays
+    cdef dict found
+
+    def __init__(self, Plan of_value not None, str name not None, Py_ssize_t optional_arrays):
+        self.of_value, self.name, self.names, self.found = of_value, name, of_value.kernel.names, {}
+        self.optional_arrays = optional_arrays
+
+    def find(self, order, wrt=None, with_value=True):
+        """`wrt` is a name, a tuple of names, or None for the first array."""
+        indices = None if wrt is None else check_wrt(wrt, self.names)
+        plan = self.found.get((order, indices, with_value))
+        if plan is None:
+            plan = self.found[order, indices, with_value] = replace(
+                self.of_value, order=order, wrt=(indices or (0,)) if order else (),
+                with_value=with_value)
+        return plan
+
+    def bind(self, tuple arrays not None, dict named not None):
+        if not named and len(arrays) + self.optional_arrays == len(self.names):
+            return arrays
+        return bind_arrays(self.name, self.names, self.optional_arrays, arrays, named)
 
 
 cpdef tuple in_slots(tuple indices, tuple arrays, Py_ssize_t count):

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar, Literal
 
@@ -10,10 +9,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, as_array, float_type
-from .._core.checks import check_real, check_wrt
+from .._core.checks import check_real
 from .._core.immutable import Immutable
 from .._core.kernel import Kernel
-from .._core.plan import Plan, Reduction, in_slots
+from .._core.plan import Plan, Plans, Reduction, in_slots
 from .._kernels.arrays.request import Order
 from . import options
 from .exported import Counted, Ops, Tensor
@@ -76,7 +75,7 @@ class Loss(Immutable):
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike
     ) -> Result:
         """The value: a NumPy scalar, or one value per item for reduction="none"."""
-        return self._plan(_VALUE).run(self._bind(arrays, named), sample_weight)[0]
+        return self._plans.find(_VALUE).run(self._plans.bind(arrays, named), sample_weight)[0]
 
     def grad(
         self,
@@ -88,10 +87,14 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> Result:
         """The gradient of sum(grad_output * value). `out` receives it and is returned."""
-        plan = self._plan(_GRADIENT, wrt, with_value=False)
+        plan = self._plans.find(_GRADIENT, wrt, with_value=False)
         outs = None if out is None else _one_per_name("out", out, wrt)
-        _, gradients = plan.run(self._bind(arrays, named), sample_weight, grad_output, (), outs)
-        return _like(wrt, gradients) if outs is None else _given(wrt, out, outs, gradients)
+        _, gradients = plan.run(
+            self._plans.bind(arrays, named), sample_weight, grad_output, (), outs
+        )
+        if outs is not None:
+            return _given(wrt, out, outs, gradients)
+        return gradients if isinstance(wrt, tuple) else gradients[0]
 
     def value_and_grad(
         self,
@@ -103,10 +106,14 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> tuple[Result, Result]:
         """The value and `grad`, from one pass over the arrays."""
-        plan = self._plan(_GRADIENT, wrt)
+        plan = self._plans.find(_GRADIENT, wrt)
         outs = None if out is None else _one_per_name("out", out, wrt)
-        value, gradients = plan.run(self._bind(arrays, named), sample_weight, grad_output, (), outs)
-        return value, _like(wrt, gradients) if outs is None else _given(wrt, out, outs, gradients)
+        value, gradients = plan.run(
+            self._plans.bind(arrays, named), sample_weight, grad_output, (), outs
+        )
+        if outs is not None:
+            return value, _given(wrt, out, outs, gradients)
+        return value, gradients if isinstance(wrt, tuple) else gradients[0]
 
     def hvp(
         self,
@@ -118,9 +125,9 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> Result:
         """The Hessian of sum(grad_output * value) times `vector`, mixed terms included."""
-        plan = self._plan(Order.HVP, wrt, with_value=False)
+        plan = self._plans.find(Order.HVP, wrt, with_value=False)
         vectors = self._vectors(plan, vector, wrt)
-        _, products = plan.run(self._bind(arrays, named), sample_weight, grad_output, vectors)
+        _, products = plan.run(self._plans.bind(arrays, named), sample_weight, grad_output, vectors)
         return _like(wrt, products)
 
     def double_backward(
@@ -133,9 +140,11 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> tuple[Result, Result]:
         """The derivatives of sum(vector * gradient): `hvp`, and the one by `grad_output`."""
-        plan = self._plan(Order.HVP, wrt)
+        plan = self._plans.find(Order.HVP, wrt)
         vectors = self._vectors(plan, vector, wrt)
-        slope, products = plan.run(self._bind(arrays, named), sample_weight, grad_output, vectors)
+        slope, products = plan.run(
+            self._plans.bind(arrays, named), sample_weight, grad_output, vectors
+        )
         if grad_output is not None and np.ndim(grad_output):
             slope = slope.reshape(np.shape(grad_output))
         return _like(wrt, products), slope
@@ -148,16 +157,16 @@ class Loss(Immutable):
         **named: ArrayLike,
     ) -> Result:
         """The diagonal of the Hessian for the first array, in that array's shape."""
-        plan = self._plan(Order.DIAGONAL, with_value=False)
-        return plan.run(self._bind(arrays, named), sample_weight, grad_output)[1][0]
+        plan = self._plans.find(Order.DIAGONAL, with_value=False)
+        return plan.run(self._plans.bind(arrays, named), sample_weight, grad_output)[1][0]
 
     def hessian_operator(
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike
     ) -> HessianOperator:
         """The Hessian for the first array, for many products. Later changes to the arrays do not
         reach it."""
-        plan = self._plan(Order.SAVE)
-        batch = plan.check(self._bind(arrays, named), sample_weight)
+        plan = self._plans.find(Order.SAVE)
+        batch = plan.check(self._plans.bind(arrays, named), sample_weight)
         first = batch.arrays[0]
         return make_operator(first.shape, float_type(first), plan.save_hessian(batch))
 
@@ -165,8 +174,8 @@ class Loss(Immutable):
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike
     ) -> float:
         """What the mean divides by, for averaging several batches exactly."""
-        plan = self._plan(_VALUE)
-        return np.float64(plan.divisor(plan.check(self._bind(arrays, named), sample_weight)))
+        plan = self._plans.find(_VALUE)
+        return np.float64(plan.divisor(plan.check(self._plans.bind(arrays, named), sample_weight)))
 
     __array_ufunc__ = None  # so that a NumPy scalar leaves the product to __rmul__
 
@@ -227,45 +236,9 @@ class Loss(Immutable):
         return self._make_kernel()
 
     @cached_property
-    def _plans(self) -> dict[tuple[Order, tuple[int, ...] | None, bool], Plan]:
-        return {}
-
-    def _plan(self, order: Order, wrt: Wrt = None, with_value: bool = True) -> Plan:
-        places = None if wrt is None else check_wrt(wrt, self._names)
-        plan = self._plans.get((order, places, with_value))
-        if plan is None:
-            plan = self._plans[order, places, with_value] = Plan(
-                self._kernel,
-                self._reduction(),
-                order,
-                wrt=() if order is _VALUE else places or (0,),
-                with_value=with_value,
-                empty_mean=self.empty_mean,
-            )
-        return plan
-
-    def _bind(
-        self, arrays: tuple[ArrayLike, ...], named: Mapping[str, ArrayLike]
-    ) -> tuple[ArrayLike, ...]:
-        """The arrays in order, less an optional one that is None or missing."""
-        names = self._names
-        if len(arrays) == len(names) and not named and not self._optional_arrays:
-            return arrays
-        given = {name: arrays[place] for place, name in enumerate(names[: len(arrays)])}
-        for name, array in named.items():
-            if name not in names:
-                raise TypeError(f"{type(self).__name__} got an unexpected argument {name!r}")
-            if given.get(name) is not None and array is not None:
-                raise TypeError(f"{type(self).__name__} got {name} twice")
-            if given.get(name) is None:
-                given[name] = array
-        required = names[: len(names) - self._optional_arrays]
-        if len(arrays) > len(names) or not all(name in given for name in required):
-            raise TypeError(
-                f"{type(self).__name__} takes {len(names)} arrays ({', '.join(names)}), "
-                f"not {len(arrays) + len(named)}"
-            )
-        return tuple(given[k] for k in names if k in required or given.get(k) is not None)
+    def _plans(self) -> Plans:
+        of_value = Plan(self._kernel, self._reduction(), empty_mean=self.empty_mean)
+        return Plans(of_value, type(self).__name__, self._optional_arrays)
 
     def _vectors(self, plan: Plan, vector: object, wrt: Wrt) -> tuple[Array | None, ...]:
         given = tuple(as_array("vector", each) for each in _one_per_name("vector", vector, wrt))
@@ -274,7 +247,7 @@ class Loss(Immutable):
 
 def plan_of(loss: Loss) -> Plan:
     """The plan of the loss's value, for the packages that run its kernel themselves."""
-    return loss._plan(_VALUE)
+    return loss._plans.find(_VALUE)
 
 
 def _one_per_name(name: str, value: object, wrt: Wrt) -> tuple[object, ...]:

@@ -33,7 +33,8 @@ class LossModule(torch.nn.Module):
     def forward(
         self, *tensors: Tensor, sample_weight: Tensor | None = None, **named: Tensor
     ) -> Tensor:
-        bound: tuple[Any, ...] = self._loss._bind(tensors, named)
+        loss = self._loss
+        bound = bind_arrays(type(loss).__name__, loss._names, loss._optional_arrays, tensors, named)
         return _loss_module(self._number, sample_weight, *bound)
 
     def extra_repr(self) -> str:

@@ -41,8 +41,14 @@ def borrow(tensor, cnp.dtype dtype):
     cdef size_t address = 0 if empty else tensor.data_ptr()
     if not address:  # empty, or one of autograd's tensors of zeros that have no memory
         return np.zeros(shape, dtype)
+    return view(tensor, dtype, len(steps), lengths, strides, <void*>address, True)
+
+
+cdef cnp.ndarray view(owner, cnp.dtype dtype, int ndim, cnp.npy_intp* shape, cnp.npy_intp* strides,
+                      void* data, bint writable):
+    """An array over the owner's memory, which it keeps alive."""
     Py_INCREF(dtype)  # which NumPy takes over
-    array = view_of(cnp.ndarray, dtype, len(steps), lengths, strides, <void*>address,
-                    cnp.NPY_ARRAY_WRITEABLE, NULL)
-    cnp.set_array_base(array, tensor)
+    array = view_of(cnp.ndarray, dtype, ndim, shape, strides, data,
+                    cnp.NPY_ARRAY_WRITEABLE if writable else 0, NULL)
+    cnp.set_array_base(array, owner)
     return array
