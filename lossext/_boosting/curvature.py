@@ -39,7 +39,7 @@ def newton_terms(
     """The gradient and the curvature, for a loss that is no sum and has reduction="sum"."""
     scores = batch.arrays[0]
     gradient, curvature = (np.empty_like(scores, dtype) for _ in range(2))
-    request = loss._plan(Order.GRADIENT).request(batch).replace(gradients=(gradient,))
+    request = loss._plans.find(Order.GRADIENT).request(batch).replace(gradients=(gradient,))
     fill = Request(Order.VALUE, request.in_float64, values=curvature)
     if of_residual := _from_residuals(loss, batch):
         loss._kernel.compute(batch, request)

@@ -142,12 +142,12 @@ class Loss(Immutable):
         """The derivatives of sum(vector * gradient): `hvp`, and the one by `grad_output`."""
         plan = self._plans.find(Order.HVP, wrt)
         vectors = self._vectors(plan, vector, wrt)
-        slope, products = plan.run(
+        jvp, products = plan.run(
             self._plans.bind(arrays, named), sample_weight, grad_output, vectors
         )
         if grad_output is not None and np.ndim(grad_output):
-            slope = slope.reshape(np.shape(grad_output))
-        return _like(wrt, products), slope
+            jvp = jvp.reshape(np.shape(grad_output))
+        return _like(wrt, products), jvp
 
     def hessian_diagonal(
         self,

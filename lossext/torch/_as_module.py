@@ -7,6 +7,7 @@ from torch import Tensor
 
 import lossext as lx
 
+from .._core.checks import bind_arrays
 from ._bridge.losses import OPERATIONS, LossOperation
 from ._functional.any_loss import run_anywhere
 from ._functional.routing import drop_in
