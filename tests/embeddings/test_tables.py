@@ -261,3 +261,20 @@ def test_a_copy_trains_alike(duplicate, rng):
     for each in (tables, twin):
         each.step(upstream, features)
     assert_same_bits(everything(twin), everything(tables))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16, ml_dtypes.bfloat16])
+def test_every_width_in_sums_and_updates(dtype, rng):
+    """Each has its own mix of groups of columns. Small whole numbers add up exactly in any type."""
+    given = {str(width): rng.integers(-3, 4, (9, width)).astype(dtype) for width in range(131)}
+    start = {name: table.astype(float) for name, table in given.items()}
+    tables = lx.Tables(given, optimizer=lambda table: lx.optim.SGD(table, lr=1), padding_idx=8)
+    ids = rng.integers(0, 9, (12, 5))
+    counts = (ids[..., None] == np.arange(9)).sum(1) * (np.arange(9) != 8)
+    features = dict.fromkeys(given, ids)
+    pooled = tables.lookup(features)
+    tables.step(upstream := rng.integers(-3, 4, pooled.shape), features)
+    for name, columns in tables.columns.items():
+        np.testing.assert_array_equal(pooled[:, columns], counts @ start[name])
+        expected = start[name] - counts.T @ upstream[:, columns]
+        np.testing.assert_array_equal(given[name].astype(float), expected)

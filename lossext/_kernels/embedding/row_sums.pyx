@@ -14,6 +14,27 @@ from ..simd.short_rows cimport Line, fma_line, line_of, load_line, store_line
 from ..simd.vmath cimport fma, prefetch, select
 from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
 
+cdef extern from * nogil:
+    """
+    /* Sixteen bfloat16 as floats. A compiler's own loop takes two more shuffles for them. */
+    #include "simd/line.h"
+    #if defined(__AVX512F__)
+    #define LX_WIDEN_BFLOAT16 1
+    #define lx_load_bfloat16(from) _mm512_castsi512_ps(_mm512_slli_epi32( \\
+        _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(from))), 16))
+    #elif defined(__AVX2__)
+    #define LX_WIDEN_BFLOAT16 1
+    #define lx_load_eight(from) _mm256_castsi256_ps(_mm256_slli_epi32( \\
+        _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(from))), 16))
+    #define lx_load_bfloat16(from) ((lx_line){lx_load_eight(from), lx_load_eight((from) + 16)})
+    #else
+    #define LX_WIDEN_BFLOAT16 0
+    #define lx_load_bfloat16(from) lx_line_of(0)
+    #endif
+    """
+    bint LX_WIDEN_BFLOAT16
+    Line lx_load_bfloat16(const char*)
+
 # What a pass over the rows needs, as a copy that no store can change.
 cdef struct Pass:
     const char* data
@@ -52,25 +73,40 @@ cdef inline const real* widen(Kind kind, const char* at, Py_ssize_t n, real* buf
     return buffer
 
 
+cdef inline Line line_at(Kind kind, const char* row, int line) noexcept nogil:
+    cdef float widened[16]
+    cdef const char* at = row + line * 16 * size_of(kind, &widened[0])
+    if kind == BFLOAT16 and LX_WIDEN_BFLOAT16:
+        return lx_load_bfloat16(at)
+    return load_line(widen(kind, at, 16, &widened[0]))
+
+
 cdef inline void add_lines(const Pass* rows, Kind kind, const char* column, const float* weight,
                            const Py_ssize_t* edge, int lines, float* to) noexcept nogil:
-    """As `add_elements`, for whole lines of float32, whose sums then never pass through memory."""
-    cdef Line sums[4]
-    cdef Line x
-    cdef float widened[16]
-    cdef Py_ssize_t i, size = 16 * size_of(kind, to)
-    cdef int j
-    for j in range(lines):
-        sums[j] = line_of(0)
+    """As `add_elements`, for 1 to 4 whole lines of float32. In an array, their sums would pass
+    through memory."""
+    cdef Line factor, a = line_of(0), b = line_of(0), c = line_of(0), d = line_of(0)
+    cdef const char* row
+    cdef Py_ssize_t i
     for i in range(edge[0], edge[1]):
-        prefetch_columns(rows, column, i, lines * size)
-        if rows.row[i] != SKIP:
-            for j in range(lines):
-                x = load_line(widen(kind, column + rows.row[i] * rows.stride + j * size, 16,
-                                    &widened[0]))
-                sums[j] = fma_line(line_of(weight[i]), x, sums[j])
-    for j in range(lines):
-        store_line(to + 16 * j, sums[j])
+        prefetch_columns(rows, column, i, lines * 16 * size_of(kind, to))
+        if rows.row[i] == SKIP:
+            continue
+        factor, row = line_of(weight[i]), column + rows.row[i] * rows.stride
+        a = fma_line(factor, line_at(kind, row, 0), a)
+        if lines > 1:
+            b = fma_line(factor, line_at(kind, row, 1), b)
+        if lines > 2:
+            c = fma_line(factor, line_at(kind, row, 2), c)
+        if lines > 3:
+            d = fma_line(factor, line_at(kind, row, 3), d)
+    store_line(to, a)
+    if lines > 1:
+        store_line(to + 16, b)
+    if lines > 2:
+        store_line(to + 32, c)
+    if lines > 3:
+        store_line(to + 48, d)
 
 
 cdef inline void add_elements(const Pass* rows, Kind kind, const char* column, const real* weight,
