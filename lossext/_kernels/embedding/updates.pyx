@@ -48,7 +48,7 @@ cdef inline void adagrad(const Update* update, real* w, const real* g, real* sum
 
 
 cdef inline void rowwise_rates(const Update* update, const int64_t* rows, Py_ssize_t count,
-                               const real* g, real* rates) noexcept nogil:
+                               Py_ssize_t width, const real* g, real* rates) noexcept nogil:
     """Adagrad with one s for the row, s += mean(g^2), is SGD at the rate lr / (sqrt(s) + eps).
 
     A square root and two divisions take longer than the rest of a row's update, so a group of rows
@@ -58,7 +58,7 @@ cdef inline void rowwise_rates(const Update* update, const int64_t* rows, Py_ssi
     cdef real rate = <real>update.rate, eps = <real>update.eps
     cdef real squares[MOST_IN_GROUP]
     cdef real sums[MOST_IN_GROUP]
-    cdef Py_ssize_t k, width = update.table.width
+    cdef Py_ssize_t k
     for k in range(MOST_IN_GROUP):
         squares[k], sums[k] = 0, 1
     for k in range(count):
@@ -109,9 +109,7 @@ cdef real* read_span(const Table* table, int64_t row, Py_ssize_t span, real* buf
     cdef Py_ssize_t j, n = span * table.width
     if stored and is_direct(table, buffer):
         return <real*>stored
-    if real is float and stored and table.all.kind == FLOAT16:
-        widen_float16(<const uint16_t*>stored, n, buffer)
-    elif real is float and stored and table.all.kind == BFLOAT16:
+    if real is float and stored and table.all.kind == BFLOAT16:
         for j in range(n):
             buffer[j] = from_bfloat16((<const uint16_t*>stored)[j])
     else:
@@ -119,8 +117,12 @@ cdef real* read_span(const Table* table, int64_t row, Py_ssize_t span, real* buf
     return buffer
 
 
-cdef inline void write_span(const Update* update, int64_t row, Py_ssize_t span,
-                            real* values) noexcept nogil:
+cdef inline uint32_t noise_of(const Update* update, int64_t row) noexcept nogil:
+    return <uint32_t>random_bits(update.rounding_key, row)
+
+
+cdef void write_span(const Update* update, int64_t row, Py_ssize_t span,
+                     real* values) noexcept nogil:
     """Store a copy that `read_span` made."""
     cdef const Table* table = &update.table
     cdef char* stored = span_in_place(table, row, span)
@@ -128,10 +130,8 @@ cdef inline void write_span(const Update* update, int64_t row, Py_ssize_t span,
     if real is float and table.all.itemsize == 2:
         for k in range(span):
             round_stochastically(<float*>values + k * width, width, table.all.kind == FLOAT16,
-                                 <uint32_t>random_bits(update.rounding_key, row + k))
-    if real is float and stored and table.all.kind == FLOAT16:
-        encode(FLOAT16, values, span * width, stored)
-    elif real is float and stored and table.all.kind == BFLOAT16:
+                                 noise_of(update, row + k))
+    if real is float and stored and table.all.kind == BFLOAT16:
         encode(BFLOAT16, values, span * width, stored)
     else:
         store(&table.all, row * width, span * width, values)
@@ -150,16 +150,21 @@ cdef void adjust_gradient(const Update* update, int64_t row, Py_ssize_t span, re
 cdef void apply_rule(const Update* update, const int64_t* rows, Py_ssize_t count, Py_ssize_t known,
                      Py_ssize_t span, const real* rates, const real* g,
                      real* buffer) noexcept nogil:
-    """To the span that starts at each of `count` rows."""
+    """To the span that starts at each of `count` rows. The commonest types take no calls."""
     cdef const Table* table = &update.table
     cdef Py_ssize_t k, state, n = span * table.width
     cdef bint in_place = span == 1 and is_direct(table, buffer)
-    cdef real* w
+    cdef bint is_float16 = span == 1 and table.packed and table.all.kind == FLOAT16
+    cdef char* stored
+    cdef real* w = buffer
     for k in range(count):
         if k + UPDATES_AHEAD < known:
             prefetch_update(update, rows[k + UPDATES_AHEAD])
+        stored = table.all.data + rows[k] * table.stride
         if in_place:
-            w = <real*>(table.all.data + rows[k] * table.stride)
+            w = <real*>stored
+        elif real is float and is_float16:
+            widen_float16(<const uint16_t*>stored, n, w)
         else:
             w = read_span(table, rows[k], span, buffer)
         state = rows[k] * update.state_bytes
@@ -171,18 +176,33 @@ cdef void apply_rule(const Update* update, const int64_t* rows, Py_ssize_t count
             momentum(update, w, g, <real*>(update.sums + state), n)
         else:
             adam(update, w, g, <real*>(update.sums + state), <real*>(update.squares + state), n)
-        if w == buffer:
+        if real is float and is_float16:
+            round_stochastically(<float*>w, n, True, noise_of(update, rows[k]))
+            encode(FLOAT16, w, n, stored)
+        elif w == buffer:
             write_span(update, rows[k], span, w)
         g += n
 
 
+cdef inline void find_rates(const Update* update, const int64_t* rows, Py_ssize_t count,
+                            Py_ssize_t width, const real* g, real* rates) noexcept nogil:
+    cdef Py_ssize_t k
+    if update.rule == ROWWISE_ADAGRAD:
+        rowwise_rates(update, rows, count, width, g, rates)
+    else:
+        for k in range(MOST_IN_GROUP):
+            rates[k] = <real>update.rate
+
+
 cdef inline void descend_in_place(const Update* update, const int64_t* rows, Py_ssize_t count,
-                                  Py_ssize_t known, const real* rates,
-                                  const real* g) noexcept nogil:
-    """w -= rate g. This is so short that choosing the rule again for each row would double it."""
+                                  Py_ssize_t known, Py_ssize_t width, const real* g) noexcept nogil:
+    """w -= rate g. This is so short that choosing the rule for each row, or counting to a width
+    that is no constant, would double it."""
     cdef Addresses table = addresses_of(&update.table)
     cdef real* row_sums = <real*>update.sums
-    cdef Py_ssize_t k, width = update.table.width
+    cdef real rates[MOST_IN_GROUP]
+    cdef Py_ssize_t k
+    find_rates(update, rows, count, width, g, &rates[0])
     for k in range(count):
         if k + UPDATES_AHEAD < known:
             prefetch_at(table, rows[k + UPDATES_AHEAD], True)
@@ -200,15 +220,15 @@ cdef void update_rows(const Update* update, const int64_t* rows, Py_ssize_t coun
     if update.sign != 1 or update.weight_decay != 0:
         for k in range(count):
             adjust_gradient(update, rows[k], 1, gradients + k * width, buffer)
-    if update.rule == ROWWISE_ADAGRAD:
-        rowwise_rates(update, rows, count, gradients, &rates[0])
-    else:
-        for k in range(MOST_IN_GROUP):
-            rates[k] = <real>update.rate
-    if (update.rule == SGD or update.rule == ROWWISE_ADAGRAD) and is_direct(&update.table, buffer):
-        descend_in_place(update, rows, count, known, &rates[0], gradients)
-    else:
+    if update.rule not in (SGD, ROWWISE_ADAGRAD) or not is_direct(&update.table, buffer):
+        find_rates(update, rows, count, width, gradients, &rates[0])
         apply_rule(update, rows, count, known, 1, &rates[0], gradients, buffer)
+    elif real is float and width == 32:
+        descend_in_place(update, rows, count, known, 32, gradients)
+    elif real is float and width == 64:
+        descend_in_place(update, rows, count, known, 64, gradients)
+    else:
+        descend_in_place(update, rows, count, known, width, gradients)
 
 
 cdef void update_span(const Update* update, int64_t row, Py_ssize_t span, real* gradients,
