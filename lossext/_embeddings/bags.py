@@ -22,7 +22,7 @@ from .._core.elementwise import in_c_order
 from .._core.weights import sum_weights
 from .._kernels import BadElement
 from .._kernels.embedding import backward, pooling
-from .._kernels.embedding.bags import Bags, Mode, cut, make_bags
+from .._kernels.embedding.bags import Bags, Mode, are_arrays, cut, make_bags
 from .._kernels.embedding.grouping import as_int64
 from .lookup import as_table, check_ids, padding_row
 from .sparse import SparseRows, as_sparse_rows, row_error
@@ -215,13 +215,14 @@ def check_bags(
 ) -> Bags:
     if type(mode) is not str or mode not in MODES:
         check_choice("mode", mode, tuple(MODES))
-    ids, offsets, weights = as_bag_arrays(indices, offsets, per_sample_weights)
+    parts: Any = indices, offsets, per_sample_weights
+    ids, starts, weights = parts if are_arrays(*parts) else as_bag_arrays(*parts)
     table = as_table(weight)
     padding = None if padding_idx is None else padding_row(padding_idx, len(table))
     last = include_last_offset is not False and check_flag(
         "include_last_offset", include_last_offset
     )
-    bags = make_bags(ids, table, offsets, MODES[mode], weights, padding, last)
+    bags = make_bags(ids, table, starts, MODES[mode], weights, padding, last)
     check_result_size((bags.count, table.shape[1]))
     if weights is not None:
         check_mean_weights(bags)

@@ -43,6 +43,7 @@ def make_bags(
     include_last: bool = False,
     one_each: bool = False,
 ) -> Bags: ...
+def are_arrays(ids: object, offsets: object, weights: object) -> bool: ...
 def append_features(
     lookups: list[Bags],
     features: object,

@@ -170,8 +170,10 @@ cdef inline bint are_integers(object array) noexcept:
     return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISINTEGER(<cnp.ndarray>array)
 
 
-cdef inline bint are_floats(object array) noexcept:
-    return cnp.PyArray_CheckExact(array) and cnp.PyArray_ISFLOAT(<cnp.ndarray>array)
+cpdef bint are_arrays(object ids, object offsets, object weights) noexcept:
+    """Whether `make_bags` can take them as they are."""
+    return (are_integers(ids) and (offsets is None or are_integers(offsets)) and (
+        weights is None or cnp.PyArray_CheckExact(weights) and cnp.PyArray_ISFLOAT(weights)))
 
 
 def append_features(list lookups, features, tuple names, list tables, tuple modes, tuple paddings,
@@ -188,8 +190,7 @@ def append_features(list lookups, features, tuple names, list tables, tuple mode
             ids, offsets = <tuple>feature
         elif type(feature) is tuple and len(<tuple>feature) == 3:
             ids, offsets, weights = <tuple>feature
-        if not (are_integers(ids) and (offsets is None or are_integers(offsets))
-                and (weights is None or are_floats(weights))):
+        if not are_arrays(ids, offsets, weights):
             ids, offsets, weights = as_arrays(feature)
         lookups.append(make_bags(ids, tables[k], offsets, modes[k], weights, paddings[k], False,
                                  True))
