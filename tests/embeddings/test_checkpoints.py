@@ -12,7 +12,7 @@ import joblib
 import ml_dtypes
 import numpy as np
 import pytest
-from support.helpers import LAYOUTS, assert_same_bits, python, scratch_bytes
+from support.helpers import LAYOUTS, assert_same_bits, printed, python, scratch_bytes
 from support.tables import OPTIMIZERS, draw, everything, make
 
 import lossext as lx
@@ -245,3 +245,22 @@ def test_a_read_only_copy_looks_up_and_saves(path, rng):
         copy.step(upstream, features)
     copy.save(path)
     assert_same_bits(everything(lx.Tables.load(path)), everything(tables))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_that_is_forked_during_a_save_can_step(path):
+    code = f"""
+import lossext, os, signal, threading, zlib
+tables = lossext.Tables({{"a": (1, 1)}}, optimizer=lossext.optim.SGD)
+saving, forked = threading.Event(), threading.Event()
+zlib.crc32 = lambda *_: saving.set() or forked.wait() and 0
+threading.Thread(target=tables.save, args=[{str(path)!r}]).start()
+saving.wait()
+if not os.fork():
+    signal.alarm(20)
+    tables.step([[1]], {{"a": [0]}})
+    os._exit(tables.optimizers["a"].steps)
+forked.set()
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert printed(code) == ["1"]
