@@ -114,6 +114,7 @@ for rows in (100_000, 10_000_000):
 for name, options in {
     "float16": {"dtype": "float16"},
     "bfloat16": {"dtype": "bfloat16"},
+    "bfloat16, width 48": {"dtype": "bfloat16", "width": 48},
     "width 1": {"width": 1},
     "width 3": {"width": 3},
     "bags of one": {"bag": 1},

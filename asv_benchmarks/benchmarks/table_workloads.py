@@ -36,10 +36,10 @@ class TablesWorkload:
     def arrays(self, seed: int = 0) -> tuple[list[Batch], np.ndarray]:
         """Some batches, and the upstream gradient."""
         rng, batches = np.random.default_rng(seed), [{} for _ in range(8)]
-        for place, (rows, _) in enumerate(self.shapes):
+        for index, (rows, _) in enumerate(self.shapes):
             for batch in batches:
                 lengths = rng.integers(*self.lengths, self.batch, endpoint=True)
-                batch[f"t{place}"] = (
+                batch[f"t{index}"] = (
                     rng.integers(0, rows, lengths.sum()),
                     lengths.cumsum() - lengths,
                 )
@@ -47,7 +47,7 @@ class TablesWorkload:
         return batches, rng.standard_normal((self.batch, width), np.float32)
 
     def make(self, kind: Any = None) -> Any:
-        shapes = {f"t{place}": shape for place, shape in enumerate(self.shapes)}
+        shapes = {f"t{index}": shape for index, shape in enumerate(self.shapes)}
         optimizer = partial(getattr(lx.optim, self.optimizer), lr=LR)
         return (kind or lx.Tables)(shapes, optimizer=optimizer, dtype=self.dtype)
 
@@ -72,9 +72,9 @@ class TablesWorkload:
 MANY_IDS = TablesWorkload(CLICK_SHAPES, 2048, (1, 20))
 TABLES: dict[str, TablesWorkload] = {}
 for name, workload, target, torch_target in [
-    ("2048 bags of 1-20", MANY_IDS, 4, 3.5),
-    ("2048 bags of 1", replace(MANY_IDS, lengths=(1, 1)), 3, 2.5),
-    ("128 bags of 1", replace(MANY_IDS, batch=128, lengths=(1, 1)), 3, 1.5),
+    ("2048 bags of 1-20", MANY_IDS, 2, 1.6),
+    ("2048 bags of 1", replace(MANY_IDS, lengths=(1, 1)), 2.2, 1.6),
+    ("128 bags of 1", replace(MANY_IDS, batch=128, lengths=(1, 1)), 3.5, 1.2),
 ]:
     TABLES[f"26 tables, {name}"] = replace(workload, target=target)
     TABLES[f"26 tables, {name}, through torch"] = replace(

@@ -53,7 +53,7 @@ def fbgemm_tables(workload: TablesWorkload, arrays: Arrays) -> Call:
 
 def module_step(workload: TablesWorkload, arrays: Arrays, tables: Any) -> Call:
     batches = cycle([workload.features(batch, torch.tensor) for batch in arrays[0]])
-    upstream, weights = torch.tensor(arrays[1]), list(tables.weights.values())
+    upstream, weights = torch.tensor(arrays[1]), [each.detach() for each in tables.weights.values()]
 
     def step() -> list[torch.Tensor]:
         pooled = tables(next(batches))
