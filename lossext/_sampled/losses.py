@@ -15,12 +15,18 @@ from .kernel import SampledKernel
 
 
 def _exported_scores(
-    query: Tensor, weight: Tensor, target: Tensor, negatives: Tensor, bias: Tensor | None = None
+    ops: Ops,
+    query: Tensor,
+    weight: Tensor,
+    target: Tensor,
+    negatives: Tensor,
+    bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Each item's rows and their scores, with the target first."""
     rows = target.new_empty((target.shape[0], 1 + negatives.shape[-1])).long()
     rows[:, 0], rows[:, 1:] = target, negatives
-    return rows, (query[:, None] * weight[rows]).sum(-1) + (0 if bias is None else bias[rows])
+    dots = (query[:, None] * ops.embedding(rows, weight)).sum(-1)
+    return rows, dots + (0 if bias is None else bias[rows])
 
 
 def _split(rows: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
@@ -39,7 +45,8 @@ class NegativeSamplingLoss(OfSamples):
 
     **Arrays.** `query` is (items, width), `weight` is (rows, width), and `target` (items,) holds
     each item's right row. `negatives` holds wrong rows: (items, K), or (K,) if all the items share
-    them. `bias` is (rows,), and optional. The gradient by `weight` is a `SparseRows`.
+    them. `bias` is (rows,), and optional. The gradient with respect to `weight` is a
+    `SparseRows`.
 
     References
     ----------
@@ -60,7 +67,7 @@ class NegativeSamplingLoss(OfSamples):
         return SampledKernel(name=type(self).__name__, formula=formulas.negative_sampling())
 
     def _exported(self, ops: Ops, *tensors: Tensor) -> Tensor:
-        right, wrong = _split(*_exported_scores(*tensors))
+        right, wrong = _split(*_exported_scores(ops, *tensors))
         return softplus(ops, -right[:, 0]) + softplus(ops, wrong).sum(1)
 
 
@@ -75,7 +82,8 @@ class BPRLoss(OfSamples):
 
     **Arrays.** `query` is (items, width), `weight` is (rows, width), and `target` (items,) holds
     each item's right row. `negatives` holds wrong rows: (items, K), or (K,) if all the items share
-    them. `bias` is (rows,), and optional. The gradient by `weight` is a `SparseRows`.
+    them. `bias` is (rows,), and optional. The gradient with respect to `weight` is a
+    `SparseRows`.
 
     References
     ----------
@@ -93,7 +101,7 @@ class BPRLoss(OfSamples):
         return SampledKernel(name=type(self).__name__, formula=formulas.bpr())
 
     def _exported(self, ops: Ops, *tensors: Tensor) -> Tensor:
-        right, wrong = _split(*_exported_scores(*tensors))
+        right, wrong = _split(*_exported_scores(ops, *tensors))
         return softplus(ops, wrong - right).sum(1)
 
 
@@ -123,7 +131,8 @@ class SampledSoftmaxLoss(OfSamples):
 
     **Arrays.** `query` is (items, width), `weight` is (rows, width), and `target` (items,) holds
     each item's right row. `negatives` holds wrong rows: (items, K), or (K,) if all the items share
-    them. `bias` is (rows,), and optional. The gradient by `weight` is a `SparseRows`.
+    them. `bias` is (rows,), and optional. The gradient with respect to `weight` is a
+    `SparseRows`.
 
     For in-batch negatives, as in a two-tower model, pass ``negatives=target``.
 
@@ -161,7 +170,7 @@ class SampledSoftmaxLoss(OfSamples):
         )
 
     def _exported(self, ops: Ops, *tensors: Tensor, log_q: Tensor | None = None) -> Tensor:
-        rows, scores = _exported_scores(*tensors)
+        rows, scores = _exported_scores(ops, *tensors)
         z = scores / self.temperature - (0 if log_q is None else log_q[rows])
         right, wrong = _split(rows, z)
         # The target joins as a first column, whose logit relative to itself is 0.

@@ -1,5 +1,7 @@
 """What `train_pairs` and `sampled_step` share: the parameters that they train, and their result."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +17,7 @@ from .._core.arrays import (
     same_elements,
 )
 from .._core.weights import total_sample_weight
-from .._embeddings.optimizer import Optimizer, check_fusable, updaters_of
+from .._embeddings.optimizer import Optimizer, check_fusable, stepping, updater_of
 from .._kernels.embedding.updater import Updater
 from .._losses.base import Loss, Result
 from .kernel import SampledKernel
@@ -32,8 +34,11 @@ class Model(NamedTuple):
     optimizers: tuple[Optimizer | None, ...]  # of those three
     precision: DType
 
-    def updaters(self) -> tuple[Updater | None, ...]:
-        return tuple(updaters_of(self.optimizers))
+    @contextmanager
+    def stepping(self) -> Iterator[tuple[Updater | None, ...]]:
+        """Keep other threads from saving or changing the optimizers."""
+        with stepping(filter(None, self.optimizers)):
+            yield tuple(None if each is None else updater_of(each) for each in self.optimizers)
 
     def check_apart_from(self, inputs: dict[str, Array | None]) -> None:
         for name, optimizer in zip(_NAMES, self.optimizers, strict=True):

@@ -101,7 +101,7 @@ def train_pairs(
         count, model.rows, target, np.broadcast_to(0, (count, negatives)), model.bias
     )
     _check_sampler(sampler, len(model.rows))
-    first_scale, last_scale = _check_lr_scale(lr_scale)
+    scales = _check_lr_scale(lr_scale)
     excluded = () if exclude is None else _check_exclude(exclude, model)
     weights, total_weight = check_weights(sample_weight, count)
     model.check_apart_from({"queries": queries, "target": target, "sample_weight": weights})
@@ -109,28 +109,25 @@ def train_pairs(
     check_ids("target", target, len(model.rows))
 
     values = np.zeros(count, model.precision) if loss.reduction == "none" else None
-    trainer = Trainer(
-        scoring,
-        model.queries,
-        model.updaters(),
-        in_float64=model.precision.itemsize == 8,
-        shared_by=shared_by,
-        excluded=excluded,
-        weights=weights,
-        values=values,
-    )
-    work = (1 + negatives) * (model.rows.shape[1] + 16)
-    totals = []
-    for schedule in schedules(
-        queries, target, weights, len(model.queries), sampler, negatives, _TASK_WORK // work + 1
-    ):
-        scales = (
-            first_scale + (last_scale - first_scale) * (schedule.run + end) / schedule.runs
-            for end in (0, 1)
+    work, total = (1 + negatives) * (model.rows.shape[1] + 16), 0.0
+    longest_task = _TASK_WORK // work + 1
+    with model.stepping() as updaters:
+        trainer = Trainer(
+            scoring,
+            model.queries,
+            updaters,
+            in_float64=model.precision.itemsize == 8,
+            shared_by=shared_by,
+            excluded=excluded,
+            weights=weights,
+            values=values,
         )
-        totals.append(_train(trainer, schedule, work, *scales))
-        del schedule  # so that one run's pairs are held at a time
-    return reduced(loss, sum(totals), total_weight, model.precision) if values is None else values
+        for schedule in schedules(
+            queries, target, weights, len(model.queries), sampler, negatives, longest_task
+        ):
+            total += _train(trainer, schedule, work, scales)
+            del schedule  # so that one run's pairs are held at a time
+    return reduced(loss, total, total_weight, model.precision) if values is None else values
 
 
 def schedules(
@@ -151,10 +148,11 @@ def schedules(
         yield make_schedule(run, bundles_of(sampler), negatives, longest_task, rng)
 
 
-def _train(
-    trainer: Trainer, schedule: Schedule, work: int, first_scale: float, last_scale: float
-) -> float:
+def _train(trainer: Trainer, schedule: Schedule, work: int, scales: list[float]) -> float:
     """The tasks run a few at a time, and Ctrl-C can come between those."""
+    first_scale, last_scale = np.interp(
+        [schedule.run, schedule.run + 1], [0, schedule.runs], scales
+    )
     threads = min(get_num_threads(), len(schedule.row_parts.edges) - 1)
     slices = schedule.tasks[:, 0] // (threads * _WORK_BETWEEN_SIGNALS // work + 1)
     totals = np.empty(len(slices))

@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import numpy as np
-
 from .._core.arrays import Array
 from .._embeddings.sparse import Spread
 from .._kernels.rowwise.tiles import RowFormula
@@ -19,10 +17,6 @@ class Scoring(NamedTuple):
     bias: Array | None
     log_q: Array | None
     temperature: float
-
-    def per_item(self) -> "Scoring":
-        shape = len(self.target), self.negatives.shape[-1]
-        return self._replace(negatives=np.broadcast_to(self.negatives, shape))
 
 
 class Contributions(NamedTuple):

@@ -1,76 +1,76 @@
-"""Whole training steps on a sampled loss."""
+"""Whole training steps on a sampled loss, for given negatives in a given order."""
 
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_indices, check_apart, precision_of, same_elements
+from .._core.arrays import Array, as_indices
 from .._core.checks import check_integer
 from .._embeddings.bags import cut_bags
-from .._embeddings.lookup import as_table, check_ids
-from .._embeddings.optimizer import Optimizer, check_fusable, updater_of
+from .._embeddings.lookup import check_ids
+from .._embeddings.optimizer import Optimizer
+from .._embeddings.sparse import in_int64
 from .._kernels.embedding.bags import Bags, Mode
 from .._kernels.sampled import step
 from .._losses.base import Loss, Result
-from .kernel import SampledKernel
+from .batches import LARGEST_DEFAULT, stable_batch_size
+from .model import Parameter, check_model, check_weights, reduced
 from .pace import Pace
+from .scoring import Scoring
 
 _PACES: WeakKeyDictionary[Optimizer, Pace] = WeakKeyDictionary()
 
 
 def sampled_step(
     loss: Loss,
-    query_optimizer: Optimizer,
+    query_optimizer: Parameter,
     queries: ArrayLike,
-    row_optimizer: Optimizer,
+    row_optimizer: Parameter,
     target: ArrayLike,
     negatives: ArrayLike,
     *,
     offsets: ArrayLike | None = None,
-    bias_optimizer: Optimizer | None = None,
-    batch_size: int = 256,
+    bias_optimizer: Parameter | None = None,
+    batch_size: int | None = None,
+    sample_weight: ArrayLike | None = None,
 ) -> Result:
-    """Train on consecutive batches of items, in one call that does not hold the GIL.
+    """Train on consecutive batches of items, with the given negatives.
 
-    For each batch it looks up the queries, finds the gradients of `loss`, and steps the queries'
-    optimizer, then the rows', then the bias's. Each step touches only the rows that the batch used.
-    The result has the same bits on any number of threads. Ctrl-C stops it between two batches.
+    For each batch it finds the gradients of `loss`, and steps the queries' optimizer, the rows' and
+    the bias's. Unlike `train_pairs`, which is faster, it keeps the order and takes bags as queries.
 
     Parameters
     ----------
     loss : NegativeSamplingLoss, BPRLoss or SampledSoftmaxLoss
-        Its reduction applies to each batch. The learning rates of word2vec and of BPR are meant for
-        ``reduction="sum"``.
-    query_optimizer : optimizer
-        It holds the table of the queries' vectors.
+        Its reduction applies to each batch. The rates of word2vec and BPR are meant for "sum".
+    query_optimizer, row_optimizer : optimizer or array
+        They hold the queries' table and the one that is scored, which may be the same. An array is
+        a frozen table.
     queries : array of shape (items,) or (items, n)
-        Rows of that table. With 2-D ids or `offsets`, a query is the mean of a bag of rows, as in
-        CBOW and fastText.
-    row_optimizer : optimizer
-        It holds the table that is scored. It may be `query_optimizer`, which then takes two steps
-        for each batch.
+        Rows of the first table. With 2-D ids or `offsets`, a query is the mean of a bag of rows.
     target : array of shape (items,)
         Each item's right row.
     negatives : array of shape (items, K) or (K,)
-        Each item's wrong rows, or those that all share.
+        Each item's wrong rows, or those that all share. `target` itself means each batch's targets.
     offsets : array of shape (items,), optional
         Where each item's bag starts in 1-D `queries`.
-    bias_optimizer : optimizer, optional
+    bias_optimizer : optimizer or array, optional
         It holds a 1-D bias, with an entry for each row that is scored.
-    batch_size : int
-        The items in a batch. A batch's gradients are added up, so one that is too large makes SGD
-        diverge on frequent rows.
+    batch_size : int, optional
+        The default is 256, or fewer where one row would come so often that SGD could diverge.
+    sample_weight : array of shape (items,), optional
+        It multiplies each item's loss.
 
     Returns
     -------
     scalar, or ndarray of shape (items,)
-        The loss over all the items, each as it was before its batch's update.
+        The loss, with each item's as it was before its batch's update.
 
     Raises
     ------
     FloatingPointError
-        If a score is NaN or infinite. The batches before that one have been applied.
+        If training diverges: a score is not finite, or the loss passes 1,000 for each score.
 
     Examples
     --------
@@ -82,68 +82,71 @@ def sampled_step(
     >>> print(contexts.weight[:, 0])
     [ 0.   0.5 -0.5]
     """
-    if not (isinstance(loss, Loss) and isinstance(kernel := loss._kernel, SampledKernel)):
-        raise TypeError(f"loss must be one of the sampled losses, not {loss!r}")
-    named = {"query_optimizer": query_optimizer, "row_optimizer": row_optimizer}
-    if bias_optimizer is not None:
-        named["bias_optimizer"] = bias_optimizer
-    parameters = {name: check_fusable(name, each).weight for name, each in named.items()}
-    table, bias = as_table(row_optimizer.weight), parameters.get("bias_optimizer")
-    bags = _as_bags(queries, as_table(query_optimizer.weight), offsets)
-    target, negatives = as_indices("target", target), as_indices("negatives", negatives)
-    scoring = kernel.scoring(bags.count, table, target, negatives, bias)
-    batch_size = check_integer("batch_size", batch_size, 1)
-    _check_together(parameters, {"queries": bags.indices, "target": target, "negatives": negatives})
-    check_ids("queries", bags.indices, len(bags.table))
-    check_ids("target", target, len(table))
-    check_ids("negatives", negatives, len(table))
-
-    precision = precision_of(table)
-    values = np.empty(bags.count, precision) if loss.reduction == "none" else None
-    updaters = [updater_of(each) for each in named.values()]
-    total, diverged = step.train(
-        scoring.per_item(),
-        bags,
-        updaters[0],
-        updaters[1],
-        None if bias is None else updaters[2],
-        batch_size=batch_size,
-        mean=loss.reduction == "mean",
-        values=values,
-        pace=_PACES.setdefault(row_optimizer, Pace()),
+    model = check_model(loss, query_optimizer, row_optimizer, bias_optimizer)
+    ids, target = as_indices("queries", queries), as_indices("target", target)
+    negatives = as_indices("negatives", negatives)
+    starts, items = _cut_queries(ids, offsets, target)
+    scoring = model.kernel.scoring(items, model.rows, target, negatives, model.bias)
+    weights, total_weight = check_weights(sample_weight, items)
+    bags = Bags(ids, model.queries, starts=starts, count=items, mode=Mode.MEAN)
+    model.check_apart_from(
+        {"queries": ids, "target": target, "negatives": negatives, "sample_weight": weights}
     )
+    check_ids("queries", ids, len(model.queries))
+    check_ids("target", target, len(model.rows))
+    check_ids("negatives", negatives, len(model.rows))
+    if batch_size is None:
+        batch_size = stable_batch_size(loss, ids, starts, target, negatives)
+    batch_size = max(min(check_integer("batch_size", batch_size, 1), items), 1)
+
+    values = np.zeros(items, model.precision) if loss.reduction == "none" else None
+    trained = next(filter(None, model.optimizers), None)
+    with model.stepping() as updaters:
+        total, diverged = step.train(
+            _for_each_item(scoring, batch_size),
+            bags,
+            updaters,
+            in_float64=model.precision.itemsize == 8,
+            batch_size=batch_size,
+            mean=loss.reduction == "mean",
+            weights=weights,
+            values=values,
+            pace=_PACES.setdefault(trained, Pace()) if trained else Pace(),
+        )
     if diverged >= 0:
         raise FloatingPointError(
-            f"training diverged: the batch from item {diverged * batch_size} on has a score that "
-            f"is NaN or infinite; start again with a smaller lr, or a batch_size below {batch_size}"
+            f"training diverged: in the batch from item {diverged * batch_size} on, the loss has "
+            "exploded, or a score is NaN or infinite; start again with a smaller lr"
+            + (f", or a batch_size below {batch_size}" if batch_size > 1 else "")
         )
-    if loss.reduction == "mean":
-        total = total / bags.count if bags.count else loss.empty_mean
-    return precision.type(total) if values is None else values
+    return reduced(loss, total, total_weight, model.precision) if values is None else values
 
 
-def _as_bags(queries: ArrayLike, table: Array, offsets: ArrayLike | None) -> Bags:
-    ids = as_indices("queries", queries)
-    starts, count = (
-        (None, len(ids)) if ids.ndim == 1 and offsets is None else cut_bags(ids, offsets, False)
-    )
-    return Bags(ids, table, starts=starts, count=count, mode=Mode.MEAN)
-
-
-def _check_together(parameters: dict[str, Array], ids: dict[str, Array]) -> None:
-    queries, rows = parameters["query_optimizer"], parameters["row_optimizer"]
-    if queries.shape[1] != rows.shape[1]:
+def _cut_queries(ids: Array, offsets: ArrayLike | None, target: Array) -> tuple[Array | None, int]:
+    """Where the bags start, or None if all have one length; and their number."""
+    if ids.ndim == 1 and offsets is None:
+        return None, len(ids)
+    starts, count = cut_bags(ids, offsets, False)
+    if starts is not None and target.ndim == 1 and count != len(target):
+        is_indptr = count == len(target) + 1 and starts[count - 1] == len(ids)
         raise ValueError(
-            f"query_optimizer's table has width {queries.shape[1]}, "
-            f"but row_optimizer's has width {rows.shape[1]}"
+            f"offsets has {count} entries, but target has {len(target)}"
+            + ("; of a CSR matrix's indptr, pass indptr[:-1]" if is_indptr else "")
         )
-    for name, array in parameters.items():
-        if precision_of(array) is not precision_of(rows):
-            raise ValueError(
-                f"all the parameters or none must be float64, but {name}'s is {array.dtype} "
-                f"and row_optimizer's is {rows.dtype}"
-            )
-        others = [
-            (f"{k}'s", each) for k, each in parameters.items() if not same_elements(each, array)
-        ]
-        check_apart(f"{name}'s parameter", array, [*others, *ids.items()])
+    return starts, count
+
+
+def _for_each_item(scoring: Scoring, batch_size: int) -> Scoring:
+    """Broadcast 1-D negatives, so that in C order they are each item's in turn."""
+    target, negatives = scoring.target, scoring.negatives
+    items, shape = len(target), (len(target), negatives.shape[-1])
+    if negatives.shape == target.shape and np.array_equal(in_int64(negatives), in_int64(target)):
+        padded = np.append(in_int64(target), np.full(-items % batch_size, -1))
+        negatives = padded.reshape(-1, 1, batch_size)
+        shape = len(negatives), batch_size, batch_size
+    elif negatives.shape == target.shape and items > LARGEST_DEFAULT:
+        raise ValueError(
+            f"negatives has shape ({items},), so all {items} items would share all of them; "
+            f"for one each give it the shape ({items}, 1), or else broadcast it to {shape}"
+        )
+    return scoring._replace(negatives=np.broadcast_to(negatives, shape))

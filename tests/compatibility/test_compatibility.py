@@ -66,11 +66,19 @@ def with_array_names(name, released):
     return named + [each for each in released[2:] if each not in gone]
 
 
+# The changelog says why each of these has changed.
+NEW_DEFAULTS = {
+    ("lossext.sampled_step", "KEYWORD_ONLY batch_size=256"): "KEYWORD_ONLY batch_size=None"
+}
+
+
 @pytest.mark.parametrize("file", sorted(STORED.glob("signatures-*.json")), ids=lambda f: f.stem)
 def test_every_released_call_still_works(file):
     now = signatures()
     for name, recorded in json.loads(file.read_text()).items():
-        released = with_array_names(name, recorded)
+        released = [
+            NEW_DEFAULTS.get((name, each), each) for each in with_array_names(name, recorded)
+        ]
         assert set(released) <= set(now[name]), name
         positional = [each for each in released if each.startswith("POSITIONAL")]
         assert now[name][: len(positional)] == positional, name

@@ -1,10 +1,13 @@
 """Sampler and window_pairs: their distributions, and that they repeat."""
 
+import multiprocessing
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import scipy.sparse
+import torch
 from scipy.stats import binomtest, chisquare
 from support.helpers import assert_same_bits
 
@@ -17,11 +20,11 @@ def assert_drawn_from(draws, odds):
     assert chisquare(seen[odds > 0], odds[odds > 0] / odds.sum() * draws.size).pvalue > 1e-4
 
 
-@pytest.mark.parametrize("power", [0, 0.75, 1, 2])
+@pytest.mark.parametrize("power", [-1.5, 0, 0.75, 1, 2])
 @pytest.mark.parametrize("scale", [1, 1e300, 1e-300])
 def test_draws_follow_the_counts_to_the_power(power, scale, rng):
     counts = rng.integers(0, 30, 500)
-    sampler, odds = lx.Sampler(counts * scale, power), (counts > 0) * counts**power
+    sampler, odds = lx.Sampler(counts * scale, power), (counts > 0) * counts.clip(1) ** float(power)
     assert_drawn_from(sampler.draw(2_000_000), odds)
     np.testing.assert_allclose(np.exp(sampler.log_q), odds / odds.sum(), rtol=1e-12)
 
@@ -57,6 +60,74 @@ def test_the_draws_depend_on_neither_threads_nor_calls_nor_a_pickle(rng, on_thre
     start = sampler.draw((1234, 3), (matrix, users[:1234]))
     rest = pickle.loads(pickle.dumps(sampler)).draw((40_000 - 1234, 3), (matrix, users[1234:]))
     assert_same_bits(*whole, np.concatenate([start, rest]))
+
+
+def test_a_user_with_nearly_every_item_costs_no_pass_for_each_draw():
+    """Those passes would be 2e10 steps."""
+    items, users = 500_000, np.arange(20_000) % 2
+    free = np.array([[3, 250_000, 499_999], [0, 1, 77]])
+    owned = np.ones((2, items), bool)
+    np.put_along_axis(owned, free, False, 1)
+    draws = lx.Sampler(np.ones(items)).draw(len(users), (scipy.sparse.csr_array(owned), users))
+    for user in range(2):
+        assert np.isin(draws[users == user], free[user]).all()
+        assert_drawn_from(free[user].searchsorted(draws[users == user]), np.ones(3))
+
+
+def test_threads_share_out_a_samplers_draws():
+    sampler, whole = lx.Sampler(np.ones(10**5)), lx.Sampler(np.ones(10**5)).draw((40, 50_000))
+    with ThreadPoolExecutor(4) as pool:
+        drawn = list(pool.map(sampler.draw, [50_000] * 40))
+    assert sorted(each.tobytes() for each in drawn) == sorted(each.tobytes() for each in whole)
+
+
+class Negatives:
+    def __init__(self):
+        self.sampler = lx.Sampler(np.ones(1000))
+
+    def __len__(self):
+        return 4
+
+    def __getitem__(self, index):
+        return tuple(self.sampler.draw(10).tolist())
+
+
+needs_fork = pytest.mark.skipif(
+    "fork" not in multiprocessing.get_all_start_methods(), reason="needs fork"
+)
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore:.*fork", "ignore:This DataLoader")
+def test_a_data_loaders_workers_and_epochs_differ_and_repeat_with_torchs_seed():
+    def two_epochs():
+        loader = torch.utils.data.DataLoader(
+            Negatives(),
+            batch_size=None,
+            num_workers=2,
+            collate_fn=tuple,
+            multiprocessing_context="fork",
+            generator=torch.Generator().manual_seed(0),
+        )
+        return [*loader, *loader]
+
+    found = two_epochs()
+    assert len(set(found)) == 8
+    assert found == two_epochs()
+
+
+@needs_fork
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_copies_differ_but_a_childs_own_sampler_follows_its_seed():
+    context, inherited = multiprocessing.get_context("fork"), Negatives()
+    queue = context.SimpleQueue()
+    for _ in range(2):
+        child = context.Process(target=lambda: queue.put((inherited[0], Negatives()[0])))
+        child.start()
+        child.join()
+    (first, own), (second, _), parents = queue.get(), queue.get(), inherited[0]
+    assert len({first, second, parents}) == 3
+    assert own == parents
 
 
 def test_bad_sampling():

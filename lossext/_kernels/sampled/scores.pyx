@@ -45,7 +45,8 @@ cdef int bind_scoring(Scoring* scoring, object arrays) except -1:
     """`arrays` is a lossext._sampled.scoring.Scoring."""
     cdef RowFormula formula = arrays.formula
     scoring.on_tile, scoring.options = formula.on_tile, &formula.options
-    scoring.classes, scoring.temperature = 1 + arrays.negatives.shape[1], arrays.temperature
+    scoring.classes = 1 + arrays.negatives.shape[arrays.negatives.ndim - 1]
+    scoring.temperature = arrays.temperature
     bind_table(&scoring.table, arrays.table)
     bind_whole(&scoring.bias, arrays.bias)
     bind_whole(&scoring.log_q, arrays.log_q)
@@ -77,8 +78,8 @@ cdef void list_items(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count,
 
 cdef void read_rows(const Scoring* scoring, Py_ssize_t first, Py_ssize_t count, int64_t* rows,
                     char* scratch) noexcept nogil:
-    """A negative equal to the target is left out. So is an id that is no row, which only an item of
-    weight 0 can have."""
+    """A negative equal to the target is left out. So is an id that is no row, as padding and
+    the items of weight 0 may have."""
     cdef int64_t buffer[TILE_ITEMS]
     cdef const int64_t* target
     cdef const int64_t* negative = NULL

@@ -7,12 +7,12 @@ from ..embedding.updater import Updater
 def train(
     scoring: Scoring,
     queries: Bags,
-    of_queries: Updater,
-    of_rows: Updater,
-    of_bias: Updater | None,
+    updaters: tuple[Updater | None, ...],
     *,
+    in_float64: bool,
     batch_size: int,
     mean: bool,
+    weights: Array | None,
     values: Array | None,
     pace: Pace,
 ) -> tuple[float, int]: ...
