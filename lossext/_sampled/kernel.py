@@ -94,22 +94,23 @@ class SampledKernel(Kernel):
     def compute(self, batch: Batch, request: Request) -> float:
         scoring = self._scoring(batch.arrays)
         queries = in_c_order(batch.arrays[_QUERY], FLOAT64 if request.in_float64 else FLOAT32)
-        out, by_table, _, _, by_bias = (*request.gradients, *[None] * 5)[:5]
-        by_query = out
+        out, grad_table, _, _, grad_bias = (*request.gradients, *[None] * 5)[:5]
+        grad_query = out
         if out is not None and not (out.dtype == queries.dtype and out.flags.carray):
-            by_query = np.empty_like(queries)
+            grad_query = np.empty_like(queries)
         if scoring.negatives.ndim == 1:
-            value, parts = score_shared(scoring, request, queries, by_query, self.products)
+            value, parts = score_shared(scoring, request, queries, grad_query, self.products)
         else:
-            value, parts = _score_own(scoring, request, queries, by_query)
-        if out is not None and by_query is not None and by_query is not out:
-            scale_into(1.0, by_query, out)
-        if by_table is not None:
-            _fill(by_table, _sum_rows(parts.vectors, parts.rows, scoring.table, parts.spread))
-        if by_bias is not None:
+            value, parts = _score_own(scoring, request, queries, grad_query)
+        if out is not None and grad_query is not None and grad_query is not out:
+            scale_into(1.0, grad_query, out)
+        if grad_table is not None:
+            _fill(grad_table, _sum_rows(parts.vectors, parts.rows, scoring.table, parts.spread))
+        if grad_bias is not None:
             column = batch.arrays[_BIAS][:, None]
             _fill(
-                by_bias[:, None], _sum_rows(parts.slopes[..., None], parts.rows, column, Spread())
+                grad_bias[:, None],
+                _sum_rows(parts.grad_dots[..., None], parts.rows, column, Spread()),
             )
         return value
 
@@ -120,12 +121,12 @@ class SampledKernel(Kernel):
 
 
 def _score_own(
-    scoring: Scoring, request: Request, queries: Array, by_query: Array | None
+    scoring: Scoring, request: Request, queries: Array, grad_query: Array | None
 ) -> tuple[float, Contributions]:
     scores = len(queries) * (1 + scoring.negatives.shape[1])
-    (items, rows), slopes = np.empty((2, scores), np.int64), np.empty(scores, queries.dtype)
-    value = driver.evaluate(scoring, request, queries, items, rows, slopes, by_query)
-    return value, Contributions(rows, queries, Spread(source=items, share=slopes), slopes)
+    (items, rows), grad_dots = np.empty((2, scores), np.int64), np.empty(scores, queries.dtype)
+    value = driver.evaluate(scoring, request, queries, items, rows, grad_dots, grad_query)
+    return value, Contributions(rows, queries, Spread(source=items, share=grad_dots), grad_dots)
 
 
 def _sum_rows(vectors: Array, rows: Array, table: Array, spread: Spread) -> SparseRows:

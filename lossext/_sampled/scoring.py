@@ -20,9 +20,9 @@ class Scoring(NamedTuple):
 
 
 class Contributions(NamedTuple):
-    """A gradient by rows before it is summed: each of `rows` gets its spread of `vectors`."""
+    """A table's gradient before it is summed: each of `rows` gets its spread of `vectors`."""
 
     rows: Array  # the one after the table's last is left out
     vectors: Array
     spread: Spread
-    slopes: Array  # for the bias
+    grad_dots: Array  # for the bias

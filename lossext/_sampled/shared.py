@@ -73,7 +73,7 @@ def score_shared(
     scoring: Scoring,
     request: Request,
     queries: Array,
-    by_query: Array | None,
+    grad_query: Array | None,
     products: MatrixProducts,
 ) -> tuple[float, Contributions]:
     """Dividing the queries by the temperature first makes their dot products scores."""
@@ -106,16 +106,16 @@ def score_shared(
         if request.values is not None:
             request.values[at] = own.values
         sums.add(chunk, scores, scaled[chunk], targets.vectors[chunk])
-    if by_query is not None:
-        scale_into(inverse, sums.by_query, sums.by_query)
-        by_query.fill(0)
-        by_query[kept] = sums.by_query
-    scale_into(inverse, sums.by_bias, sums.by_bias)
-    return value, Contributions(ids, sums.by_row, Spread(), sums.by_bias)
+    if grad_query is not None:
+        scale_into(inverse, sums.grad_query, sums.grad_query)
+        grad_query.fill(0)
+        grad_query[kept] = sums.grad_query
+    scale_into(inverse, sums.grad_bias, sums.grad_bias)
+    return value, Contributions(ids, sums.grad_rows, Spread(), sums.grad_bias)
 
 
 class _Sums:
-    """The gradients that are wanted. Those by row list the targets, and then the negatives."""
+    """The wanted gradients. The table's and the bias's list the targets, then the negatives."""
 
     def __init__(
         self, request: Request, products: MatrixProducts, items: int, negatives: Rows
@@ -124,19 +124,19 @@ class _Sums:
         self.of_query, self.of_table, _, _, self.of_bias = wanted[:5]
         self.products, self.items, self.negatives = products, items, negatives.vectors
         (count, width), dtype = negatives.vectors.shape, negatives.vectors.dtype
-        self.by_query = np.empty((items * self.of_query, width), dtype)
-        self.by_row = np.zeros(((items + count) * self.of_table, width), dtype)
-        self.by_bias = np.zeros((items + count) * self.of_bias, dtype)
+        self.grad_query = np.empty((items * self.of_query, width), dtype)
+        self.grad_rows = np.zeros(((items + count) * self.of_table, width), dtype)
+        self.grad_bias = np.zeros((items + count) * self.of_bias, dtype)
 
-    def add(self, chunk: slice, slopes: Array, queries: Array, targets: Array) -> None:
-        at_target, at_negatives = slopes[:, :1], slopes[:, 1:]
+    def add(self, chunk: slice, grad_dots: Array, queries: Array, targets: Array) -> None:
+        at_target, at_negatives = grad_dots[:, :1], grad_dots[:, 1:]
         if self.of_query:
-            multiply(at_target, targets, self.by_query[chunk])
-            self.products.add(self.by_query[chunk], at_negatives, self.negatives)
+            multiply(at_target, targets, self.grad_query[chunk])
+            self.products.add(self.grad_query[chunk], at_negatives, self.negatives)
         if self.of_table:
-            multiply(at_target, queries, self.by_row[chunk])
-            self.products.add(self.by_row[self.items :], at_negatives.T, queries)
+            multiply(at_target, queries, self.grad_rows[chunk])
+            self.products.add(self.grad_rows[self.items :], at_negatives.T, queries)
         if self.of_bias:
-            self.by_bias[chunk] = at_target[:, 0]
-            ones = np.ones((1, len(slopes)), slopes.dtype)
-            self.products.add(self.by_bias[None, self.items :], ones, at_negatives)
+            self.grad_bias[chunk] = at_target[:, 0]
+            ones = np.ones((1, len(grad_dots)), grad_dots.dtype)
+            self.products.add(self.grad_bias[None, self.items :], ones, at_negatives)

@@ -18,8 +18,8 @@ either_kind = pytest.mark.parametrize("shared", [False, True])
 
 
 def results(loss, arrays, **keywords):
-    value, (by_query, by_weight, by_bias) = loss.value_and_grad(*arrays, wrt=WRT, **keywords)
-    return value, by_query, by_weight.to_dense(), by_bias
+    value, (grad_query, by_weight, grad_bias) = loss.value_and_grad(*arrays, wrt=WRT, **keywords)
+    return value, grad_query, by_weight.to_dense(), grad_bias
 
 
 def expected(name, arrays, reduction="mean", sample_weight=1.0, grad_output=1.0):
@@ -68,9 +68,9 @@ def test_awkward_sizes(name, shared, items, negatives, width, rng):
 @each_loss
 @either_kind
 def test_no_items(name, shared, rng):
-    value, by_query, by_weight, by_bias = results(LOSSES[name](), draw(rng, 0, shared=shared))
-    assert np.isnan(value) and by_query.shape == (0, 19)
-    assert not by_weight.any() and not by_bias.any()
+    value, grad_query, by_weight, grad_bias = results(LOSSES[name](), draw(rng, 0, shared=shared))
+    assert np.isnan(value) and grad_query.shape == (0, 19)
+    assert not by_weight.any() and not grad_bias.any()
 
 
 @each_loss
@@ -92,9 +92,9 @@ def test_the_tails_keep_their_digits(name, gap, shared):
     value, rows = LOSSES[name]().value_and_grad(
         np.float32([[1]]), table, [0], [1] if shared else [[1]], wrt="weight"
     )
-    slope = float(1 / (1 + mpmath.exp(gap)))
+    derivative = float(1 / (1 + mpmath.exp(gap)))
     np.testing.assert_allclose(value, terms * float(mpmath.log1p(mpmath.exp(-gap))), rtol=1e-6)
-    np.testing.assert_allclose(rows.values.ravel(), [-slope, slope], rtol=1e-6)
+    np.testing.assert_allclose(rows.values.ravel(), [-derivative, derivative], rtol=1e-6)
 
 
 @each_loss

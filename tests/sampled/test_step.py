@@ -31,10 +31,12 @@ def one_by_one(loss, made, bags, target, negatives, batch_size):
         wrong = negatives[batch] if negatives.ndim == 2 or negatives is target else negatives
         arrays = lx.embedding_bag(*lookup), made[1].weight, target[batch], wrong, made[2].weight
         values.append(each_item(*arrays))
-        by_query, by_rows, by_bias = loss.grad(*arrays, wrt=("query", "weight", "bias"))
-        made[0].step(lx.embedding_bag_backward(by_query, *lookup))
-        made[1].step(by_rows)
-        made[2].step(lx.SparseRows(by_rows.indices, by_bias[by_rows.indices, None], (ROWS, 1)))
+        grad_query, grad_rows, grad_bias = loss.grad(*arrays, wrt=("query", "weight", "bias"))
+        made[0].step(lx.embedding_bag_backward(grad_query, *lookup))
+        made[1].step(grad_rows)
+        made[2].step(
+            lx.SparseRows(grad_rows.indices, grad_bias[grad_rows.indices, None], (ROWS, 1))
+        )
     return {"none": np.asarray, "sum": np.sum, "mean": np.mean}[loss.reduction](
         np.concatenate(values)
     )

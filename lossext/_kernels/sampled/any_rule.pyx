@@ -36,8 +36,8 @@ cdef bint score_copies(const Model* model, const Group* group, const Group* upco
     cdef Py_ssize_t k, stride = max(row_bytes(table), 64) // sizeof(real)
     cdef real* queries = <real*>scratch + 2 * stride
     cdef int64_t row
-    items.queries, items.pitch = queries, stride
-    items.by_query = queries + TILE_ITEMS * stride if model.trains[<int>QUERIES] else NULL
+    items.queries, items.stride = queries, stride
+    items.grad_query = queries + TILE_ITEMS * stride if model.trains[<int>QUERIES] else NULL
     for k in range(group.size):
         row = group.pairs[k].query
         if is_direct(table, queries):
@@ -59,11 +59,11 @@ cdef inline void go_to_step(Update* update, const Update* optimizer, const Group
     begin_step(update)
 
 
-cdef void step_row(Update* update, double weight_decay, const int64_t* rows, const real* slopes,
+cdef void step_row(Update* update, double weight_decay, const int64_t* rows, const real* grad_dots,
                    const real** queries, Py_ssize_t pairs, real* gradient,
                    real* buffer) noexcept nogil:
-    """Step on sum(slope query), over pairs whose entries of `rows` are one row, or SKIP. The row
-    decays once for each pair that has it."""
+    """Step on sum(grad_dot query), over pairs whose entries of `rows` are one row, or SKIP. The
+    row decays once for each pair that has it."""
     cdef int64_t row = SKIP
     cdef Py_ssize_t k, uses = 0
     for k in range(pairs):
@@ -72,7 +72,7 @@ cdef void step_row(Update* update, double weight_decay, const int64_t* rows, con
         return
     k = 0
     while k < pairs:
-        add_multiples(gradient, k > 0, slopes + k, queries + k,
+        add_multiples(gradient, k > 0, grad_dots + k, queries + k,
                       <int>min(pairs - k, <Py_ssize_t>ROWS_AT_ONCE), update.table.width)
         k += ROWS_AT_ONCE
     update.weight_decay = uses * weight_decay
@@ -80,7 +80,7 @@ cdef void step_row(Update* update, double weight_decay, const int64_t* rows, con
 
 
 cdef void step_scored_rows(const Update* optimizer, const Group* group, Py_ssize_t classes,
-                           const real* slopes, const real* first_query, Py_ssize_t stride,
+                           const real* grad_dots, const real* first_query, Py_ssize_t stride,
                            real* gradient, real* buffer) noexcept nogil:
     cdef Update update = optimizer[0]
     cdef const real* queries[TILE_ITEMS]
@@ -89,12 +89,12 @@ cdef void step_scored_rows(const Update* optimizer, const Group* group, Py_ssize
         queries[k] = first_query + k * stride
     for k in range(group.size):
         go_to_step(&update, optimizer, group, k)
-        step_row(&update, optimizer.weight_decay, group.rows + k, slopes + k, &queries[k], 1,
+        step_row(&update, optimizer.weight_decay, group.rows + k, grad_dots + k, &queries[k], 1,
                  gradient, buffer)
         if k + 1 == min(first + group.per_set, group.size):
             for c in range(1, classes):
                 at = c * group.size + first
-                step_row(&update, optimizer.weight_decay, group.rows + at, slopes + at,
+                step_row(&update, optimizer.weight_decay, group.rows + at, grad_dots + at,
                          &queries[first], k + 1 - first, gradient, buffer)
             first = k + 1
 
@@ -102,8 +102,8 @@ cdef void step_scored_rows(const Update* optimizer, const Group* group, Py_ssize
 cdef void step_by_rules(const Model* model, const Group* group, const Items* items,
                         real* buffers) noexcept nogil:
     """`buffers` is the scratch of `score_copies`."""
-    cdef const real* slopes = <const real*>items.slopes
-    cdef Py_ssize_t k, classes = model.scoring.classes, stride = items.pitch
+    cdef const real* grad_dots = <const real*>items.grad_dots
+    cdef Py_ssize_t k, classes = model.scoring.classes, stride = items.stride
     cdef Update update
     cdef int64_t row
     cdef real one = 1
@@ -112,10 +112,10 @@ cdef void step_by_rules(const Model* model, const Group* group, const Items* ite
         for k in range(group.size):
             go_to_step(&update, &model.update[<int>QUERIES], group, k)
             row = group.pairs[k].query
-            update_rows(&update, &row, 1, 1, <real*>items.by_query + k * stride, buffers)
+            update_rows(&update, &row, 1, 1, <real*>items.grad_query + k * stride, buffers)
     if model.trains[<int>ROWS]:
-        step_scored_rows(&model.update[<int>ROWS], group, classes, slopes,
+        step_scored_rows(&model.update[<int>ROWS], group, classes, grad_dots,
                          <const real*>items.queries, stride, buffers + stride, buffers)
     if model.trains[<int>BIAS]:  # a column of the rows in which every query has 1
-        step_scored_rows(&model.update[<int>BIAS], group, classes, slopes, &one, 0,
+        step_scored_rows(&model.update[<int>BIAS], group, classes, grad_dots, &one, 0,
                          buffers + stride, buffers)

@@ -8,6 +8,6 @@ def evaluate(
     queries: Array,
     items: Array,
     rows: Array,
-    slopes: Array,
-    by_query: Array | None,
+    grad_dots: Array,
+    grad_query: Array | None,
 ) -> float: ...

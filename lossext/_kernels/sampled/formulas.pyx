@@ -13,7 +13,7 @@ from ..simd.vmath cimport real
 
 
 cdef inline void sum_softplus(const Tile* tile, real* z, real* value) noexcept nogil:
-    """Sum softplus(z) over each item's classes, and leave its slope sigmoid(z) in place of z."""
+    """Sum softplus(z) over each item's classes, and leave its derivative sigmoid(z) in `z`."""
     cdef real* terms = <real*>tile.work[0]
     cdef real parts[PARTS]
     cdef Py_ssize_t i

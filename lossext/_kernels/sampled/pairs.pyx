@@ -118,7 +118,7 @@ cdef double train_task(const Training* training, const Task* task, real* scratch
     for k in range(TILE_ITEMS):
         weight[k] = 1
     items.factor, items.values = &weight[0], &value[0]
-    items.slopes = carve(&memory, entry_bytes(training))
+    items.grad_dots = carve(&memory, entry_bytes(training))
 
     prepare_group(training, task, start, upcoming)
     while start < task.end:
@@ -145,7 +145,7 @@ cdef double train_task(const Training* training, const Task* task, real* scratch
                 (<real*>training.values)[index_of(training, group.pairs + k)] = weight[k] * value[k]
 
         if real is float and training.in_place:
-            step_in_place(model, group, upcoming, <float*>items.slopes, memory)
+            step_in_place(model, group, upcoming, <float*>items.grad_dots, memory)
         else:
             step_by_rules(model, group, &items, <real*>memory)
     return total

@@ -20,7 +20,7 @@ cdef enum:
     DEPTH = 128
     MOST_LINES = 4
 
-cdef struct Job:
+cdef struct Matmul:
     const float* a
     const float* b
     float* out
@@ -63,45 +63,45 @@ cdef inline void copy_or_add(const float* x, Py_ssize_t n, bint adds, float* out
             out[j] = x[j]
 
 
-cdef void task(void* context, Py_ssize_t index, int member) noexcept nogil:
-    cdef const Job* job = <Job*>context
-    cdef float* panel = job.scratch + member * (DEPTH + ROWS) * panel_width()
+cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
+    cdef const Matmul* mm = <Matmul*>context
+    cdef float* panel = mm.scratch + thread * (DEPTH + ROWS) * panel_width()
     cdef float* sums = panel + DEPTH * panel_width()
     cdef const float* a[ROWS]
-    cdef Py_ssize_t k, r, row, depth, done = 0, column = index % job.panels * panel_width()
-    cdef Py_ssize_t first = index // job.panels * job.per_task
-    cdef Py_ssize_t end = min(first + job.per_task, job.rows)
-    cdef Py_ssize_t width = min(panel_width(), job.columns - column)
+    cdef Py_ssize_t k, r, row, depth, done = 0, column = index % mm.panels * panel_width()
+    cdef Py_ssize_t first = index // mm.panels * mm.per_task
+    cdef Py_ssize_t end = min(first + mm.per_task, mm.rows)
+    cdef Py_ssize_t width = min(panel_width(), mm.columns - column)
     if width < panel_width():
         memset(panel, 0, DEPTH * panel_width() * sizeof(float))
-    while done < job.depth:
-        depth, row = min(<Py_ssize_t>DEPTH, job.depth - done), first
+    while done < mm.depth:
+        depth, row = min(<Py_ssize_t>DEPTH, mm.depth - done), first
         for k in range(depth):
-            copy_or_add(job.b + (done + k) * job.b_row + column, width, False,
+            copy_or_add(mm.b + (done + k) * mm.b_row + column, width, False,
                         panel + k * panel_width())
         while row < end:
             for r in range(ROWS):  # past the end, the last row again
-                a[r] = job.a + min(row + r, end - 1) * job.a_row + done * job.a_column
-            multiply_block(a, job.a_column, panel, depth, sums)
+                a[r] = mm.a + min(row + r, end - 1) * mm.a_row + done * mm.a_column
+            multiply_block(a, mm.a_column, panel, depth, sums)
             for r in range(min(<Py_ssize_t>ROWS, end - row)):
-                copy_or_add(sums + r * panel_width(), width, job.adds or done > 0,
-                            job.out + (row + r) * job.out_row + column)
+                copy_or_add(sums + r * panel_width(), width, mm.adds or done > 0,
+                            mm.out + (row + r) * mm.out_row + column)
             row += ROWS
         done += depth
 
 
 def multiply(cnp.ndarray out, cnp.ndarray a, cnp.ndarray b, bint adds):
     """out = a @ b, or out += a @ b. The rows of `b` and `out` are contiguous, and `b` has some."""
-    cdef Job job = Job(
+    cdef Matmul mm = Matmul(
         a=<float*>a.data, b=<float*>b.data, out=<float*>out.data, rows=a.shape[0], depth=a.shape[1],
         columns=b.shape[1], a_row=a.strides[0] // 4, a_column=a.strides[1] // 4,
         b_row=b.strides[0] // 4, out_row=out.strides[0] // 4, adds=adds, per_task=0,
         panels=ceil_div(b.shape[1], panel_width()), scratch=NULL)
-    cdef int team = team_size(job.rows * job.panels, job.rows * job.depth * job.columns // 16)
-    cdef Py_ssize_t blocks = max(ceil_div(team, max(job.panels, 1)), ceil_div(job.rows, 192))
+    cdef int team = team_size(mm.rows * mm.panels, mm.rows * mm.depth * mm.columns // 16)
+    cdef Py_ssize_t blocks = max(ceil_div(team, max(mm.panels, 1)), ceil_div(mm.rows, 192))
     # Where it can, a thread keeps the rows that it has in the steps before and after.
-    blocks = max(blocks, min(<Py_ssize_t>team, job.rows // 48))
-    job.per_task = ROWS * max(ceil_div(job.rows, blocks * ROWS), 1)
-    _owner = allocate(team * (DEPTH + ROWS) * REGISTER_LINES * CACHE_LINE, <void**>&job.scratch)
+    blocks = max(blocks, min(<Py_ssize_t>team, mm.rows // 48))
+    mm.per_task = ROWS * max(ceil_div(mm.rows, blocks * ROWS), 1)
+    _owner = allocate(team * (DEPTH + ROWS) * REGISTER_LINES * CACHE_LINE, <void**>&mm.scratch)
     with nogil:
-        run(task, &job, ceil_div(job.rows, job.per_task) * job.panels, team)
+        run(task, &mm, ceil_div(mm.rows, mm.per_task) * mm.panels, team)

@@ -26,13 +26,13 @@ cdef struct Scoring:
 cdef struct Items:
     Py_ssize_t count
     const void* queries
-    Py_ssize_t pitch  # from one query to the next, and likewise in `by_query`
+    Py_ssize_t stride  # from one query to the next, and likewise in `grad_query`
     const void* factor  # of each item's derivatives
     int64_t* rows  # of each item's classes; SKIP for one that is left out
     # Results:
     void* values
-    void* slopes  # the derivatives by each class's dot product
-    void* by_query  # or NULL
+    void* grad_dots  # the derivatives with respect to each class's dot product
+    void* grad_query  # or NULL
 
 cdef int bind_scoring(Scoring* scoring, object arrays) except -1
 cdef Py_ssize_t scoring_bytes(const Scoring* scoring) noexcept nogil

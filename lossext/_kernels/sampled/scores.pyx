@@ -135,8 +135,8 @@ cdef inline void prefetch_entries(const Operand* array, const TileRows* rows) no
         prefetch(<char*>(first + <size_t>rows.row[entry] * stride))
 
 
-cdef inline void find_dots(const TileRows* rows, bint direct, const real* queries, Py_ssize_t pitch,
-                           real* to) noexcept nogil:
+cdef inline void find_dots(const TileRows* rows, bint direct, const real* queries,
+                           Py_ssize_t stride, real* to) noexcept nogil:
     cdef const real* some[ROWS_AT_ONCE]
     cdef real dots[ROWS_AT_ONCE]
     cdef Py_ssize_t item, c
@@ -146,7 +146,7 @@ cdef inline void find_dots(const TileRows* rows, bint direct, const real* querie
         while c < rows.classes:
             count = read_some(rows, direct, item, c, &some[0])
             prefetch_some(rows, item, c, count)
-            row_dots(queries + item * pitch, &some[0], count, rows.width, &dots[0])
+            row_dots(queries + item * stride, &some[0], count, rows.width, &dots[0])
             for k in range(count):
                 to[(c + k) * rows.items + item] = dots[k]
             c += count
@@ -174,8 +174,8 @@ cdef inline bint finish_scores(const Scoring* scoring, const int64_t* row, Py_ss
     return not spoiled
 
 
-cdef inline void find_slopes(const Tile* tile, const real* item_factor, real inverse_temperature,
-                             real* to) noexcept nogil:
+cdef inline void find_grad_dots(const Tile* tile, const real* item_factor, real inverse_temperature,
+                                real* to) noexcept nogil:
     cdef const real* gradient = <real*>tile.gradient[0]
     cdef const real* value = <real*>tile.value
     cdef real* factor = <real*>tile.factor
@@ -192,38 +192,38 @@ cdef inline void find_slopes(const Tile* tile, const real* item_factor, real inv
             to[c * n + k] = times(factor[k], gradient[c * n + k])
 
 
-cdef inline int add_some(const TileRows* rows, bint direct, const real* slopes, Py_ssize_t item,
+cdef inline int add_some(const TileRows* rows, bint direct, const real* grad_dots, Py_ssize_t item,
                          Py_ssize_t first, bint keeps, real* to) noexcept nogil:
     """`add_multiples` for a few of an item's classes. Returns how many."""
     cdef const real* some[ROWS_AT_ONCE]
     cdef real factors[ROWS_AT_ONCE]
     cdef int k, count = read_some(rows, direct, item, first, &some[0])
     for k in range(count):
-        factors[k] = slopes[(first + k) * rows.items + item]
+        factors[k] = grad_dots[(first + k) * rows.items + item]
     add_multiples(to, keeps, &factors[0], &some[0], count, rows.width)
     return count
 
 
-cdef inline Py_ssize_t add_run(const TileRows* rows, bint direct, const real* slopes,
+cdef inline Py_ssize_t add_run(const TileRows* rows, bint direct, const real* grad_dots,
                                Py_ssize_t item, Py_ssize_t first, real* to) noexcept nogil:
-    """to = sum(slope row) over at most RUN of an item's classes. Returns the next class."""
-    cdef Py_ssize_t c = first + add_some(rows, direct, slopes, item, first, False, to)
+    """to = sum(grad_dot row) over at most RUN of an item's classes. Returns the next class."""
+    cdef Py_ssize_t c = first + add_some(rows, direct, grad_dots, item, first, False, to)
     while c < rows.classes and c + ROWS_AT_ONCE <= first + RUN:
-        c += add_some(rows, direct, slopes, item, c, True, to)
+        c += add_some(rows, direct, grad_dots, item, c, True, to)
     return c
 
 
-cdef inline void find_query_gradient(const TileRows* rows, bint direct, const real* slopes,
+cdef inline void find_query_gradient(const TileRows* rows, bint direct, const real* grad_dots,
                                      Py_ssize_t item, real* to) noexcept nogil:
-    """sum(slope row). The sums of several runs are added in float64."""
-    cdef Py_ssize_t j, width = rows.width, c = add_run(rows, direct, slopes, item, 0, to)
+    """sum(grad_dot row). The sums of several runs are added in float64."""
+    cdef Py_ssize_t j, width = rows.width, c = add_run(rows, direct, grad_dots, item, 0, to)
     cdef double* total = rows.total
     if c == rows.classes:
         return
     for j in range(width):
         total[j] = to[j]
     while c < rows.classes:
-        c = add_run(rows, direct, slopes, item, c, to)
+        c = add_run(rows, direct, grad_dots, item, c, to)
         for j in range(width):
             total[j] += to[j]
     for j in range(width):
@@ -232,7 +232,7 @@ cdef inline void find_query_gradient(const TileRows* rows, bint direct, const re
 
 cdef bint score_dots(const Scoring* scoring, const Items* items, Py_ssize_t first,
                      Py_ssize_t count, real* scratch) noexcept nogil:
-    """Find the values and slopes of one tile of the items, whose dot products begin the scratch.
+    """Find the values and grad_dots of one tile of the items, whose dot products begin the scratch.
     Returns whether every one of those is finite."""
     cdef Tile tile
     cdef int64_t label[TILE_ITEMS]
@@ -257,8 +257,8 @@ cdef bint score_dots(const Scoring* scoring, const Items* items, Py_ssize_t firs
     cdef bint finite = finish_scores(scoring, items.rows + first * classes, count * classes,
                                      scratch)
     scoring.on_tile(&tile)
-    find_slopes(&tile, <const real*>items.factor + first, <real>(1 / scoring.temperature),
-                <real*>items.slopes + first * classes)
+    find_grad_dots(&tile, <const real*>items.factor + first, <real>(1 / scoring.temperature),
+                   <real*>items.grad_dots + first * classes)
     return finite
 
 
@@ -267,16 +267,16 @@ cdef inline bint score_tile(const Scoring* scoring, const Items* items, Py_ssize
                             real* scratch) noexcept nogil:
     """With a constant for `classes`, the loops over them unroll."""
     rows.classes = classes
-    cdef real* slopes = <real*>items.slopes + first * rows.classes
-    cdef real* by_query = <real*>items.by_query
-    cdef Py_ssize_t k, pitch = items.pitch
+    cdef real* grad_dots = <real*>items.grad_dots + first * rows.classes
+    cdef real* grad_query = <real*>items.grad_query
+    cdef Py_ssize_t k, stride = items.stride
     if scoring.bias.data:
         prefetch_entries(&scoring.bias, &rows)
-    find_dots(&rows, direct, <const real*>items.queries + first * pitch, pitch, scratch)
+    find_dots(&rows, direct, <const real*>items.queries + first * stride, stride, scratch)
     cdef bint finite = score_dots(scoring, items, first, rows.items, scratch)
-    if by_query:
+    if grad_query:
         for k in range(rows.items):
-            find_query_gradient(&rows, direct, slopes, k, by_query + (first + k) * pitch)
+            find_query_gradient(&rows, direct, grad_dots, k, grad_query + (first + k) * stride)
     return finite
 
 

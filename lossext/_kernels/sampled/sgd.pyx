@@ -69,7 +69,7 @@ cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_
 
 
 cdef inline void step_pairs(const Model* model, const Group* group, const Group* upcoming,
-                            const float* slopes, Py_ssize_t classes, bint decays,
+                            const float* grad_dots, Py_ssize_t classes, bint decays,
                             float** addresses) noexcept nogil:
     """Each pair also fetches its share of the upcoming group's rows."""
     cdef Addresses queries = addresses_of(&model.queries)
@@ -88,12 +88,12 @@ cdef inline void step_pairs(const Model* model, const Group* group, const Group*
             prefetch_at(table, upcoming.drawn[draw], True)
             draw += size
         for c in range(classes):  # copies, which no store to a row can change
-            rows[c], g[c] = addresses[k * classes + c], slopes[c * size + k]
+            rows[c], g[c] = addresses[k * classes + c], grad_dots[c * size + k]
         step_pair(<float*>row_address(queries, group.pairs[k].query), rows, g, classes, of_query,
                   of_rows, decays, width)
 
 
-cdef inline void step_bias(const Update* update, const Group* group, const float* slopes,
+cdef inline void step_bias(const Update* update, const Group* group, const float* grad_dots,
                            Py_ssize_t classes) noexcept nogil:
     cdef Addresses bias = addresses_of(&update.table)
     cdef Rates rates = rates_of(update, group.lr_scale)
@@ -102,23 +102,23 @@ cdef inline void step_bias(const Update* update, const Group* group, const float
     for entry in range(classes * group.size):
         if group.rows[entry] != SKIP:
             b = <float*>row_address(bias, group.rows[entry])
-            b[0] = add_scaled(decayed(b[0], rates, True), rates.gradient, slopes[entry])
+            b[0] = add_scaled(decayed(b[0], rates, True), rates.gradient, grad_dots[entry])
 
 
 cdef void step_in_place(const Model* model, const Group* group, const Group* upcoming,
-                        const float* slopes, char* scratch) noexcept nogil:
-    """With a constant for `classes`, the rows' addresses and slopes stay in registers."""
+                        const float* grad_dots, char* scratch) noexcept nogil:
+    """With a constant for `classes`, the rows' addresses and grad_dots stay in registers."""
     cdef float** addresses = <float**>(scratch + row_bytes(&model.queries))
     cdef Py_ssize_t classes = model.scoring.classes
     if classes == 2:  # as BPR has
-        step_pairs(model, group, upcoming, slopes, 2, True, addresses)
+        step_pairs(model, group, upcoming, grad_dots, 2, True, addresses)
     elif (classes == 6 and not model.update[<int>QUERIES].weight_decay
           and not model.update[<int>ROWS].weight_decay):  # as word2vec has
-        step_pairs(model, group, upcoming, slopes, 6, False, addresses)
+        step_pairs(model, group, upcoming, grad_dots, 6, False, addresses)
     else:
-        step_pairs(model, group, upcoming, slopes, classes, True, addresses)
+        step_pairs(model, group, upcoming, grad_dots, classes, True, addresses)
     if model.trains[<int>BIAS]:
-        step_bias(&model.update[<int>BIAS], group, slopes, classes)
+        step_bias(&model.update[<int>BIAS], group, grad_dots, classes)
 
 
 cdef inline void find_dots(const Model* model, const Group* group, Py_ssize_t classes,

@@ -74,12 +74,12 @@ cdef inline void copy_queries(const Call* call, Py_ssize_t first, Py_ssize_t end
     thread's write to the ids since their check, and reads row 0."""
     cdef Addresses rows = addresses_of(&call.queries)
     cdef const int64_t* row = call.query_row
-    cdef Py_ssize_t k, pitch = call.items.pitch, width = call.scoring.table.width
+    cdef Py_ssize_t k, stride = call.items.stride, width = call.scoring.table.width
     for k in range(first, end):
         call.item_of_query_row[k], (<real*>call.query_share)[k] = k, 1
     for k in range(first, end):
         prefetch_at(rows, row[min(k + QUERIES_AHEAD, end - 1)], False)
-        copy_row(queries + k * pitch, <const real*>row_address(rows, max(row[k], 0)), width)
+        copy_row(queries + k * stride, <const real*>row_address(rows, max(row[k], 0)), width)
 
 
 cdef inline void look_up_queries(const Call* call, Py_ssize_t batch_start, Py_ssize_t first,
@@ -106,7 +106,8 @@ cdef inline void look_up_queries(const Call* call, Py_ssize_t batch_start, Py_ss
         for e in range(low, low + length):
             prefetch_row(table, row[min(e + QUERIES_AHEAD, high - 1)])
             call.item_of_query_row[e], share[e] = k, <real>1 / <real>length
-        add_many_rows(table, row + low, share + low, length, queries + k * call.items.pitch, scratch)
+        add_many_rows(table, row + low, share + low, length, queries + k * call.items.stride,
+                      scratch)
         low += length
 
 
@@ -144,12 +145,12 @@ cdef void score_part(Call* call, Py_ssize_t batch, int part, real* scratch) noex
     cdef Py_ssize_t per_part = ceil_div(size, call.team * TILE_ITEMS) * TILE_ITEMS
     cdef Py_ssize_t first = min(part * per_part, size), end = min(first + per_part, size)
     cdef Items items = Items(
-        count=end - first, queries=<real*>call.items.queries + first * call.items.pitch,
-        pitch=call.items.pitch, factor=<real*>call.items.factor + first,
+        count=end - first, queries=<real*>call.items.queries + first * call.items.stride,
+        stride=call.items.stride, factor=<real*>call.items.factor + first,
         rows=call.items.rows + first * classes, values=<real*>call.items.values + first,
-        slopes=<real*>call.items.slopes + first * classes, by_query=NULL)
+        grad_dots=<real*>call.items.grad_dots + first * classes, grad_query=NULL)
     if call.update[<int>QUERIES]:
-        items.by_query = <real*>call.items.by_query + first * call.items.pitch
+        items.grad_query = <real*>call.items.grad_query + first * call.items.stride
     look_up_queries(call, batch_start, first, end, scratch)
     read_rows(&call.scoring, batch_start + first, items.count, items.rows, <char*>scratch)
     if batch == 0 or size < call.batch_size:  # all full batches have the same
@@ -204,11 +205,12 @@ cdef void update_part(Call* call, Py_ssize_t batch, int owner, real* scratch) no
                              - start_of(&call.bags, batch_start))
             entries.row, entries.source = call.query_row, call.item_of_query_row
             entries.share = call.query_share
-            bind_packed(&entries.vectors, <real*>call.items.by_query, size, width, call.items.pitch)
+            bind_packed(&entries.vectors, <real*>call.items.grad_query, size, width,
+                        call.items.stride)
         elif parameter == ROWS:
-            entries.count, entries.share = size * call.scoring.classes, call.items.slopes
+            entries.count, entries.share = size * call.scoring.classes, call.items.grad_dots
             entries.row, entries.source = call.items.rows, call.item_of_class
-            bind_packed(&entries.vectors, <real*>call.items.queries, size, width, call.items.pitch)
+            bind_packed(&entries.vectors, <real*>call.items.queries, size, width, call.items.stride)
         else:  # a bias is a column of the rows in which every query has 1
             bind_packed(&entries.vectors, &one, size, 1, 0)
         if call.update[parameter]:
@@ -262,14 +264,14 @@ cdef object give_memory(Call* call, Py_ssize_t query_ids):
                      + 3 * whole_lines(8 * entries) + 3 * whole_lines(8 * query_ids),
                      <void**>&memory)
     call.scratch = carve(&memory, call.team * call.thread_bytes)
-    call.items.pitch = row // itemsize
+    call.items.stride = row // itemsize
     call.items.queries = carve(&memory, size * row)
-    call.items.by_query = carve(&memory, size * row)
+    call.items.grad_query = carve(&memory, size * row)
     call.items.factor, call.items.values = carve(&memory, 8 * size), carve(&memory, 8 * size)
     call.weight = <double*>carve(&memory, 8 * size)
     fill(call.weight, size, 1.0)
     call.items.rows = <int64_t*>carve(&memory, 8 * entries)
-    call.items.slopes = carve(&memory, 8 * entries)
+    call.items.grad_dots = carve(&memory, 8 * entries)
     call.item_of_class = <int64_t*>carve(&memory, 8 * entries)
     call.query_row = <int64_t*>carve(&memory, 8 * query_ids)
     call.item_of_query_row = <int64_t*>carve(&memory, 8 * query_ids)
