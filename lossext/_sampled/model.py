@@ -19,7 +19,7 @@ from .._core.arrays import (
 from .._core.weights import total_sample_weight
 from .._embeddings.optimizer import Optimizer, check_fusable, stepping, updater_of
 from .._kernels.embedding.updater import Updater
-from .._losses.base import Loss, Result
+from .._losses.base import Loss, Result, plan_of
 from .kernel import SampledKernel
 
 Parameter = Optimizer | ArrayLike  # an array is frozen
@@ -48,7 +48,7 @@ class Model(NamedTuple):
 
 def check_model(loss: Loss, *parameters: Parameter | None) -> Model:
     """The queries and the rows may have the very same table, but overlap in no other way."""
-    if not (isinstance(loss, Loss) and isinstance(kernel := loss._kernel, SampledKernel)):
+    if not (isinstance(loss, Loss) and isinstance(kernel := plan_of(loss).kernel, SampledKernel)):
         raise TypeError(f"loss must be one of the sampled losses, not {loss!r}")
     arrays, trained = {}, {}
     for name, parameter in zip(_NAMES, parameters, strict=True):
