@@ -14,7 +14,7 @@ from functools import wraps
 from typing import Any, TypeVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 
 from .internals import in_forward_mode, in_transform, set_forward_mode, unwrap_dead_wrappers
@@ -64,8 +64,10 @@ def apply(operation: Operation, *tensors: Tensor | None) -> Tensor:
     if in_transform() or in_forward_mode():
         value: Tensor = _Value.call(operation, None, *tensors)
         return value
-    wanted = tuple([each is not None and each.requires_grad for each in tensors])
-    if True in wanted and torch.is_grad_enabled():
+    wanted: Wanted = ()
+    for each in tensors:  # a comprehension would add 1% to a small call
+        wanted += (each is not None and each.requires_grad,)
+    if True in wanted and is_grad_enabled():
         return _record(operation, operation.value_and_gradient(wanted, tensors), *tensors)
     return operation.value(tensors)
 
@@ -98,7 +100,7 @@ def apply_hvp(
 
 def _is_recording() -> bool:
     """Whether a result may be differentiated in its turn."""
-    return torch.is_grad_enabled() or in_transform() or in_forward_mode()
+    return is_grad_enabled() or in_transform() or in_forward_mode()
 
 
 def _given(slots: Slots) -> bool:
@@ -116,9 +118,11 @@ def _add(a: Tensor | None, b: Tensor | None) -> Tensor | None:
 def _save(ctx: Context, tensors: Slots) -> None:
     """autograd cannot save a tensor made under inference mode, only a copy of it."""
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(
-        *[each.clone() if each is not None and each.is_inference() else each for each in tensors]
-    )
+    for each in tensors:
+        if each is not None and each.is_inference():
+            tensors = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
+            break
+    ctx.save_for_backward(*tensors)
 
 
 def _forward_mode(rule: Callable[..., object]) -> Any:
@@ -146,7 +150,7 @@ class _Map(torch.autograd.Function):
         """`apply`, whose Python part takes longer than a small loss and serves only torch.func."""
         if in_transform():
             return cls.apply(*arguments)
-        if not torch.is_grad_enabled() and not in_forward_mode():
+        if not is_grad_enabled() and not in_forward_mode():
             return cls.forward(*arguments)
         return super(torch.autograd.Function, cls).apply(*unwrap_dead_wrappers(arguments))  # type: ignore[misc]
 

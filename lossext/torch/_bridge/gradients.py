@@ -52,14 +52,6 @@ def from_rows(rows: SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor
     return torch.sparse_coo_tensor(*parts, device="cpu", is_coalesced=True, check_invariants=False)
 
 
-def to_derivative(derivative: Array | SparseRows, sparse: bool) -> Tensor:
-    if not isinstance(derivative, SparseRows):
-        return to_tensor(derivative)
-    return (
-        from_rows(derivative, derivative.shape, 1) if sparse else to_tensor(derivative.to_dense())
-    )
-
-
 def empty_sparse(like: Tensor, shape: tuple[int, ...]) -> Tensor:
     """What a gradient by rows looks like to torch.compile."""
     parts = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]))

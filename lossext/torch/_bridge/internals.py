@@ -11,6 +11,7 @@ try:
     from torch._C import _are_functorch_transforms_active as in_transform
     from torch._C import _has_storage as has_storage
     from torch._C import _is_torch_function_mode_enabled as in_function_mode
+    from torch._C import _is_tracing as is_tracing
     from torch._C import _len_torch_dispatch_stack as dispatch_modes
     from torch._C._functorch import TransformType, get_interpreter_stack
     from torch._functorch.utils import unwrap_dead_wrappers
@@ -44,7 +45,9 @@ __all__ = [
     "check_in_graph",
     "dispatch_modes",
     "has_storage",
+    "in_function_mode",
     "in_transform",
+    "is_tracing",
     "legacy_reduction",
     "overriding",
     "reduction_number",
@@ -60,21 +63,18 @@ STAND_INS = FakeTensor, FunctionalTensor
 
 
 def in_forward_mode() -> bool:
-    return bool(forward_ad._current_level >= 0)
+    return forward_ad._current_level >= 0
 
 
 def is_profiling() -> bool:
-    return bool(profiler._is_profiler_enabled)
+    return profiler._is_profiler_enabled
 
 
 def is_functionalizing() -> bool:
-    return in_transform() and any(
-        each.key() == TransformType.Functionalize for each in get_interpreter_stack()
-    )
+    """Only inside a transform."""
+    return any(each.key() == TransformType.Functionalize for each in get_interpreter_stack())
 
 
 def is_intercepted() -> bool:
     """Whether a TorchFunctionMode waits to see torch's functions. A default device does not."""
-    return in_function_mode() and not all(
-        isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack()
-    )
+    return not all(isinstance(mode, DeviceContext) for mode in _get_current_function_mode_stack())

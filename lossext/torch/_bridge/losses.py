@@ -5,26 +5,29 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, float16, float64, from_numpy
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from ..._core.arrays import FLOAT32, FLOAT64, Array, Arrays, Scalar, empty_in_order
 from ..._core.kernel import Kernel
 from ..._core.plan import Plan, Reduction
+from ..._embeddings.sparse import SparseRows
 from ..._kernels.arrays.request import Order
 from ..._losses.base import Loss, plan_of
 from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient, apply_hvp, apply_jvp
-from .gradients import empty_sparse, to_derivative
+from .gradients import empty_sparse, from_rows
 from .operators import Operator, run_kernel, runs_directly
 from .tensors import TORCH_PRODUCTS, maybe_array, to_array, to_tensor
 
 # The slots are a loss's arrays, then its `option` and `sample_weight` if it has either.
-_ARRAYS = 5
+_ARRAYS = 8
 _OPTION, _SAMPLE_WEIGHT, _SLOTS = _ARRAYS, _ARRAYS + 1, _ARRAYS + 2
+_GRADIENT = Order.GRADIENT
 _SMALL = 4096  # elements, below which a call's fixed cost is most of its time
 
 
@@ -42,6 +45,7 @@ class LossOperation(Operation):
         own = plan_of(self.loss)
         self.kernel, self.reduction = _with_torch_products(own.kernel), own.reduction
         self.is_reduced = self.reduction is not Reduction.NONE
+        self.promotes_types = any(part._promotes_types for _, part in self.loss._terms)
         self.value_type = FLOAT64 if self.in_float64 else FLOAT32
 
     def run(
@@ -54,7 +58,7 @@ class LossOperation(Operation):
         """The value in the type `dtype`, from the kernels, with its derivatives."""
         if option is not None or sample_weight is not None:
             tensors = *_padded(tensors, _ARRAYS), option, sample_weight
-        value = apply(self._wide if dtype is torch.float64 else self, *tensors)
+        value = apply(self._wide if dtype is float64 else self, *tensors)
         return value if value.dtype is dtype else value.to(dtype)
 
     @cached_property
@@ -97,12 +101,12 @@ class LossOperation(Operation):
             return None
         for each in tensors:
             # A loss is scaled up for float16 precisely because its own gradient would underflow.
-            if each is not None and each.dtype is torch.float16:
+            if each is not None and each.dtype is float16:
                 return None
         if not self.kernel.costly_value and tensors[0].numel() > _SMALL:  # type: ignore[union-attr]
             return None
-        value, gradients = run_kernel(self._compute, Order.GRADIENT, wanted, True, tensors)
-        return torch.from_numpy(np.array(value, self.value_type)), self._in_slots(wanted, gradients)
+        value, gradients = run_kernel(self._compute, _GRADIENT, wanted, True, tensors)
+        return from_numpy(np.array(value, self.value_type)), self._in_slots(wanted, gradients)
 
     def scaled(self, gradients: Results, upstream: Tensor) -> Results | None:
         if not runs_directly((upstream,)):
@@ -128,8 +132,9 @@ class LossOperation(Operation):
         grad_output: Array | float | None = None,
         values: Array | None = None,
     ) -> tuple[Scalar | Array, Arrays]:
-        operation, sample_weight = self, None
+        operation, sample_weight, arrays = self, None, tensors
         if len(tensors) == _SLOTS:
+            arrays = [each for each in tensors[:_ARRAYS] if each is not None]
             sample_weight = maybe_array(tensors[_SAMPLE_WEIGHT])
             if self.option and (option := tensors[_OPTION]) is not None:
                 loss = replace(self.loss, **{self.option: to_array(option)})  # type: ignore[arg-type]
@@ -145,15 +150,15 @@ class LossOperation(Operation):
                 empty_mean=self.loss.empty_mean,
                 in_float64=self.in_float64,
             )
-        arrays = tuple([to_array(each) for each in tensors[:_ARRAYS] if each is not None])
+        borrowed = tuple(map(to_array, arrays))  # type: ignore[arg-type]
         directions = tuple(map(maybe_array, vectors)) if vectors else ()
-        return plan.run(arrays, sample_weight, grad_output, directions, None, values)
+        return plan.run(borrowed, sample_weight, grad_output, directions, None, values)
 
     def _compute_value(self, tensors: Slots, vectors: Slots) -> Tensor:
         order = Order.HVP if vectors else Order.VALUE
         if self.is_reduced:
             value = self._compute(order, (), True, tensors, vectors)[0]
-            return torch.from_numpy(np.array(value, self.value_type))
+            return from_numpy(np.array(value, self.value_type))
         values = empty_in_order(*self._value_layout(tensors), self.value_type)
         self._compute(order, (), True, tensors, vectors, values=values)
         return to_tensor(values)
@@ -166,12 +171,17 @@ class LossOperation(Operation):
         derivatives = self._compute(order, wanted, False, tensors, vectors, scale)[1]
         return self._in_slots(wanted, derivatives)
 
-    def _in_slots(self, wanted: Wanted, derivatives: Arrays) -> Results:
+    def _in_slots(self, wanted: Wanted, derivatives: Sequence[Any]) -> Results:
         slots: list[Tensor | None] = [None] * len(wanted)
         index = -1
         for each in derivatives:
             index = wanted.index(True, index + 1)
-            slots[index] = to_derivative(each, self.sparse)
+            if type(each) is not SparseRows:
+                slots[index] = to_tensor(each)
+            elif self.sparse:
+                slots[index] = from_rows(each, each.shape, 1)
+            else:
+                slots[index] = to_tensor(each.to_dense())
         return tuple(slots)
 
     def _value_layout(self, tensors: Slots) -> tuple[tuple[int, ...], list[int]]:
@@ -232,7 +242,7 @@ def _value_kernel(number: int, *slots: Tensor | None) -> Tensor:
 
 def _fake_value(number: int, *slots: Tensor) -> Tensor:
     operation = OPERATIONS[number]
-    dtype = torch.float64 if operation.in_float64 else torch.float32
+    dtype = float64 if operation.in_float64 else torch.float32
     shape, order = operation._value_layout(slots)
     return torch.empty_permuted(shape, order, dtype=dtype, device=slots[0].device)
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from importlib import import_module
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, from_numpy, get_num_threads, strided
 
 from ..._core.arrays import BFLOAT16_BITS, Array, DType
 from ..._core.matrices import MatrixProducts
@@ -25,14 +26,13 @@ _PLAIN_TENSORS = REAL_TENSORS | set(STAND_INS)
 _PLAIN_OPTIONS = {type(None), str, int, float, bool}
 
 
-def kernels_take(arguments: Iterable[object]) -> bool:
+def kernels_take(arguments: Iterable[Any]) -> bool:
     """False if there is one that only torch can work on, or judge."""
     for each in arguments:
         if (kind := type(each)) in _PLAIN_OPTIONS:
             continue
         if kind in _PLAIN_TENSORS:
-            assert isinstance(each, Tensor)
-            dense = each.layout is torch.strided and not each.is_nested
+            dense = each.layout is strided and not each.is_nested
             if not (dense and each.is_cpu and each.dtype in DTYPES):
                 return False
         elif hasattr(each, "__torch_function__") or kind is np.ndarray:
@@ -55,13 +55,13 @@ def maybe_array(tensor: Tensor | None) -> Array | None:
 def to_tensor(array: Array) -> Tensor:
     """Results stay in NumPy's memory, which has huge pages."""
     if array.dtype.kind == "V":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
+        return from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return from_numpy(array)
 
 
 def follow_threads() -> None:
     """torch's count holds for the calling thread."""
-    threads.use_here(torch.get_num_threads())
+    threads.use_here(get_num_threads())
 
 
 class TorchProducts(MatrixProducts):

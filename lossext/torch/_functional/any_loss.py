@@ -11,7 +11,7 @@ from ..._losses.base import Loss
 from ..._losses.exported import Counted, weighted
 from .._bridge.losses import LossOperation
 from .._bridge.tensors import kernels_take
-from .arguments import check_constant, result_type
+from .arguments import check_constant, reduction_of, result_type
 from .routing import TORCH, ForTorch, needs_torch_operators
 
 
@@ -24,6 +24,8 @@ def made(
     **options: object,
 ) -> LossOperation:
     """The loss with these options. `option` and `sparse` are `LossOperation`'s."""
+    if reduction != "itemmean":
+        reduction = reduction_of(reduction, strict=True)
     return LossOperation(kind(reduction=reduction, **options), option, sparse)
 
 
@@ -35,11 +37,10 @@ def run_anywhere(
     dtype: torch.dtype | None = None,
 ) -> Tensor:
     """`operation.run`, for a call that no function of torch's could take instead."""
-    check_constant(operation.option or "", option)
-    check_constant("sample_weight", sample_weight)
-    loss = operation.loss
-    promotes = any(part._promotes_types for _, part in loss._terms)
-    dtype = dtype or result_type(*tensors if promotes else tensors[:1])
+    if option is not None or sample_weight is not None:
+        check_constant(operation.option or "", option)
+        check_constant("sample_weight", sample_weight)
+    dtype = dtype or result_type(*tensors if operation.promotes_types else tensors[:1])
     given = *tensors, option, sample_weight
     if kernels_take(given) and not needs_torch_operators(given):
         return operation.run(tensors, dtype, option, sample_weight)
@@ -52,7 +53,7 @@ def run_anywhere(
         operation.kernel.item_shape(tensors)  # which checks that the parts of a sum agree
     first, *others = (
         factor * _exported(part, tensors, dtype, sample_weight, options)
-        for factor, part in loss._terms
+        for factor, part in operation.loss._terms
     )
     return sum(others, first).to(dtype)
 

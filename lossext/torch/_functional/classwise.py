@@ -35,8 +35,8 @@ def check_class_weight(weight: Tensor | None, classes: int) -> None:
 
 def items_and_classes(shape: Shape) -> tuple[Shape, int]:
     """The items' shape and the number of classes."""
-    first, *others = shape
-    return ((first, *others[1:]), others[0]) if others else ((), first)
+    axes = tuple(shape)
+    return (axes[:1] + axes[2:], axes[1]) if len(axes) > 1 else ((), axes[0])
 
 
 def check_labels(scores: Shape, target: Tensor, weight: Tensor | None) -> Shape:

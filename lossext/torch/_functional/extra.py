@@ -1,21 +1,14 @@
 """The losses that torch lacks. They keep lossext's checks of shapes, options and values."""
 
-from collections.abc import Callable
 from operator import index
-from typing import Any
 
 from torch import Tensor
 
 import lossext as lx
 
-from .._bridge.losses import LossOperation
 from .any_loss import made, run_anywhere
-from .arguments import check_whole, number, over_temperature, reduction_of, result_type
+from .arguments import check_whole, number, over_temperature, result_type
 from .routing import drop_in
-
-
-def _made(kind: Callable[..., lx.Loss], reduction: str, **options: Any) -> LossOperation:
-    return made(kind, reduction_of(reduction, strict=True), **options)
 
 
 def _check_target(input: Tensor, target: Tensor) -> None:
@@ -26,7 +19,7 @@ def _check_target(input: Tensor, target: Tensor) -> None:
 @drop_in
 def log_cosh_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
     """`lossext.LogCoshLoss`."""
-    return run_anywhere(_made(lx.LogCoshLoss, reduction), (input, target))
+    return run_anywhere(made(lx.LogCoshLoss, reduction), (input, target))
 
 
 @drop_in
@@ -34,7 +27,7 @@ def pinball_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, quantile: float = 0.5
 ) -> Tensor:
     """`lossext.PinballLoss`."""
-    operation = _made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
+    operation = made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
     return run_anywhere(operation, (input, target))
 
 
@@ -43,7 +36,7 @@ def tweedie_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", *, power: float = 1.5
 ) -> Tensor:
     """`lossext.TweedieLoss`."""
-    operation = _made(lx.TweedieLoss, reduction, power=number("power", power))
+    operation = made(lx.TweedieLoss, reduction, power=number("power", power))
     return run_anywhere(operation, (input, target))
 
 
@@ -58,7 +51,7 @@ def sigmoid_focal_loss(
 ) -> Tensor:
     """`lossext.SigmoidFocalLoss`. As in torchvision, an `alpha` of -1 stands for None."""
     balance = None if alpha is None or alpha == -1 else number("alpha", alpha)
-    operation = _made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
+    operation = made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
     return run_anywhere(operation, (input, target))
 
 
@@ -78,10 +71,10 @@ def softmax_focal_loss(
 ) -> Tensor:
     """`lossext.SoftmaxFocalLoss`."""
     _check_target(input, target)
-    operation = _made(
+    operation = made(
         lx.SoftmaxFocalLoss,
         reduction,
-        option="weight",
+        "weight",
         ignore_index=index(ignore_index),
         gamma=number("gamma", gamma),
         axis=index(axis),
@@ -111,7 +104,7 @@ def dice_loss(
 ) -> Tensor:
     """`lossext.DiceLoss`."""
     _check_target(input, target)
-    operation = _made(
+    operation = made(
         lx.DiceLoss,
         reduction,
         ignore_index=index(ignore_index),
@@ -140,8 +133,8 @@ def distillation_loss(
 ) -> Tensor:
     """`lossext.DistillationLoss`."""
     if isinstance(temperature, Tensor):  # the loss is T^2 times that of x / T at a temperature of 1
-        operation = _made(lx.DistillationLoss, reduction, axis=index(axis))
+        operation = made(lx.DistillationLoss, reduction, axis=index(axis))
         value = run_anywhere(operation, over_temperature(temperature, input, target))
         return (temperature.reshape(()) ** 2 * value).to(result_type(input, target))
-    operation = _made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
+    operation = made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
     return run_anywhere(operation, (input, target))

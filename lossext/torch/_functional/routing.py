@@ -8,10 +8,18 @@ from typing import Any, ParamSpec
 
 import torch
 from torch import Tensor
-from torch.compiler import is_dynamo_compiling
+from torch.compiler import is_dynamo_compiling, is_exporting
 from torch.overrides import TorchFunctionMode, handle_torch_function
 
-from .._bridge.internals import STAND_INS, is_functionalizing, is_intercepted, overriding
+from .._bridge.internals import (
+    STAND_INS,
+    in_function_mode,
+    in_transform,
+    is_functionalizing,
+    is_intercepted,
+    is_tracing,
+    overriding,
+)
 from .._bridge.tensors import REAL_TENSORS, kernels_take
 
 _P = ParamSpec("_P")
@@ -45,15 +53,16 @@ class ForTorch(Exception):
 def is_capturing() -> bool:
     """Whether a program is being traced or exported. Left to itself, torch.compile in torch 2.8
     would answer that it always is."""
-    return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())  # type: ignore[attr-defined]
+    return bool(is_tracing() or is_exporting())
 
 
 def needs_torch_operators(arguments: tuple[object, ...]) -> bool:
     """A traced or exported program must run without lossext, and some of torch's tools can only see
     its own functions. The modes that torch.compile enters are not among those."""
-    if is_capturing() or is_functionalizing():
+    if is_capturing() or (in_transform() and is_functionalizing()):
         return True
-    return is_intercepted() and not any(isinstance(each, STAND_INS) for each in arguments)
+    intercepted = in_function_mode() and is_intercepted()
+    return intercepted and not any(isinstance(each, STAND_INS) for each in arguments)
 
 
 def drop_in(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:

@@ -6,7 +6,7 @@ import lossext as lx
 
 from . import rules
 from .any_loss import made, run_anywhere
-from .arguments import check_whole, over_temperature, reduction_of, result_type
+from .arguments import check_whole, over_temperature, result_type
 from .routing import drop_in
 
 
@@ -32,7 +32,7 @@ def negative_sampling_loss(
 ) -> Tensor:
     """`lossext.NegativeSamplingLoss`."""
     tensors = _arrays(query, weight, target, negatives, bias)
-    operation = made(lx.NegativeSamplingLoss, reduction_of(reduction, strict=True), sparse=sparse)
+    operation = made(lx.NegativeSamplingLoss, reduction, sparse=sparse)
     return run_anywhere(operation, tensors, sample_weight=sample_weight)
 
 
@@ -50,7 +50,7 @@ def bpr_loss(
 ) -> Tensor:
     """`lossext.BPRLoss`."""
     tensors = _arrays(query, weight, target, negatives, bias)
-    operation = made(lx.BPRLoss, reduction_of(reduction, strict=True), sparse=sparse)
+    operation = made(lx.BPRLoss, reduction, sparse=sparse)
     return run_anywhere(operation, tensors, sample_weight=sample_weight)
 
 
@@ -69,7 +69,7 @@ def sampled_softmax_loss(
     sparse: bool = False,
 ) -> Tensor:
     """`lossext.SampledSoftmaxLoss`."""
-    reduction, dtype = reduction_of(reduction, strict=True), result_type(query)
+    dtype = result_type(query)
     if isinstance(temperature, Tensor):  # a score is linear in the query and the bias
         if bias is None:
             (query,) = over_temperature(temperature, query)
