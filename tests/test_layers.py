@@ -18,7 +18,7 @@ LAYERS = [
     ["_embeddings", "_symbolic"],
     ["_losses"],
     ["_sampled"],
-    ["_boosting"],
+    ["_boosting", "models"],
     ["torch"],
 ]
 HEIGHTS = {part: height for height, parts in enumerate(LAYERS) for part in parts}

@@ -6,13 +6,12 @@ import numpy as np
 import pytest
 
 import lossext as lx
-from lossext._sampled.text import tokenize
 
 SPACES = [each for each in map(chr, range(sys.maxunicode + 1)) if each.isspace()]
 
 
 def check(text):
-    vocabulary, tokens, offsets = tokenize(text)
+    vocabulary, tokens, offsets = lx.tokenize(text)
     assert vocabulary == list(dict.fromkeys(text.split()))
     lines = [[vocabulary[i] for i in line] for line in np.split(tokens, offsets[1:])]
     assert offsets[0] == 0
@@ -32,7 +31,7 @@ def test_random_texts_split_as_str_split_does(rng):
 
 def test_bytes_are_refused():
     with pytest.raises(TypeError, match="must be a str, not bytes"):
-        tokenize(b"a b")
+        lx.tokenize(b"a b")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from support.helpers import assert_same_bits, scratch_bytes
 
-from lossext._sampled.top_k import top_k
+from lossext import top_k
 
 
 def by_sorting(queries, table, k, bias=0, excluded=None):
