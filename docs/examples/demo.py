@@ -26,13 +26,13 @@ def draw_scenes(axes: Axes, images: np.ndarray, labels: np.ndarray, predicted: n
     axes.set(xticks=[], title="Held-out pixels: a colour per digit, borders ignored")
 
 
-def draw_words(axes: Axes, vocabulary: list[str], vectors: np.ndarray) -> None:
+def draw_words(axes: Axes, model: lossext.models.Word2Vec) -> None:
     words = [
         each
         for word in ("integer", "exception", "left")
-        for each in (word, *word_vectors.nearest(word, vocabulary, vectors))
+        for each in (word, *dict(model.nearest(word, k=4)))
     ]
-    shown = vectors[[vocabulary.index(word) for word in words]]
+    shown = model.vectors[[model.vocabulary.index(word) for word in words]]
     shown /= np.linalg.norm(shown, axis=1, keepdims=True)
     axes.imshow(shown @ shown.T, cmap="Blues", aspect="auto")
     axes.set_yticks(range(len(words)), words)
@@ -50,8 +50,8 @@ def main() -> None:
     print("\nSegmentation, with a resized CrossEntropyLoss")
     draw_scenes(scenes, *segmentation.train())
 
-    print("\nWord vectors, with sampled_step")
-    draw_words(words, *word_vectors.demonstrate()[:2])
+    print("\nWord vectors, with Word2Vec")
+    draw_words(words, word_vectors.demonstrate())
 
     print("\nA robust regression, by Newton steps")
     targets, predictions = robust_regression.train()

@@ -6,11 +6,12 @@ import torch
 from scipy.sparse import csr_array
 from tqdm import trange
 
+import lossext
 from lossext.torch import functional as F
 from lossext.torch import nn
 
 
-def train(liked: csr_array, epochs: int = 8, width: int = 32) -> np.ndarray:
+def recommend(liked: csr_array, epochs: int = 8, width: int = 32) -> np.ndarray:
     torch.manual_seed(0)
     users, items = (torch.tensor(each) for each in liked.nonzero())
     log_q = (items.bincount(minlength=liked.shape[1]) / len(items)).log()
@@ -28,10 +29,9 @@ def train(liked: csr_array, epochs: int = 8, width: int = 32) -> np.ndarray:
             F.sampled_softmax_loss(*vectors, target, target, log_q=log_q[shown]).backward()
             optimizer.step()
     with torch.no_grad():
-        return (
-            user_tower(torch.arange(liked.shape[0])) @ item_tower(torch.arange(len(log_q))).T
-        ).numpy()
+        vectors = [tower(torch.arange(len(tower[0].weight))).numpy() for tower in towers]
+    return lossext.top_k(*vectors, k=10, exclude=liked)[0]
 
 
 if __name__ == "__main__":
-    movies.report(train)
+    movies.report(recommend)

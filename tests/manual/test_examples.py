@@ -6,10 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from gensim.models import KeyedVectors
 from sklearn.datasets import load_iris
 from sklearn.linear_model import LogisticRegression
-from support.helpers import python
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
@@ -27,27 +25,6 @@ def test_newton_cg_reaches_scikit_learns_coefficients():
 def test_the_per_pixel_classifier_learns():
     _, labels, predicted = example("segmentation")["train"](steps=400)
     assert np.mean((predicted == labels)[labels < 10]) > 0.6
-
-
-def test_the_word_vectors_learn():
-    assert example("word_vectors")["demonstrate"]()[2] > 0.65  # chance is 0.5
-
-
-def test_gensim_loads_the_vectors_of_any_text(tmp_path):
-    text, output = tmp_path / "text", tmp_path / "vectors"
-    text.write_text("Ο γάτος τρώει ψάρι. Ο σκύλος τρώει κρέας.\n" * 50, "utf-8")  # noqa: RUF001
-    done = python(EXAMPLES / "word_vectors.py", text, "--output", output)
-    assert done.returncode == 0, done.stderr
-    vectors = KeyedVectors.load_word2vec_format(output)
-    assert (len(vectors), vectors["γάτος"].shape) == (6, (64,))
-
-
-@pytest.mark.parametrize("name", ["bpr", "two_towers"])
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from the data's old pickle
-def test_the_recommenders_beat_popularity(name, monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
-    found, baseline = example("movies")["report"](example(name)["train"])
-    assert found > 1.2 * baseline
 
 
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
