@@ -5,8 +5,8 @@ import re
 
 from benchmarks.embedding_workloads import EMBEDDINGS
 from benchmarks.loss_workloads import CLIFFS, LOSSES
-from benchmarks.measures import Call, ratio
-from benchmarks.sampled_workloads import SAMPLED
+from benchmarks.measures import ratio
+from benchmarks.sampled_workloads import SAMPLED, on_threads
 from benchmarks.table_workloads import TABLES
 
 import lossext
@@ -14,6 +14,9 @@ import lossext
 WORKLOADS = SAMPLED | TABLES | EMBEDDINGS | LOSSES | CLIFFS
 _LEADING = (
     "skip-gram",
+    "Word2Vec, from the file",
+    "BPR, 1,000,000 items",
+    "top 10 of 1,000,000",
     "two towers",
     "26 tables, 2048 bags of 1-20",
     "26 tables, 2048 bags of 1",
@@ -30,10 +33,6 @@ _LEADING = (
     "CTC 500x32x64, 100 labels",
     "CosineEmbedding 1x4000000",
 )
-
-
-def on_threads(count: int, call: Call) -> Call:
-    return lambda: (lossext.set_num_threads(count), call())
 
 
 def main() -> None:

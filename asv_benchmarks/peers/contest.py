@@ -4,8 +4,6 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +20,7 @@ from .drop_in import PROGRAMS, Program
 
 Call = Callable[[], Any]
 SECTIONS: dict[str, dict[str, Any]] = {
-    "Whole jobs": SAMPLED | BOOSTING,
+    "Whole jobs": SAMPLED | specialists.REMATCHES | BOOSTING,
     "Many tables": TABLES,
     "Losses": LOSSES,
     "Other types, options and shapes": CLIFFS,
@@ -146,22 +144,6 @@ def _boosting_pair(peer: str, workload: Boosting) -> Pair | None:
     return _agreed(*workload.fits(), 0.9) if peer == "its own objective" else None
 
 
-def _match(peer: str, section: str, name: str, rounds: int) -> Iterator[Result]:
-    workload = SECTIONS[section][name]
-    specialist, make = specialists.MATCHES[type(workload)]
-    if peer != specialist:
-        return
-    with TemporaryDirectory() as folder:
-        match = make(workload, Path(folder))
-        seconds, speed = ratio(match.ours, match.theirs, min(rounds, 3))
-        yield Result(section, name, peer, speed, match.target)
-        yield Result(section, name, "ms", 1e3 * seconds)
-        for column, train in (("lossext", match.ours), ("peer", match.theirs)):
-            yield Result(
-                "Their quality", f"{name}: {match.measure}", column, match.quality(train())
-            )
-
-
 _PAIRS = {
     Boosting: _boosting_pair,
     LossWorkload: _loss_pair,
@@ -178,7 +160,8 @@ def contest(peer: str, pattern: str, rounds: int) -> Iterator[Result]:
         for name in filter(re.compile(pattern).search, workloads):
             workload = workloads[name]
             if type(workload) in specialists.MATCHES:
-                yield from _match(peer, section, name, rounds)
+                found = specialists.measure(peer, section, name, workload, rounds)
+                yield from (Result(*fields) for fields in found)
                 continue
             if (pair := _PAIRS[type(workload)](peer, workload)) is None:
                 continue
