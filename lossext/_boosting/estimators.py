@@ -1,7 +1,7 @@
 """The scikit-learn estimators around LightGBM's and XGBoost's."""
 
-from collections.abc import Sequence
-from importlib import import_module
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -25,24 +25,13 @@ from sklearn.utils.validation import (
 )
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, as_array, check_shape
+from .._core.elementwise import as_float64, combine
 from .._core.weights import sum_weights
 from .._losses.base import Loss
-from .._losses.binary import SoftMarginLoss
-from .._losses.regression import MSELoss
-from .._losses.sums import terms_of
-from .links import inverse_link, link_of
-from .objective import boosting_objective
-from .training import Estimator, Library, Rows, Training
-
-# These act inside the libraries' own objectives, and so would do nothing.
-_IGNORED = "scale_pos_weight", "is_unbalance", "base_score"
-
-
-def _library_of(estimator: Estimator) -> Library:
-    packages = {kind.__module__.partition(".")[0] for kind in type(estimator).__mro__}
-    for name in packages & {"lightgbm", "xgboost"}:
-        return import_module(f".with_{name}", __package__)
-    raise TypeError(f"estimator must be one of LightGBM's or XGBoost's, not {estimator!r}")
+from . import migrations
+from .host import Estimator, Fit, library_of
+from .objective import boosting_objective, check_offset
+from .problem import Problem, Rows
 
 
 class _Booster(MetaEstimatorMixin, BaseEstimator):
@@ -55,6 +44,8 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         y: ArrayLike,
         sample_weight: ArrayLike | None = None,
         *,
+        offset: ArrayLike | None = None,
+        data: Mapping[str, ArrayLike] | None = None,
         eval_set: Sequence[tuple[Any, ...]] | None = None,
         **options: Any,
     ) -> Self:
@@ -65,27 +56,36 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         X : array, sparse matrix or data frame of shape (rows, features)
         y : array of shape (rows,)
         sample_weight : array of shape (rows,), optional
-        eval_set : list of (X, y) or of (X, y, sample_weight), optional
-            Held-out rows. Training stops when their loss has not improved for the estimator's own
-            number of early-stopping rounds, or else for 20.
+        offset : array of shape (rows,), or (rows, classes) for more than two classes, optional
+            Added to the raw score, as the logarithm of an exposure is for counts.
+        data : dict of arrays, optional
+            Further arrays of the loss, by name. A loss of an input and a target has none.
+        eval_set : list of (X, y), optional
+            Held-out rows. Each entry may end in its sample weights, or in a dict of its own
+            `sample_weight` and `offset`. Training stops when their loss has not improved for the
+            estimator's own number of early-stopping rounds, or else for 20.
         **options
-            Passed on to the estimator's `fit`.
+            For LightGBM's `fit`: `eval_metric`, `eval_names`, `feature_name`,
+            `categorical_feature`, `callbacks` and `init_model`. For XGBoost's: `verbose`,
+            `xgb_model` and `feature_weights`.
         """
-        library, estimator = _library_of(self.estimator), clone(self.estimator)
-        self._check_options(estimator)
-        self.objective_ = boosting_objective(self.loss, link=self.link)
-        self.objective_.inverse_link(np.zeros((1, 2)))  # raises now if the link is unclear
-        rows = self._rows(X, y, sample_weight, reset=True)
+        library, estimator = library_of(self.estimator), clone(self.estimator)
+        if is_classifier(estimator) != is_classifier(self):
+            kind = type(self).__name__
+            raise TypeError(f"{kind} needs a {kind.lower()}, not {type(estimator).__name__}")
+        new = copy.copy(self)  # so that a fit that fails changes nothing
+        new.objective_ = boosting_objective(self.loss, link=self.link)
+        sets = [new._rows(X, y, sample_weight, offset, data, reset=True)]
         if isinstance(eval_set, tuple) and not isinstance(eval_set[0], tuple):
             eval_set = [eval_set]
-        held_out = [self._rows(*each) for each in eval_set or ()]
-        start = np.asarray(self._start(rows))
-        training = Training(self.objective_.loss, self._terms, self._metric, start, rows, held_out)
-        library.fit(estimator, training, options)
-        # The fitted estimator gets back the options that it was given.
-        replaced = {"objective", "eval_metric", "callbacks"} & self.estimator.get_params().keys()
-        vars(estimator).update({name: self.estimator.get_params()[name] for name in replaced})
-        self.estimator_, self.start_ = estimator, start
+        sets += [new._held_out(entry, X, y, sets[0]) for entry in eval_set or ()]
+        problem = new._problem()
+        new._calibrated = problem.needs_calibration()
+        classes = getattr(new, "classes_", None)
+        new.estimator_ = library.fit(
+            estimator, Fit(problem, new._calibrated, sets, classes, options)
+        )
+        self.__dict__ = new.__dict__
         return self
 
     @property
@@ -101,16 +101,13 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
         return tags
 
-    def _check_options(self, estimator: Estimator) -> None:
-        if is_classifier(estimator) != is_classifier(self):
-            kind = type(self).__name__
-            raise TypeError(f"{kind} needs a {kind.lower()}, not {type(estimator).__name__}")
-        for name in _IGNORED:
-            if estimator.get_params().get(name):
-                raise ValueError(
-                    f"{name} does nothing with a custom loss. Weigh rows by sample_weight, or by "
-                    "the loss's own weights; the starting score is found from the loss"
-                )
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(migrations.from_0_2_0(state))
+
+    _terms = None  # the objective that a LightGBM model in a pickle of 0.2.0 looks up
+
+    def _problem(self) -> Problem:
+        return Problem(self.objective_, len(getattr(self, "classes_", ())))
 
     def _features(self, X: Any, reset: bool) -> Any:
         """A data frame stays one, so that its categorical columns do."""
@@ -119,39 +116,59 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         formats = ["csr", "csc"]
         return validate_data(self, X, reset=reset, accept_sparse=formats, ensure_all_finite=False)
 
-    def _rows(self, X: Any, y: Any, sample_weight: Any = None, *, reset: bool = False) -> Rows:
+    def _rows(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        offset: Any = None,
+        data: Any = None,
+        *,
+        reset: bool = False,
+    ) -> Rows:
         if y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
+        for name in data or ():
+            raise ValueError(f"data holds {name!r}, but {self.loss!r} has no array of that name")
         features, labels = self._features(X, reset), self._labels(column_or_1d(y, warn=True), reset)
         check_consistent_length(features, labels)
-        if sample_weight is None:
-            return Rows(features, labels, None)
-        weight = check_shape(
-            "sample_weight", as_array("sample_weight", sample_weight), labels.shape
-        )
-        if not sum_weights("sample_weight", weight):
-            raise ValueError("sample_weight must hold at least one weight that is not zero")
-        return Rows(features, labels, weight.astype(FLOAT64))
+        weight = None
+        if sample_weight is not None:
+            weight = as_array("sample_weight", sample_weight)
+            if not sum_weights("sample_weight", check_shape("sample_weight", weight, labels.shape)):
+                raise ValueError("sample_weight must hold at least one weight that is not zero")
+            weight = as_float64(weight)
+        offset = check_offset(offset, (len(labels), *self._problem().zero().shape))
+        return Rows(features, labels, weight, offset, is_training=reset)
 
-    def _scores(self, X: Any) -> Array:
+    def _held_out(self, entry: tuple[Any, ...], X: Any, y: Any, training: Rows) -> Rows:
+        if len(entry) not in (2, 3):
+            raise ValueError(f"an entry of eval_set must have 2 or 3 parts, not {len(entry)}")
+        features, labels, own = *entry[:2], entry[2] if len(entry) == 3 else {}
+        own = own if isinstance(own, Mapping) else {"sample_weight": own}
+        for name in own.keys() - {"sample_weight", "offset", "data"}:
+            raise ValueError(f"eval_set takes sample_weight, offset and data, not {name!r}")
+        rows = self._rows(features, labels, **own)
+        if features is X and labels is y:
+            weight = training.weight if rows.weight is None else rows.weight
+            offset = training.offset if rows.offset is None else rows.offset
+            return rows._replace(weight=weight, offset=offset, is_training=True)
+        if training.offset is not None and rows.offset is None:
+            raise ValueError(
+                "with offset, each entry of eval_set needs one: (X, y, {'offset': ...})"
+            )
+        return rows
+
+    def _predictions(self, X: Any, offset: ArrayLike | None) -> Array:
         check_is_fitted(self)
-        library = _library_of(self.estimator_)
-        return library.scores(self.estimator_, self._features(X, reset=False), self.start_)
+        scores = library_of(self.estimator_).scores(self.estimator_, self._features(X, reset=False))
+        if (added := check_offset(offset, scores.shape)) is not None:
+            scores = combine((1, 1), (scores, added), np.empty_like(added))
+        return self._problem().predictions(scores, self._calibrated)
 
     def _labels(self, y: Array, reset: bool) -> Array:
-        raise NotImplementedError
-
-    def _start(self, rows: Rows) -> float | Array:
-        raise NotImplementedError
-
-    def _terms(
-        self, labels: Array, scores: Array, sample_weight: Any = None
-    ) -> tuple[Array, Array]:
-        raise NotImplementedError
-
-    def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
         raise NotImplementedError
 
 
@@ -164,16 +181,16 @@ class Regressor(RegressorMixin, _Booster):
     Parameters
     ----------
     estimator : lightgbm.LGBMRegressor or xgboost.XGBRegressor
-        Its objective and its metrics are replaced.
+        The loss takes the place of its objective, and of that objective's metric.
     loss : Loss
         A pointwise loss of input and target, a `CustomLoss`, or a sum of them.
     link : {"identity", "log", "logit"}, optional
-        How a raw score relates to a prediction. It is found from the loss by default.
+        How a raw score relates to a prediction. It is needed only for a custom loss from whose
+        formula it cannot be told.
 
     Attributes
     ----------
-    estimator_ : the fitted clone, whose raw scores lack `start_`
-    start_ : the raw score that every row starts from
+    estimator_ : the fitted clone, which gives the same predictions without lossext
     objective_ : what `lossext.boosting_objective` made of the loss
 
     Examples
@@ -185,35 +202,18 @@ class Regressor(RegressorMixin, _Booster):
     [300000.]
     """
 
-    def predict(self, X: Any) -> Array:
-        """The prediction of each row's target."""
-        scores = self._scores(X)
-        return self.objective_.inverse_link(scores)
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> Array:
+        """The prediction of each row's target. `offset` is added to the raw score."""
+        return self._predictions(X, offset)
 
     def _labels(self, y: Array, reset: bool) -> Array:
         if self.objective_._link == "softmax":
             raise TypeError(f"Regressor needs a pointwise loss; use Classifier for {self.loss!r}")
-        labels: Array = check_array(
-            y, ensure_2d=False, dtype=[np.float64, np.float32], input_name="y"
-        )
+        self.objective_.inverse_link(0.0)  # raises now if the link is unclear
+        labels: Array = check_array(y, ensure_2d=False, dtype=FLOAT64, order="C", input_name="y")
         if (largest := max(labels.max(), -labels.min())) > np.finfo(FLOAT32).max:
             raise ValueError(f"the libraries keep y in float32, which cannot hold {largest:g}")
         return labels
-
-    def _start(self, rows: Rows) -> float:
-        return float(self.objective_.start(rows.labels, rows.weight))
-
-    def _terms(
-        self, labels: Array, scores: Array, sample_weight: Any = None
-    ) -> tuple[Array, Array]:
-        if isinstance(self.loss, MSELoss):  # the libraries' defaults are made for half of it
-            sample_weight = 0.5 if sample_weight is None else sample_weight / 2
-        batch = self.objective_._batch(labels, scores, sample_weight)
-        # Both libraries keep float32.
-        return self.objective_._terms(batch, FLOAT32, from_best_constant=True)
-
-    def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
-        return float(self.objective_.metric(labels, scores, sample_weight))
 
 
 class Classifier(ClassifierMixin, _Booster):
@@ -225,20 +225,20 @@ class Classifier(ClassifierMixin, _Booster):
     Parameters
     ----------
     estimator : lightgbm.LGBMClassifier or xgboost.XGBClassifier
-        Its objective and its metrics are replaced.
+        The loss takes the place of its objective, and of that objective's metric.
     loss : Loss
         A softmax loss, such as `SoftmaxFocalLoss`, for any number of classes. For two classes, also
         a pointwise loss, whose target is 0 for the first class and 1 for the second
         (`SoftMarginLoss` gets -1 and 1). Sums of either kind work too.
     link : {"identity", "logit"}, optional
         How a pointwise loss's raw score relates to the second class's probability. It is found from
-        the loss by default.
+        the loss, or else is the logit.
 
     Attributes
     ----------
     classes_ : the classes, in the order of `predict_proba`'s columns
-    estimator_ : the fitted clone, whose raw scores lack `start_`
-    start_ : the raw scores that every row starts from
+    estimator_ : the fitted clone, which gives the same probabilities without lossext. Where the
+        library has no link for them, as for the focal losses, it is a regressor of the raw scores.
     objective_ : what `lossext.boosting_objective` made of the loss
 
     Examples
@@ -250,25 +250,23 @@ class Classifier(ClassifierMixin, _Booster):
     ['low' 'high']
     """
 
-    def predict_proba(self, X: Any) -> Array:
-        """Each row's probability of each class, in the order of `classes_`."""
-        scores = self._scores(X)
-        if scores.ndim == 2:
-            return inverse_link("softmax", scores)
-        if self.objective_._link in ("softmax", "logit"):
-            return inverse_link("logit", np.stack([-scores, scores], 1))
-        second = self.objective_.inverse_link(scores).clip(0, 1)
-        return np.stack([1 - second, second], 1)
+    def predict_proba(self, X: Any, offset: ArrayLike | None = None) -> Array:
+        """Each row's probability of each class, in the order of `classes_`.
 
-    def predict(self, X: Any) -> Array:
+        They are those for which the row's raw score is the best one, so that the focal losses are
+        calibrated too. Class and sample weights shift them. `offset` is added to the raw score.
+        """
+        return self._predictions(X, offset)
+
+    def predict(self, X: Any, offset: ArrayLike | None = None) -> Array:
         """Each row's most probable class."""
-        best = self.predict_proba(X).argmax(1)
+        best = self.predict_proba(X, offset).argmax(1)
         found: Array = self.classes_[best]
         return found
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = link_of(self.loss) == "softmax"
+        tags.classifier_tags.multi_class = self.loss._link == "softmax"
         return tags
 
     def _labels(self, y: Array, reset: bool) -> Array:
@@ -285,35 +283,3 @@ class Classifier(ClassifierMixin, _Booster):
         elif len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"eval_set holds the class {unknown[0]}, which y does not")
         return np.searchsorted(self.classes_, y)
-
-    def _start(self, rows: Rows) -> float | Array:
-        start = self.objective_.start(self._targets(rows.labels), rows.weight)
-        return start[1] - start[0] if self._one_logit else start  # type: ignore[no-any-return]
-
-    def _terms(
-        self, labels: Array, scores: Array, sample_weight: Any = None
-    ) -> tuple[Array, Array]:
-        targets, logits = self._targets(labels), self._logits(scores)
-        gradient, curvature = self.objective_(targets, logits, sample_weight)
-        # With one tree for both classes, the objective's allowance for two is not needed.
-        return (
-            (gradient[:, 1].copy(), curvature[:, 1] / 2)
-            if self._one_logit
-            else (gradient, curvature)
-        )
-
-    def _metric(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
-        targets, logits = self._targets(labels), self._logits(scores)
-        return float(self.objective_.metric(targets, logits, sample_weight))
-
-    @property
-    def _one_logit(self) -> bool:
-        """The libraries keep one score for two classes. The first class's logit is then 0."""
-        return self.objective_._link == "softmax" and len(self.classes_) == 2
-
-    def _logits(self, scores: Array) -> Array:
-        return np.stack([np.zeros_like(scores), scores]).T if self._one_logit else scores
-
-    def _targets(self, labels: Array) -> Array:
-        signed = all(isinstance(part, SoftMarginLoss) for _, part in terms_of(self.loss))
-        return 2 * labels - 1 if signed else labels

@@ -1,69 +1,311 @@
-"""How LightGBM's estimators take an objective, a starting score and a metric."""
+"""Training LightGBM's estimators, and writing the result into their model."""
 
 import inspect
+import re
+import warnings
+from collections.abc import Mapping
+from itertools import cycle
 from typing import Any
 
+import lightgbm
 import numpy as np
+from sklearn.utils.class_weight import compute_sample_weight
 
 from .._core.arrays import Array
-from .lightgbm_trees import BOOSTING, RefittedTrees, has_free_leaves
-from .refit import Refit, needs_refit
-from .training import PATIENCE, Estimator, Training, stops_early
+from .._core.elementwise import multiply
+from .host import (
+    PATIENCE,
+    Estimator,
+    Fit,
+    as_list,
+    check_arguments,
+    constrains,
+    refuse,
+    stops_early,
+)
+from .search import Penalty
+from .training import Host, Step, Training, training_for
+
+ARGUMENTS = "eval_metric eval_names feature_name categorical_feature callbacks init_model"
+# The options that matter here, each with its aliases in LightGBM's order of precedence.
+ALIASES = {
+    "objective": "app loss application objective_type",
+    "boosting": "boost boosting_type",
+    "metric": "metrics metric_types",
+    "early_stopping_round": "early_stopping n_iter_no_change early_stopping_rounds",
+    "linear_tree": "linear_trees",
+    "monotone_constraints": "mc monotonic_cst monotone_constraint",
+    "lambda_l1": "reg_alpha l1_regularization",
+    "lambda_l2": "lambda reg_lambda l2_regularization",
+    "max_delta_step": "max_leaf_output max_tree_output",
+    "is_unbalance": "unbalance unbalanced_sets",
+    "pos_bagging_fraction": "pos_bagging pos_sub_row pos_subsample",
+    "neg_bagging_fraction": "neg_bagging neg_sub_row neg_subsample",
+    "num_class": "num_classes",
+}
+_OF_OBJECTIVES = "alpha fair_c tweedie_variance_power poisson_max_delta_step"
+_OF_METRICS = f"{_OF_OBJECTIVES} multi_error_top_k auc_mu_weights num_class num_threads"
+_OBJECTIVES = {"identity": "regression", "log": "poisson", "softmax": "multiclass"}
 
 
-def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
-    _check_takes_a_start(estimator, options)
-    if not (needs_refit(training.loss) and has_free_leaves(estimator)):
-        _fit(estimator, training, options)
-        return
-    trees = RefittedTrees(Refit(training, "linear"))
-    # Closures, since LightGBM makes a deep copy of its objective. From a start of 0, its own scores
-    # stay small, and their changes keep their digits.
-    refitted = training._replace(
-        objective=lambda labels, scores: trees.refit.terms(),
-        metric=lambda labels, scores, weight: trees.metric(scores),
-        start=np.zeros(()),
-    )
-    callbacks = [*trees.callbacks(), *(options.get("callbacks") or ())]
-    _fit(estimator, refitted, options | {"callbacks": callbacks})
-    estimator.set_params(objective=training.objective)  # the closure would keep all the rows
+def fit(estimator: Estimator, fit: Fit) -> Estimator:
+    given, options, (rows, *held_out) = estimator.get_params(), dict(fit.options), fit.sets
+    _check(given, fit)
+    labels = [each.labels if fit.classes is None else fit.classes[each.labels] for each in fit.sets]
+    if estimator.class_weight is not None:
+        fit = _with_weight(fit, compute_sample_weight(estimator.class_weight, labels[0]))
+    earlier = _booster(options.pop("init_model", None))
+    start = fit.start(given.get("boost_from_average")) if earlier is None else fit.problem.zero()
+    training = training_for(fit.problem, fit.sets, start, _host(given, earlier))
 
-
-def scores(estimator: Estimator, features: Any, start: Array) -> Array:
-    found: Array = estimator.predict(features, raw_score=True) + start
-    return found
-
-
-def _check_takes_a_start(estimator: Estimator, options: dict[str, Any]) -> None:
-    if options.get("init_model") is not None:
-        raise ValueError(
-            "LightGBM would put init_model's scores in place of the loss's best constant; "
-            "to continue a model, use lossext.boosting_objective"
-        )
-    if any(estimator.get_params().get(name) in ("rf", "random_forest") for name in BOOSTING):
-        raise ValueError("LightGBM's random forests take neither a custom loss nor a start")
-
-
-def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
-    rows, held_out, given = training.rows, training.held_out, estimator.get_params()
-    # With a custom objective, LightGBM fails on data from which it has dropped every feature.
-    estimator.set_params(objective=training.objective, metric="None", feature_pre_filter=False)
+    callbacks = list(options.pop("callbacks", None) or ())
+    rounds = _Rounds(fit, training, _metrics(given, options.pop("eval_metric", None)))
+    # Closures, since LightGBM makes deep copies. With a custom objective, it fails on data from
+    # which its filter has dropped every feature.
+    changed = {"objective": lambda y, scores: training.objective(scores), "metric": "None"}
+    changed |= {"class_weight": None, "feature_pre_filter": given.get("feature_pre_filter", False)}
+    has_patience = _option(given, "early_stopping_round") is not None
+    can_stop = training.host.adds_trees and not all(each.is_training for each in held_out)
+    if can_stop and not (has_patience or any(map(stops_early, callbacks))):
+        changed["early_stopping_round"] = PATIENCE
     if held_out:
-        stops = [name for name in given if name.startswith(("early_stopping", "n_iter_no"))]
-        if not (stops or any(map(stops_early, options.get("callbacks") or ()))):
-            estimator.set_params(early_stopping_round=PATIENCE)
-        features, labels, weights = zip(*held_out, strict=True)
-        # LightGBM 4.7 deprecates eval_set.
-        if "eval_X" in inspect.signature(estimator.fit).parameters:
-            options = options | {"eval_X": features, "eval_y": labels}
-        else:
-            options = options | {"eval_set": list(zip(features, labels, strict=True))}
-        options |= {
-            "eval_sample_weight": list(weights),
-            "eval_init_score": list(map(training.start_of, held_out)),
-            "eval_metric": lambda y, scores, w: ("loss", training.metric(y, scores, w), False),
-        }
-    start = training.start_of(rows)
-    estimator.fit(
-        rows.features, rows.labels, sample_weight=rows.weight, init_score=start, **options
+        names = options.get("eval_names") or ()
+        options["eval_names"] = rounds.name_sets([names] if isinstance(names, str) else names)
+        # Copies, so that LightGBM takes none for its training set, and calls the metric on each.
+        options["eval_set"] = [
+            (each.features, y.copy()) for each, y in zip(held_out, labels[1:], strict=True)
+        ]
+        options["eval_metric"] = lambda y, scores: rounds.evaluate(scores)
+    with warnings.catch_warnings():
+        # With eval_X and eval_y, which take its place, LightGBM 4.7 does not encode the classes.
+        warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
+        estimator.set_params(**changed).fit(
+            rows.features,
+            labels[0],
+            sample_weight=fit.sets[0].weight,
+            init_model=earlier,
+            callbacks=[*rounds.callbacks(), *callbacks],
+            **options,
+        )
+    restored = {name: given.get(name) for name in changed}
+    estimator.set_params(**restored | {"metric": _option(given, "metric", "")})
+    return finish(estimator, fit.problem.native_link(fit.calibrated), start, training.steps)
+
+
+def finish(
+    estimator: Estimator, link: str | None, start: Array, steps: Mapping[int, Step]
+) -> Estimator:
+    booster, starts = estimator.booster_, np.ravel(start)
+    model, _, rest = booster.model_to_string(num_iteration=-1).partition("end of trees")
+    header, *trees = re.split(r"^(?=Tree=)", model, flags=re.MULTILINE)
+    for index, tree in enumerate(trees):
+        first = starts[index] if index < len(starts) else 0.0
+        trees[index] = _rewrite(tree, steps.get(index // len(starts), 1.0), first)
+
+    if link is None:
+        name = "custom" if len(starts) > 1 else "regression"
+        regressor = lightgbm.LGBMRegressor()
+        regressor.__dict__.update(vars(estimator))
+        estimator = regressor
+    else:
+        logit = "binary" if isinstance(estimator, lightgbm.LGBMClassifier) else "cross_entropy"
+        name = _OBJECTIVES.get(link, logit)
+    settings = {"binary": " sigmoid:1", "multiclass": f" num_class:{len(starts)}"}.get(name, "")
+    # The trees' sizes, which have changed, only let LightGBM read them in parallel.
+    header = re.sub(r"^(objective|tree_sizes)=.*\n", "", header, flags=re.MULTILINE)
+    header = header.replace("\nfeature_names=", f"\nobjective={name}{settings}\nfeature_names=", 1)
+    rest = rest.replace("[objective: custom]", f"[objective: {name}]", 1)
+    booster.model_from_string("".join([header, *trees, "end of trees", rest]))
+    booster.params["objective"] = name
+    return estimator.set_params(objective=name)
+
+
+def scores(estimator: Estimator, features: Any) -> Array:
+    return np.asarray(estimator.predict(features, raw_score=True))
+
+
+def _option(given: Mapping[str, Any], name: str, default: Any = None) -> Any:
+    values = (given.get(each) for each in _spellings(name).split())
+    return next((value for value in values if value is not None), default)
+
+
+def _spellings(*names: str) -> str:
+    return " ".join(f"{name} {ALIASES.get(name, '')}" for name in names)
+
+
+def _check(given: Mapping[str, Any], fit: Fit) -> None:
+    check_arguments(fit.options, ARGUMENTS)
+    for name in given.keys() & ALIASES["objective"].split():
+        raise ValueError(f"the estimator's {name} would take the place of the loss; leave it out")
+    if _option(given, "boosting") in ("rf", "random_forest"):
+        raise ValueError("LightGBM's random forests take neither a custom loss nor a start")
+    by_weight = "use class_weight or sample_weight"
+    refuse(given, _spellings("is_unbalance"), False, by_weight)
+    by_class = _spellings("scale_pos_weight", "pos_bagging_fraction", "neg_bagging_fraction")
+    refuse(given, by_class, 1, by_weight)
+    refuse(given, "sigmoid", 1, "write it into a CustomLoss")
+    refuse(given, "reg_sqrt", False, "transform y")
+    classes = fit.problem.classes
+    refuse(given, _spellings("num_class"), classes if classes > 2 else 1, "it is found from y")
+    # They are replaced with an objective that is named, and metrics read them too.
+    if not (given["objective"] or _option(given, "metric") or fit.options.get("eval_metric")):
+        refuse(given, _OF_OBJECTIVES, None, "give the loss its own option")
+
+
+def _with_weight(fit: Fit, factor: Array) -> Fit:
+    """On the training rows, also where they are among the held-out ones."""
+    given = fit.sets[0].weight
+    weight = factor if given is None else multiply(factor, given, np.empty_like(given))
+    sets = [
+        rows._replace(weight=weight) if rows.is_training and rows.weight is given else rows
+        for rows in fit.sets
+    ]
+    return fit._replace(sets=sets)
+
+
+def _host(given: Mapping[str, Any], earlier: Any) -> Host:
+    names = "lambda_l2", "lambda_l1", "max_delta_step"
+    penalty = Penalty(*(max(0.0, float(_option(given, name, 0))) for name in names))
+    bound = _option(given, "linear_tree") or given.get("path_smooth")
+    return Host(
+        "lightgbm",
+        penalty,
+        adds_trees=_option(given, "boosting") != "dart",
+        free_leaves=not (bound or constrains(_option(given, "monotone_constraints"))),
+        earlier_scores=earlier and (lambda x: earlier.predict(x, num_iteration=-1, raw_score=True)),
     )
+
+
+def _booster(model: Any) -> Any:
+    model = getattr(model, "estimator_", model)
+    if model is None or isinstance(model, lightgbm.Booster):
+        return model
+    is_estimator = isinstance(model, lightgbm.LGBMModel)
+    return model.booster_ if is_estimator else lightgbm.Booster(model_file=model)
+
+
+def _metrics(given: Mapping[str, Any], eval_metric: Any) -> list[Any]:
+    """In LightGBM's order. The loss stands where the objective's own metric would."""
+    asked = as_list(eval_metric)
+    own = as_list(_option(given, "metric") or None) or ["loss"]
+    names = ",".join([*(each for each in asked if not callable(each)), *own]).split(",")
+    nothing = "None", "none", "null", "custom", "na"
+    return [*dict.fromkeys(each for each in names if each not in nothing), *filter(callable, asked)]
+
+
+def _rewrite(tree: str, step: Step, start: float) -> str:
+    """A linear tree has a constant and coefficients in each leaf, beside its value."""
+
+    def replace(line: re.Match[str]) -> str:
+        name, values = line[1], np.array(line[2].split(), float)
+        if not isinstance(step, np.ndarray):
+            values *= step
+        elif name == "leaf_value":
+            values = step
+        values = values + (name != "leaf_coeff") * start
+        return f"{name}={' '.join(map(repr, values.tolist()))}"
+
+    if not start and np.array_equal(step, 1):
+        return tree
+    fields = r"^(leaf_value|internal_value|leaf_const|leaf_coeff)=(.*)$"
+    return re.sub(fields, replace, tree, flags=re.MULTILINE)
+
+
+class _Rounds:
+    """In a round LightGBM grows its trees, calls the metric on each held-out set in turn, and then
+    its callbacks. Whichever comes first chooses the step."""
+
+    def __init__(self, fit: Fit, training: Training, metrics: list[Any]) -> None:
+        self._fit, self._training, self._metrics = fit, training, metrics
+        self._text = ""  # of the newest tree, once it is needed
+        self._held_out, self._training_name = cycle(range(1, len(fit.sets))), "training"
+
+    def name_sets(self, names: Any) -> list[str]:
+        """Early stopping passes over the training set, which it knows by its name."""
+        found = []
+        for place, rows in enumerate(self._fit.sets[1:]):
+            default = "training" if rows.is_training else f"valid_{place}"
+            found.append(names[place] if place < len(names) else default)
+            if rows.is_training:
+                self._training_name = found[-1]
+        return found
+
+    def callbacks(self) -> list[Any]:
+        def before(environment: Any) -> None:
+            self._booster = environment.model.set_train_data_name(self._training_name)
+            self._index, self._has_stepped = self._booster.current_iteration(), False
+
+        def after(environment: Any) -> None:
+            self._step()
+
+        vars(before).update(before_iteration=True)
+        vars(after).update(order=-np.inf)
+        return [before, after]
+
+    def evaluate(self, library_scores: Array) -> list[tuple[str, float, bool]]:
+        self._step()
+        place = next(self._held_out)
+        if self._has_stepped:
+            self._training.follow(place, library_scores)
+        rows, scores = self._fit.sets[place], self._training.scores[place]
+        results = []
+        for metric in self._metrics:
+            if metric == "loss":
+                results.append(("loss", self._fit.problem.mean_loss(scores, rows), False))
+            elif callable(metric):
+                arguments = rows.labels, self._fit.predictions(scores), rows.weight, None
+                found = metric(*arguments[: len(inspect.signature(metric).parameters)])
+                results += found if isinstance(found, list) else [found]
+            else:
+                results += self._built_in(metric, rows, self._fit.predictions(scores))
+        return results
+
+    def learning_rate(self) -> float:
+        return float(self._field("shrinkage"))
+
+    def leaf_values(self) -> Array:
+        return np.array(self._field("leaf_value").split(), float)
+
+    def leaves_of(self, features: Any) -> Array:
+        # A prediction's number of threads would outlast it.
+        how = {"pred_leaf": True, "num_threads": self._booster.params["num_threads"]}
+        return np.ravel(
+            self._booster.predict(features, start_iteration=self._index, num_iteration=1, **how)
+        )
+
+    def _field(self, name: str) -> str:
+        self._text = self._text or self._booster.model_to_string(1, self._index)
+        return self._text.partition(f"\n{name}=")[2].partition("\n")[0]
+
+    def _step(self) -> None:
+        """A round that finds no split adds no tree."""
+        if not self._has_stepped and self._booster.current_iteration() > self._index:
+            self._has_stepped, self._text = True, ""
+            self._training.add_round(self._index, self._training_scores, self)
+
+    def _training_scores(self) -> Array:
+        """LightGBM shows them only to a metric."""
+        seen: list[Array] = []
+
+        def metric(scores: Array, data: Any) -> list[Any]:
+            seen.append(scores)
+            return []
+
+        self._booster.eval_train(metric)
+        return seen[0]
+
+    def _built_in(self, name: str, rows: Any, predictions: Array) -> list[Any]:
+        """Of a model that has no objective and no trees, and starts from the predictions."""
+        classes = self._fit.problem.classes
+        if classes and re.fullmatch("(binary_|multi_)?(logloss|error)", name):
+            name = ("multi_" if classes > 2 else "binary_") + name.rpartition("_")[2]
+        if name == "auc_mu":  # the one that reads raw scores
+            predictions = np.log(predictions.clip(1e-300))
+        options = {k: v for k, v in self._booster.params.items() if k in _OF_METRICS.split()}
+        options |= {"objective": "none", "metric": name, "force_col_wise": True, "verbose": -1}
+        feature = np.arange(len(predictions))[:, None] % 2.0
+        data = lightgbm.Dataset(feature, rows.labels, weight=rows.weight, init_score=predictions)
+        options |= {"feature_pre_filter": False, "min_data_in_bin": 1}
+        if not (results := lightgbm.Booster(options, data).eval_train()):
+            raise ValueError(f"LightGBM has no metric {name!r}")
+        return [tuple(result)[1:4] for result in results]

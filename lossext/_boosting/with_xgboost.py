@@ -1,55 +1,298 @@
-"""How XGBoost's estimators take an objective, a starting score and a metric."""
+"""Training XGBoost's estimators, and writing the result into their model."""
 
+import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import xgboost
+from sklearn.base import is_classifier
+from sklearn.utils import _safe_indexing
 
 from .._core.arrays import Array
-from .curvature import POISSON_STEP, is_poisson
-from .refit import Refit, needs_refit
-from .training import PATIENCE, Estimator, Training, stops_early
-from .xgboost_trees import RefittedTrees, as_matrix, has_free_leaves
+from .hessians import POISSON_STEP
+from .host import (
+    PATIENCE,
+    Estimator,
+    Fit,
+    as_list,
+    check_arguments,
+    constrains,
+    refuse,
+    stops_early,
+)
+from .problem import Rows
+from .search import Penalty
+from .training import Host, Step, Training, training_for
+
+ARGUMENTS = "verbose xgb_model feature_weights"
+_OF_OBJECTIVES = "quantile_alpha expectile_alpha huber_slope tweedie_variance_power"
+# Each with the base_score that adds nothing to a raw score.
+_OBJECTIVES = {
+    None: ("reg:squarederror", 0),
+    "identity": ("reg:squarederror", 0),
+    "log": ("count:poisson", 1),
+    "logit": ("reg:logistic", 0.5),
+    "softmax": ("multi:softprob", 0),
+}
 
 
-def fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
-    if not (needs_refit(training.loss) and has_free_leaves(estimator, options)):
-        _fit(estimator, training, options)
-        return
-    trees = RefittedTrees(Refit(training, "weibull"), estimator)
-    estimator.set_params(callbacks=[trees, *(estimator.callbacks or ())])
-    _fit(estimator, training._replace(objective=trees.terms, metric=trees.loss), options)
-    trees.write_leaves(estimator.get_booster())
-
-
-def scores(estimator: Estimator, features: Any, start: Array) -> Array:
-    margin = np.full((np.shape(features)[0], *start.shape), start)
-    if estimator.booster != "dart":
-        return np.asarray(estimator.predict(features, output_margin=True, base_margin=margin))
-    # DART's `predict` would add the margin again for each tree.
-    matrix = as_matrix(estimator, features, base_margin=margin)
-    rounds = 0, getattr(estimator, "best_iteration", -1) + 1
-    booster = estimator.get_booster()
-    return np.asarray(booster.predict(matrix, output_margin=True, iteration_range=rounds))
-
-
-def _fit(estimator: Estimator, training: Training, options: dict[str, Any]) -> None:
-    rows, held_out = training.rows, training.held_out
-    estimator.set_params(objective=training.objective, disable_default_eval_metric=True)
-    if is_poisson(training.loss) and estimator.max_delta_step is None:
-        estimator.set_params(max_delta_step=POISSON_STEP)
-    if held_out:
-        if not (
-            estimator.early_stopping_rounds or any(map(stops_early, estimator.callbacks or ()))
-        ):
-            estimator.set_params(early_stopping_rounds=PATIENCE)
-        estimator.set_params(eval_metric=training.metric)
-        options = {"verbose": False} | options
-        options |= {
-            "eval_set": [(each.features, each.labels) for each in held_out],
-            "sample_weight_eval_set": [each.weight for each in held_out],
-            "base_margin_eval_set": list(map(training.start_of, held_out)),
-        }
-    start = training.start_of(rows)
-    estimator.fit(
-        rows.features, rows.labels, sample_weight=rows.weight, base_margin=start, **options
+def fit(estimator: Estimator, fit: Fit) -> Estimator:
+    options, given = {"verbose": False} | fit.options, estimator.get_params()
+    _check(given, fit)
+    earlier = options["xgb_model"] = _booster(options.get("xgb_model"))
+    if earlier is not None:
+        start = _base_margin(estimator, earlier, fit.sets[0])
+    else:
+        start = fit.start(given.get("boost_from_average"))
+    working = _with_callbacks(estimator)
+    if fit.problem.traits.poisson and given["max_delta_step"] is None:
+        working.set_params(max_delta_step=POISSON_STEP)
+    training = training_for(fit.problem, fit.sets, start, _host(working, earlier, start))
+    rounds, callbacks = _Rounds(fit, training, estimator), given["callbacks"] or ()
+    has_patience = given["early_stopping_rounds"] is not None or any(map(stops_early, callbacks))
+    if len(fit.sets) > 1 and training.host.adds_trees and not has_patience:
+        working.set_params(early_stopping_rounds=PATIENCE)
+    working.set_params(
+        objective=rounds.objective,
+        eval_metric=rounds.seen,
+        disable_default_eval_metric=True,
+        callbacks=[rounds, *callbacks],
     )
+    # XGBoost shows the training rows' scores only to a metric. It knows those rows by identity.
+    sets = [*fit.sets[1:], fit.sets[0]]
+    margins = [np.zeros((len(rows.labels), *start.shape), np.float32) for rows in sets]
+    working.fit(
+        sets[-1].features,
+        sets[-1].labels,
+        sample_weight=sets[-1].weight,
+        base_margin=margins[-1],
+        eval_set=[(rows.features, rows.labels) for rows in sets],
+        sample_weight_eval_set=[rows.weight for rows in sets],
+        base_margin_eval_set=margins,
+        **options,
+    )
+    for name in vars(working).keys() - {*given, "kwargs"}:
+        setattr(estimator, name, vars(working)[name])
+    return finish(estimator, fit.problem.native_link(fit.calibrated), start, training.steps)
+
+
+def finish(
+    estimator: Estimator, link: str | None, start: Array, steps: Mapping[int, Step]
+) -> Estimator:
+    booster, given = estimator.get_booster(), estimator.get_params()
+    whole = json.loads(booster.save_raw("json"))
+    learner = whole["learner"]
+    _rewrite(learner["gradient_booster"], np.ravel(start), steps)
+    name, base_score = _OBJECTIVES[link]
+    name = "binary:logistic" if link == "logit" and is_classifier(estimator) else name
+    example = {"objective": name, "num_feature": 1, "num_class": start.size * (link == "softmax")}
+    learner["objective"] = json.loads(xgboost.Booster(example).save_config())["learner"][
+        "objective"
+    ]
+    learner["learner_model_param"]["base_score"] = str(base_score)
+    if link is None:
+        learner["learner_model_param"] |= {"num_class": "0", "num_target": str(start.size)}
+        given.pop("num_class", None)
+
+    native = (type(estimator) if link else xgboost.XGBRegressor)(**given)
+    # XGBoost's reader does not decode \u, which JSON must use for control characters.
+    native.load_model(bytearray(json.dumps(whole, ensure_ascii=False), "utf-8"))
+    native.get_booster().feature_names = booster.feature_names
+    kept = "base_score", "booster", "feature_types", "enable_categorical"
+    vars(native).update({name: given[name] for name in kept})
+    if hasattr(estimator, "evals_result_"):
+        native.evals_result_ = estimator.evals_result_
+    return native
+
+
+def scores(estimator: Estimator, features: Any) -> Array:
+    return np.asarray(estimator.predict(features, output_margin=True), np.float64)
+
+
+def _check(given: Mapping[str, Any], fit: Fit) -> None:
+    check_arguments(fit.options, ARGUMENTS)
+    refuse(given, "scale_pos_weight", 1, "use sample_weight")
+    refuse(given, "base_score", None, "the start is found from the loss, and offset= adds to it")
+    classes = fit.problem.classes
+    refuse(given, "num_class", classes if classes > 2 else 0, "it is found from y")
+    refuse(given, "process_type", "default", "continue a model with xgb_model alone")
+    # They are replaced with an objective that is named, and metrics read them too.
+    is_named = given["objective"] not in (None, "reg:squarederror", "binary:logistic")
+    if not (is_named or given["eval_metric"]):
+        refuse(given, _OF_OBJECTIVES, None, "give the loss its own option")
+    callbacks = given["callbacks"] or ()
+    if any(isinstance(each, xgboost.callback.TrainingCheckPoint) for each in callbacks):
+        raise ValueError(
+            "a TrainingCheckPoint would lack the start and the steps, which are written when "
+            "training ends; fit in parts with xgb_model=, and save estimator_ after each"
+        )
+
+
+def _with_callbacks(estimator: Estimator) -> Estimator:
+    """A copy. A forest is one round of many trees, but its own class takes no callbacks."""
+    given = estimator.get_params()
+    if not isinstance(estimator, xgboost.XGBRFRegressor | xgboost.XGBRFClassifier):
+        return type(estimator)(**given)
+    given |= {
+        "n_estimators": 1,
+        "num_parallel_tree": estimator.get_xgb_params()["num_parallel_tree"],
+    }
+    return (xgboost.XGBClassifier if is_classifier(estimator) else xgboost.XGBRegressor)(**given)
+
+
+def _host(estimator: Estimator, earlier: Any, start: Array) -> Host:
+    given = {name: value for name, value in estimator.get_params().items() if value is not None}
+    l2 = given.get("lambda", given.get("reg_lambda", 1))
+    l1 = given.get("alpha", given.get("reg_alpha", 0))
+    is_monotone = constrains(given.get("monotone_constraints"))
+    drops = given.get("rate_drop") or given.get("one_drop")
+
+    def earlier_scores(features: Any) -> Array:
+        margin = np.zeros((features.shape[0], *start.shape))
+        matrix = _matrix(estimator, features, base_margin=margin)
+        return np.asarray(earlier.predict(matrix, output_margin=True))
+
+    return Host(
+        "xgboost",
+        Penalty(float(l2), float(l1), float(given.get("max_delta_step", 0))),
+        adds_trees=given.get("booster") != "gblinear" and not drops,
+        free_leaves=given.get("num_parallel_tree", 1) == 1 and not is_monotone,
+        earlier_scores=None if earlier is None else earlier_scores,
+    )
+
+
+def _booster(model: Any) -> Any:
+    """A copy that ends at its best round, as its predictions do, and forgets that round."""
+    model = getattr(model, "estimator_", model)
+    if model is None:
+        return None
+    model = model.get_booster() if isinstance(model, xgboost.XGBModel) else model
+    booster = xgboost.Booster(model_file=model.save_raw() if hasattr(model, "save_raw") else model)
+    if booster.attr("best_iteration") and "gblinear" not in booster.save_config():
+        booster = booster[: booster.best_iteration + 1]
+    booster.set_attr(best_iteration=None, best_score=None)
+    return booster
+
+
+def _base_margin(estimator: Estimator, booster: Any, rows: Rows) -> Array:
+    """What the model's base_score adds to a raw score. A base_margin takes its place."""
+    row = _safe_indexing(rows.features, [0])
+    with_it = booster.predict(_matrix(estimator, row), output_margin=True)
+    matrix = _matrix(estimator, row, base_margin=np.zeros_like(with_it))
+    return np.asarray((with_it - booster.predict(matrix, output_margin=True))[0], np.float64)
+
+
+def _matrix(estimator: Estimator, features: Any, **more: Any) -> Any:
+    """The features as the estimator would read them."""
+    names = "missing", "enable_categorical", "feature_types"
+    how = {name: getattr(estimator, name) for name in names}
+    return xgboost.DMatrix(features, nthread=estimator.n_jobs, **(how | more))
+
+
+def _trees_of(booster: dict[str, Any]) -> Any:
+    return booster.get("gbtree", booster)["model"]
+
+
+def _rewrite(booster: dict[str, Any], start: Array, steps: Mapping[int, Step]) -> None:
+    model = _trees_of(booster)
+    if "trees" not in model:  # a linear model, whose last weights are its intercepts
+        model["weights"][-len(start) :] = (model["weights"][-len(start) :] + start).tolist()
+        return
+    rounds = np.searchsorted(model["iteration_indptr"], np.arange(len(model["trees"])), "right") - 1
+    dropout = booster.get("weight_drop") or model.get("weight_drop") or [1.0] * len(rounds)
+    missing = dict(enumerate(start))  # by output, until its first tree has it
+    trees = zip(model["trees"], model["tree_info"], rounds, dropout, strict=True)
+    for tree, output, index, weight in trees:
+        step = steps.get(index, 1.0)
+        if int(tree["tree_param"]["size_leaf_vector"]) > 1:  # each leaf has all the outputs
+            added = np.array([missing.pop(k, 0.0) for k in range(len(start))]) / weight
+            for name in tree.keys() & {"base_weights", "leaf_weights"}:
+                vectors = np.reshape(tree[name], (-1, len(start)))
+                tree[name] = np.ravel(step * vectors + added).tolist()
+            continue
+        # A leaf keeps its value where a split keeps its threshold.
+        is_leaf, first = np.less(tree["left_children"], 0), np.array(tree["split_conditions"])
+        values = step if isinstance(step, np.ndarray) else step * first
+        values = values + missing.pop(output, 0.0) / weight
+        for name in ("split_conditions", "base_weights"):
+            tree[name] = np.where(is_leaf, values, tree[name]).tolist()
+
+
+class _Rounds(xgboost.callback.TrainingCallback):
+    """In a round XGBoost grows its trees, calls the metric on each set in turn, and then its
+    callbacks. The metric only collects the scores, since XGBoost would round its value to six
+    decimals. This first callback chooses the step, and writes the log that the others read."""
+
+    def __init__(self, fit: Fit, training: Training, estimator: Estimator) -> None:
+        self._fit, self._training, self._estimator = fit, training, estimator
+        self._seen: list[Array] = []
+        asked = as_list(estimator.eval_metric)
+        names = [each for each in asked if not callable(each)]
+        # In XGBoost's order. The loss stands where the objective's own metric would.
+        has_own = not (names or estimator.get_params().get("disable_default_eval_metric"))
+        self._metrics = [*names, *["loss"] * has_own, *filter(callable, asked)]
+        # Made now, since a new model reseeds the generator that training draws from.
+        self._judges = {name: _judge(estimator, name, fit.problem.classes) for name in names}
+
+    def objective(self, labels: Array, scores: Array, sample_weight: Any = None) -> Any:
+        return self._training.objective(scores)
+
+    def seen(self, labels: Array, scores: Array, sample_weight: Any = None) -> float:
+        self._seen.append(scores)
+        return 0.0
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        (*held_out, of_training), self._seen = self._seen, []
+        self._booster, self._index = model, model.num_boosted_rounds() - 1
+        self._training.add_round(self._index, lambda: of_training, self)
+        evals_log.popitem()
+        for place, log in enumerate(evals_log.values(), 1):
+            self._training.follow(place, held_out[place - 1])
+            rows, scores = self._fit.sets[place], self._training.scores[place]
+            del log[self.seen.__name__]
+            for name, value in (self._evaluate(each, rows, scores) for each in self._metrics):
+                log.setdefault(name, []).append(value)
+        return False
+
+    def learning_rate(self) -> float:
+        booster = json.loads(self._booster.save_config())["learner"]["gradient_booster"]
+        return float(booster.get("gbtree", booster)["tree_train_param"]["eta"])
+
+    def leaf_values(self) -> Array:
+        """By node. A split's is NaN."""
+        self._tree = self._booster[self._index]
+        learner = json.loads(self._tree.save_raw("json"))["learner"]
+        (tree,) = _trees_of(learner["gradient_booster"])["trees"]
+        values = np.array(tree["split_conditions"], np.float32).astype(np.float64)
+        return np.where(np.less(tree["left_children"], 0), values, np.nan)
+
+    def leaves_of(self, features: Any) -> Array:
+        # From XGBoost 3.1 a model recodes a frame's categories as in training. One tree does not.
+        known = self._booster.get_categories() if hasattr(self._booster, "get_categories") else None
+        coding = {} if known is None or known.empty() else {"feature_types": known}
+        matrix = _matrix(self._estimator, features, **coding)
+        return np.ravel(self._tree.predict(matrix, pred_leaf=True))
+
+    def _evaluate(self, metric: Any, rows: Rows, scores: Array) -> tuple[str, float]:
+        if metric == "loss":
+            return "loss", self._fit.problem.mean_loss(scores, rows)
+        predictions = self._fit.predictions(scores)
+        if callable(metric):
+            weight = {} if rows.weight is None else {"sample_weight": rows.weight}
+            return metric.__name__, float(metric(rows.labels, predictions, **weight))
+        how = {"weight": rows.weight, "base_margin": predictions, "nthread": self._estimator.n_jobs}
+        data = xgboost.DMatrix(np.zeros((len(scores), 1)), rows.labels, **how)
+        name, _, value = self._judges[metric].eval(data, "x").partition("x-")[2].rpartition(":")
+        return name, float(value)
+
+
+def _judge(estimator: Estimator, metric: str, classes: int) -> Any:
+    """A model with no link and no trees, whose metric is that of the base_margin."""
+    given = estimator.get_xgb_params()
+    options = {name: given[name] for name in [*_OF_OBJECTIVES.split(), "n_jobs"] if name in given}
+    options |= {"eval_metric": metric, "num_class": classes * (classes > 2), "num_feature": 1}
+    options |= {"objective": "reg:squarederror", "base_score": 0.0, "validate_parameters": False}
+    judge = xgboost.Booster(options)
+    judge.save_config()  # which sets it up
+    return judge

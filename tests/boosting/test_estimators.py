@@ -11,7 +11,6 @@ from scipy import optimize, special
 from sklearn import datasets, metrics
 from sklearn.model_selection import GridSearchCV
 from sklearn.utils.estimator_checks import check_estimator
-from statsmodels.datasets import randhie
 from support.boosters import booster, each_library, held_out, real_data
 from support.helpers import assert_close, printed
 
@@ -30,7 +29,7 @@ X, Y = datasets.load_diabetes(return_X_y=True)
 @pytest.mark.filterwarnings("ignore")
 def test_scikit_learns_estimator_checks(library, loss):
     kind = Regressor if isinstance(loss, lx.HuberLoss | lx.PinballLoss) else Classifier
-    model = kind(booster(library, kind.__name__, n_estimators=30), loss)
+    model = kind(booster(library, kind.__name__, n_estimators=8, learning_rate=0.4), loss)
 
     def failed(model):
         results = check_estimator(model, on_fail=None)
@@ -92,7 +91,7 @@ def test_long_tails_and_zeros_are_within_3_percent_too(library, name, scale, pow
 )
 def test_classification_is_within_3_percent_of_the_built_in(library, load, loss):
     x, y = load(return_X_y=True)
-    own = booster(library, "Classifier", n_estimators=20)
+    own = booster(library, "Classifier", n_estimators=8)
     ours, theirs = (
         metrics.log_loss(y, held_out(model, x, y, "predict_proba"))
         for model in (Classifier(own, loss), own)
@@ -117,8 +116,9 @@ def test_classification_is_within_3_percent_of_the_built_in(library, load, loss)
 def test_any_scale_learns_through_the_bare_objective_too(library, loss, scale, rng):
     x = rng.random((1000, 1))
     y = scale * (1 + 2 * x[:, 0])
-    bare = booster(library, objective=lx.boosting_objective(loss))
-    for model in (bare, Regressor(booster(library), loss)):
+    options = {"n_estimators": 35, "learning_rate": 0.3, "max_depth": 4}
+    bare = booster(library, objective=lx.boosting_objective(loss), **options)
+    for model in (bare, Regressor(booster(library, **options), loss)):
         assert np.abs(model.fit(x, y).predict(x) - y).mean() < 0.06 * scale  # a constant gives 0.5
 
 
@@ -132,23 +132,7 @@ def test_a_loss_with_a_negative_hessian_trains_and_ignores_outliers(library, sca
     assert np.median(np.abs(model.predict(x) - clean)) < 0.1 * scale
 
 
-@pytest.mark.parametrize("loss", [lx.MSELoss(), lx.PinballLoss(quantile=0.9)])
-@pytest.mark.parametrize(
-    ("library", "options"),
-    [
-        ("LightGBM", {"boosting_type": "dart"}),
-        ("LightGBM", {"linear_tree": True}),
-        ("LightGBM", {"data_sample_strategy": "goss"}),
-        ("XGBoost", {"booster": "dart", "rate_drop": 0.1}),
-        ("XGBoost", {"booster": "gblinear"}),
-        ("XGBoost", {"num_parallel_tree": 2}),
-    ],
-)
-def test_other_kinds_of_model_train_too(library, options, loss):
-    model = Regressor(booster(library, n_estimators=30, **options), loss).fit(X, Y)
-    assert loss(model.predict(X), Y) < 0.8 * loss(model.start_, Y)
-
-
+@pytest.mark.filterwarnings("ignore:.*deprecated")
 def test_xgboosts_dart_predicts_with_its_best_round():
     estimator = booster("XGBoost", "Classifier", booster="dart", early_stopping_rounds=3)
     model, labels = Classifier(estimator, lx.CrossEntropyLoss()), Y // 120
@@ -165,10 +149,9 @@ def test_gamma_starts_at_its_labels(rng):
 
 @each_library
 def test_a_negative_binomial_predicts_counts(library):
-    data = randhie.load_pandas()
-    x, y = data.exog[:4000], data.endog[:4000]
-    model = Regressor(booster(library), NEGATIVE_BINOMIAL).fit(x, y)
-    assert model.start_ == pytest.approx(np.log(y.mean()))
+    x, y = real_data("visits")
+    model = Regressor(booster(library, n_estimators=100), NEGATIVE_BINOMIAL).fit(x, y)
+    assert model.objective_.start(y) == pytest.approx(np.log(y.mean()))
     assert model.predict(x).mean() == pytest.approx(y.mean(), rel=0.05)
     assert model.score(x, y) > 0.25
 
@@ -257,15 +240,12 @@ def test_a_custom_losss_link_is_found_or_asked_for():
     shrunk = lx.CustomLoss(lambda x, t: (x - t) ** 2 + x**2)
     with pytest.raises(ValueError, match="pass link="):
         Regressor(booster("LightGBM"), shrunk).fit(X, Y)
-    assert Regressor(booster("LightGBM"), shrunk, link="identity").fit(
-        X, Y
-    ).start_ == pytest.approx(Y.mean() / 2)
+    model = Regressor(booster("LightGBM"), shrunk, link="identity").fit(X, Y)
+    assert model.predict(X).mean() == pytest.approx(Y.mean() / 2)
 
 
-def test_what_would_be_ignored_is_refused():
+def test_bad_input_is_refused():
     loss = lx.BCEWithLogitsLoss()
-    with pytest.raises(ValueError, match="scale_pos_weight does nothing"):
-        Classifier(booster("XGBoost", "Classifier", scale_pos_weight=3), loss).fit(X, Y > 100)
     with pytest.raises(TypeError, match="needs a classifier, not LGBMRegressor"):
         Classifier(booster("LightGBM"), loss).fit(X, Y > 100)
     with pytest.raises(ValueError, match="target to be positive"):
@@ -274,16 +254,10 @@ def test_what_would_be_ignored_is_refused():
         Classifier(booster("LightGBM", "Classifier"), loss).fit(
             X, Y // 200, eval_set=[(X[:1], [7])]
         )
-
-
-def test_what_lightgbm_would_get_wrong_is_refused():
-    model = Regressor(booster("LightGBM", n_estimators=2), lx.MSELoss())
-    with pytest.raises(ValueError, match="in place of the loss's best constant"):
-        model.fit(X, Y, init_model=model.fit(X, Y).estimator_)
+    with pytest.raises(ValueError, match="on y where training starts"):
+        Regressor(booster("LightGBM"), lx.CustomLoss(lambda x, t: abs(x - t) / t)).fit(X, Y - 25)
     with pytest.raises(ValueError, match=r"cannot hold 3\.46e\+42"):
-        model.fit(X, -1e40 * Y)
-    with pytest.raises(ValueError, match="random forests"):
-        model.set_params(estimator__boosting_type="rf").fit(X, Y)
+        Regressor(booster("LightGBM"), lx.MSELoss()).fit(X, -1e40 * Y)
 
 
 def test_scikit_learn_stays_optional():

@@ -1,4 +1,4 @@
-"""What a boosted tree's leaves need, for the losses whose leaves are refitted."""
+"""The arithmetic of boosting that is not a loss's own: stand-ins for its Hessian, and leaves."""
 
 from ..runtime import use_instruction_set
 

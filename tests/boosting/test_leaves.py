@@ -1,4 +1,4 @@
-"""The L1 and pinball losses, whose leaves `Regressor` refits."""
+"""Refitted leaves, shown on the L1 and pinball losses, whose minima are known."""
 
 import pickle
 
@@ -9,22 +9,15 @@ import pytest
 import xgboost
 from scipy import sparse
 from sklearn import datasets
-from support.boosters import booster, each_library, held_out, real_data
+from support.boosters import booster, each_library, held_out, quantile_booster, real_data
 from support.helpers import assert_close
 
 import lossext as lx
-from lossext._kernels.boosting import quantiles
+from lossext._kernels.boosting import leaves
 from lossext.boosting import Regressor
 
 X, Y = datasets.load_diabetes(return_X_y=True)
 DECILE = lx.PinballLoss(quantile=0.9)
-METHODS = {"LightGBM": "linear", "XGBoost": "weibull"}
-
-
-def built_in(library, quantile, **options):
-    if library == "LightGBM":
-        return booster(library, objective="quantile", alpha=quantile, **options)
-    return booster(library, objective="reg:quantileerror", quantile_alpha=quantile, **options)
 
 
 def leaves_of(model, x):
@@ -51,7 +44,7 @@ def test_quantiles_are_within_5_percent_of_the_built_in_and_cover_as_well(
     y = scale * y
     ours, theirs = (
         held_out(model, x, y)
-        for model in (Regressor(booster(library), loss), built_in(library, quantile))
+        for model in (Regressor(booster(library), loss), quantile_booster(library, quantile))
     )
     assert loss(ours, y) < 1.05 * loss(theirs, y)
     ours, theirs = (np.mean(each > y - 1e-3 * scale) for each in (ours, theirs))
@@ -66,6 +59,7 @@ def test_each_leaf_is_a_quantile_of_its_residuals(library, layout, loss, rng):
     x = rng.random((1500, 3))
     y = np.exp(4 * x[:, 0]) + 9 * (x[:, 1] > 0.5) + rng.normal(0, 0.1, 1500)
     x[::7, 2], options = np.nan, {"learning_rate": 0.25, "n_estimators": 8, "subsample": 0.8}
+    options["reg_lambda"] = 0
     if layout == "sparse":
         x = sparse.csc_matrix(np.where(x > 0.3, x, 0))
     elif layout == "frame":
@@ -74,18 +68,27 @@ def test_each_leaf_is_a_quantile_of_its_residuals(library, layout, loss, rng):
         options |= {"enable_categorical": True} if library == "XGBoost" else {}
     model = Regressor(booster(library, **options), loss).fit(x, y)
 
-    quantile, method = getattr(loss, "quantile", 0.5), METHODS[library]
-    scores = np.full(1500, np.quantile(y, quantile, method=method))
-    for leaf in leaves_of(model, x).T:
+    quantile = getattr(loss, "quantile", 0.5)
+    before = np.full(1500, model.objective_.start(y))
+    for index, leaf in enumerate(leaves_of(model, x).T, 1):
+        rounds = (
+            {"num_iteration": index} if library == "LightGBM" else {"iteration_range": (0, index)}
+        )
+        after = model.estimator_.predict(x, **rounds)
         for rows in leaf == np.unique(leaf)[:, None]:
-            scores[rows] += 0.25 * np.quantile((y - scores)[rows], quantile, method=method)
-    assert_close(model.predict(x), scores, 1e-12 if library == "LightGBM" else 1e-5)
+            # Any value between two neighbouring residuals can be a minimum.
+            levels = [quantile - 1e-9, quantile + 1e-9]
+            low, high = np.quantile((y - before)[rows], levels, method="inverted_cdf")
+            step = (after - before)[rows].mean() / 0.25
+            assert low - 1e-4 <= step + 2e-3 * abs(step)
+            assert step - 2e-3 * abs(step) <= high + 1e-4
+        before = after
 
 
 @each_library
 def test_early_stopping_sees_the_refitted_trees(library):
     weight, seen = 1 + np.arange(142) % 3, (X[:300], Y[:300])
-    model = Regressor(booster(library, n_estimators=2000, learning_rate=0.05), DECILE)
+    model = Regressor(booster(library, n_estimators=2000, learning_rate=0.1), DECILE)
     model.fit(*seen, eval_set=[(X[250:], Y[250:]), seen, (X[300:], Y[300:], weight)])
     *_, on_seen, curve = (
         next(iter(each.values())) for each in model.estimator_.evals_result_.values()
@@ -99,6 +102,8 @@ def test_early_stopping_sees_the_refitted_trees(library):
 
 @each_library
 def test_held_out_categories_may_be_coded_in_another_order(library, rng):
+    if library == "XGBoost" and xgboost.__version__ < "3.1":
+        pytest.skip("XGBoost recodes categories from 3.1")
     names, kinds = np.array(list("abcdef")), rng.integers(0, 6, 600)
     y = 10 * (kinds * 7 % 5) + rng.normal(size=600)
     x, recoded = (
@@ -106,7 +111,8 @@ def test_held_out_categories_may_be_coded_in_another_order(library, rng):
         for order in (names, names[::-1])
     )
     options = {"enable_categorical": True} if library == "XGBoost" else {}
-    model = Regressor(booster(library, **options), DECILE).fit(x, y, eval_set=[(recoded, y)])
+    model = Regressor(booster(library, learning_rate=0.4, **options), DECILE)
+    model.fit(x, y, eval_set=[(recoded, y)])
     ((curve,),) = (each.values() for each in model.estimator_.evals_result_.values())
     assert min(curve) == pytest.approx(DECILE(model.predict(recoded), y), rel=1e-4)
     assert min(curve) < 0.3
@@ -132,7 +138,8 @@ def test_a_schedule_of_learning_rates_is_followed(library):
 def test_a_pickle_holds_neither_the_rows_nor_the_callbacks(library):
     model = Regressor(booster(library, n_estimators=5), DECILE).fit(X, Y, eval_set=[(X, Y)])
     stored = pickle.dumps(model)
-    assert b"Refit" not in stored
+    assert b"_boosting.training" not in stored
+    assert X[0].tobytes() not in stored
     assert_close(pickle.loads(stored).predict(X), model.predict(X))
 
 
@@ -149,7 +156,7 @@ def test_rows_with_no_weight_change_nothing(library):
 @each_library
 def test_data_with_no_split_gives_the_quantile(library):
     model = Regressor(booster(library), DECILE).fit(np.ones((442, 2)), Y, eval_set=[(X[:, :2], Y)])
-    expected = np.quantile(Y, 0.9, method=METHODS[library])
+    expected = np.quantile(Y, 0.9, method="inverted_cdf")
     assert model.predict(X[:, :2]) == pytest.approx(expected)
 
 
@@ -162,31 +169,37 @@ def test_a_monotone_constraint_holds(library, rng):
     assert found[-50] - found[50] > 0.5
 
 
-@pytest.mark.parametrize("method", ["linear", "weibull"])
-@pytest.mark.parametrize("quantile", [0, 0.05, 0.5, 0.77, 1])
-@pytest.mark.parametrize("weighted", [False, True])
-def test_the_quantiles_of_leaves_are_numpys(method, quantile, weighted, rng, on_threads):
-    sizes = [0, 1, 2, 3, 31, 32, 33, 1000, 0, 70_000]
-    leaf = rng.permutation(np.arange(10, dtype=np.int32).repeat(sizes))
-    labels, scores = rng.normal(size=(2, len(leaf)))
-    labels[::2] = scores[::2] + 0.5  # many equal residuals
-    repeats = rng.integers(0, 4, len(leaf)) if weighted else np.ones(len(leaf), int)
-    weight = repeats.astype(float) if weighted else None
-    found = on_threads(
-        lambda: quantiles.by_leaf(leaf, 10, labels, scores, weight, quantile, method)
+@each_library
+@pytest.mark.parametrize("quantile", [0.5, 0.99])
+def test_large_leaves_reach_their_quantiles_through_samples(library, quantile, rng):
+    x = np.arange(120_000)[:, None] % 2  # a periodic order
+    y, weight = rng.lognormal(2 * x[:, 0]), rng.integers(0, 4, 120_000)
+    estimator = booster(library, n_estimators=6, learning_rate=1)
+    found = Regressor(estimator, lx.PinballLoss(quantile=quantile)).fit(x, y, weight).predict(x)
+    for rows in (slice(0, None, 2), slice(1, None, 2)):
+        below = np.average(y[rows] < found[rows], weights=weight[rows])
+        assert below == pytest.approx(quantile, abs=2e-4)
+
+
+@pytest.mark.parametrize("scale", [None, 1e-30, 1, 1e30])
+def test_a_sample_has_its_leaves_gradients_and_about_their_weights(scale, rng):
+    leaf = rng.permutation(np.arange(5, dtype=np.int32).repeat([0, 1, 150, 3000, 70_000]))
+    weight = np.ones(len(leaf)) if scale is None else scale * rng.integers(0, 4, len(leaf)) ** 4.0
+    unweighted = rng.uniform(0.5, 1, len(leaf)) * rng.choice([-1, 1], len(leaf), p=[0.1, 0.9])
+    rows, new = leaves.sample(leaf, 5, weight * unweighted, scale and weight, 200)
+    found = leaves.sums(leaf[rows], 5, unweighted[rows], new)
+    assert found == pytest.approx(np.bincount(leaf, weight * unweighted), rel=1e-9, abs=0)
+    assert np.bincount(leaf[rows], new) == pytest.approx(np.bincount(leaf, weight), rel=0.05, abs=0)
+    assert np.bincount(leaf[rows]).max() < 450
+    small = leaf < 3
+    assert list(rows[small[rows]]) == list(np.flatnonzero(small & (weight > 0)))
+
+
+def test_a_fit_has_the_same_bits_on_any_number_of_our_threads(rng, on_threads):
+    x = rng.random((70_000, 1))
+    y, model = (
+        x[:, 0] + rng.normal(size=70_000),
+        Regressor(booster("LightGBM", n_estimators=2), DECILE),
     )
-    assert all(np.array_equal(each, found[0]) for each in found)
-    residuals = [(labels - scores).repeat(repeats * (leaf == k)) for k in range(10)]
-    expected = [np.quantile(r, quantile, method=method) if len(r) else 0 for r in residuals]
-    assert found[0] == pytest.approx(expected, abs=1e-10)
-
-
-@pytest.mark.parametrize("scale", [1e-30, 1e-3, 1e30])
-@pytest.mark.parametrize("quantile", [0, 0.3, 1])
-def test_any_weights_give_a_weighted_quantile(scale, quantile, rng):
-    labels, weight = rng.normal(size=500), scale * rng.random(500)
-    leaf = np.zeros(500, np.int32)
-    (found,) = quantiles.by_leaf(leaf, 1, labels, np.zeros(500), weight, quantile, "linear")
-    place = np.searchsorted(np.sort(labels), found)
-    expected = np.quantile(labels, quantile, weights=weight, method="inverted_cdf")
-    assert abs(place - np.searchsorted(np.sort(labels), expected)) <= 1
+    first, *others = on_threads(lambda: model.fit(x, y).predict(x[:100]))
+    assert all(np.array_equal(first, each) for each in others)
