@@ -40,8 +40,12 @@ class Boosting:
 
 
 _DECILE = lossext.PinballLoss(quantile=0.9)
+_PERCENTAGE = lossext.CustomLoss(lambda x, t: abs(x - t) / np.maximum(t, 1))
 BOOSTING = {
     "LightGBM fit, squared error": Boosting("LightGBM", lossext.MSELoss(), "l2"),
+    "XGBoost fit, squared error": Boosting("XGBoost", lossext.MSELoss(), "reg:squarederror"),
+    "LightGBM fit, Huber": Boosting("LightGBM", lossext.HuberLoss(delta=0.9), "huber"),
+    "LightGBM fit, a custom percentage error": Boosting("LightGBM", _PERCENTAGE, "mape"),
     "LightGBM fit, Tweedie": Boosting("LightGBM", lossext.TweedieLoss(), "tweedie"),
     "XGBoost fit, Tweedie": Boosting("XGBoost", lossext.TweedieLoss(), "reg:tweedie"),
     "LightGBM fit, ninth decile": Boosting("LightGBM", _DECILE, "quantile", {"alpha": 0.9}),
