@@ -1,9 +1,12 @@
-"""ShardedTables in real processes, which talk over the loopback address."""
+"""ShardedTables in real processes, which talk over the loopback address or a virtual cable."""
 
+import json
 import os
 import shutil
 import subprocess
 import sys
+import uuid
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,11 +14,12 @@ import pytest
 import torch
 import torch.distributed.checkpoint as dcp
 from support.helpers import assert_close, assert_same_bits
-from support.ranks import STEPS, batch, new_head
+from support.ranks import STEPS, batch, new_head, parts
 from support.tables import MODES, OPTIMIZERS, SHAPES, SHARED, as_tensors, joined, make
+from support.twins import numbers
 
 from lossext.torch import nn
-from lossext.torch._tables.partition import Partition
+from lossext.torch._tables.partition import TableSize, place_tables
 
 pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
 ENVIRONMENT = os.environ | {
@@ -25,12 +29,15 @@ ENVIRONMENT = os.environ | {
 }
 
 
-def launch(job, folder, ranks):
-    """The ranks' exit codes."""
+def launch(job, folder, ranks, hosts=None):
+    """The ranks' exit codes. `hosts` are their network namespaces."""
     processes = [
         subprocess.Popen(
-            [sys.executable, "-m", "support.ranks", job, folder],
-            env=ENVIRONMENT | {"RANK": str(rank), "WORLD_SIZE": str(ranks)},
+            (["ip", "netns", "exec", hosts[rank]] if hosts else [])
+            + [sys.executable, "-m", "support.ranks", job, folder],
+            env=ENVIRONMENT
+            | {"RANK": str(rank), "WORLD_SIZE": str(ranks)}
+            | ({"GLOO_SOCKET_IFNAME": "cable"} if hosts else {}),
         )
         for rank in range(ranks)
     ]
@@ -42,22 +49,21 @@ def launch(job, folder, ranks):
 
 
 def loaded(tables, path):
-    dcp.load(state := tables.state_dict(), checkpoint_id=path)
-    tables.load_state_dict(state)
+    dcp.load(parts(tables), checkpoint_id=path)
     return tables
 
 
 def arrays(tables):
-    return [each.numpy() for each in tables.state_dict().values()]
+    return numbers([tables, tables.optimizer.state_dict()["state"]])
 
 
 def in_one_process(optimizer, ranks):
     tables, head = make(nn.Tables, optimizer), new_head()
-    for step, parts in enumerate(STEPS):
+    for step, sizes_of_parts in enumerate(STEPS):
         features, upstream = joined(
             [
                 batch(step, k, rank, sizes[rank])
-                for k, sizes in enumerate(parts)
+                for k, sizes in enumerate(sizes_of_parts)
                 for rank in range(ranks)
             ]
         )
@@ -86,8 +92,42 @@ def test_any_number_of_ranks_trains_the_same_model_and_reads_the_others_checkpoi
                 *(arrays(loaded(make(nn.Tables, "SparseAdam"), folder / k)) for k in pair)
             )
         previous = folder / "again"
-    serving = loaded(nn.Tables(SHAPES, shared=SHARED, mode=MODES), previous)
-    assert_close(serving.weights["tag"], in_one_process("SparseAdam", 1).weights["tag"])
+    serving = nn.Tables(SHAPES, shared=SHARED, mode=MODES)
+    dcp.load({"tables": serving}, checkpoint_id=previous)
+    for ours, expected in zip(
+        *map(numbers, (serving, in_one_process("SparseAdam", 1))), strict=True
+    ):
+        assert_close(ours.astype(np.float32), expected)
+
+
+def ip(*words):
+    return subprocess.run(["ip", *words], check=True, capture_output=True, text=True).stdout
+
+
+@pytest.fixture
+def two_hosts():
+    """Two network namespaces, which reach each other by a virtual cable, and nothing else."""
+    hosts = [f"lossext-{uuid.uuid4().hex[:12]}" for _ in range(2)]
+    with ExitStack() as made:
+        try:
+            for host in hosts:
+                ip("netns", "add", host)
+                made.callback(ip, "netns", "delete", host)
+            peer = "peer", "name", "cable", "netns", hosts[1]
+            ip("-n", hosts[0], "link", "add", "cable", "type", "veth", *peer)
+        except (OSError, subprocess.CalledProcessError) as error:
+            pytest.skip(f"network namespaces cannot be made here: {error}")
+        for number, host in enumerate(hosts, 1):
+            ip("-n", host, "address", "add", f"192.0.2.{number}/24", "dev", "cable")
+            for device in ("lo", "cable"):
+                ip("-n", host, "link", "set", device, "up")
+        yield hosts
+
+
+def test_ranks_on_two_hosts(two_hosts, tmp_path):
+    assert launch("compare", tmp_path, 2, two_hosts) == [0, 0]
+    (cable,) = json.loads(ip("-n", two_hosts[0], "-json", "-stats", "link", "show", "cable"))
+    assert cable["stats64"]["tx"]["bytes"] > 100_000
 
 
 def test_a_killed_rank_is_an_error_on_the_others(tmp_path):
@@ -104,25 +144,32 @@ def test_torchrun_resumes_after_kills_in_a_step_and_in_a_save(tmp_path):
         command += ["--max-restarts=2", "-m", "support.ranks", "survive", folder]
         subprocess.run(command, env=ENVIRONMENT, check=True, timeout=300)
         assert (folder / f"resumed from {resumed}").exists()
-        state = {"tables": make(nn.Tables, dtype={"user": torch.float16}).state_dict()}
-        dcp.load(state, checkpoint_id=folder / "4")
-        results.append([each.numpy() for each in state["tables"].values()])
+        results.append(arrays(loaded(make(nn.Tables, dtype={"user": torch.float16}), folder / "4")))
     assert_same_bits(*results)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 8, 64])
-@pytest.mark.parametrize("rows", [0, 1, 5, 1000, 123_457])
-def test_each_row_has_one_place_and_the_shares_are_even(rows, ranks):
-    partition = Partition(rows, ranks, first_owner=5)
-    owners, places = partition.locate(np.arange(rows))
-    for rank, share in enumerate(partition.shares):
-        assert places[owners == rank].tolist() == list(range(share))
-    assert max(partition.shares) == -(-rows // ranks)
+@pytest.mark.parametrize(
+    "rows",
+    [[0], [1], [5], [123_457], [1000] * 3, [1000] * 9, [10**6, 5, 0, 300], range(0, 9000, 50)],
+)
+def test_each_row_has_one_owner_and_no_rank_is_overfull(rows, ranks):
+    shares = np.zeros(ranks)
+    placed = place_tables([TableSize(each, size=each, work=1) for each in rows], ranks)
+    for count, blocks in zip(rows, placed, strict=True):
+        owners, starts, stops = zip(*blocks, strict=True)
+        assert (*starts, count) == (0, *stops) and len(set(owners)) == len(owners)
+        shares[list(owners)] += np.subtract(stops, starts)
+    assert shares.max() <= 1.25 * sum(rows) / ranks + len(rows)  # a cut rounds up
 
 
-@pytest.mark.parametrize("ranks", [2, 3, 8, 64])
-def test_ids_sorted_by_frequency_spread_over_the_ranks(ranks, rng):
-    odds = 1 / np.arange(1, 10**6 + 1)
-    distinct = np.unique(rng.choice(10**6, 100_000, p=odds / odds.sum()))
-    load = np.bincount(Partition(10**6, ranks, 0).locate(distinct)[0])
-    assert load.max() < 1.35 * load.mean()
+def test_only_tables_that_need_it_are_cut_and_the_work_is_even():
+    rows = [10**7, *np.geomspace(3, 500_000, 24).astype(int)]
+    placed = place_tables([TableSize(each, size=each, work=1) for each in rows], 2)
+    assert [len(blocks) for blocks in placed] == [2] + [1] * 24
+    assert sum(blocks[0].owner for blocks in placed[1:]) == 12
+
+
+def test_the_first_rows_of_cut_tables_go_to_different_ranks():
+    placed = place_tables([TableSize(1000, size=1000, work=1)] * 4, 8)
+    assert len({blocks[0].owner for blocks in placed}) == 4

@@ -2,13 +2,19 @@
 
 import copy
 import io
+import weakref
+from functools import partial
 
-import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from support.helpers import assert_close, assert_same_bits
-from support.tables import OPTIMIZERS, WIDTH, as_tensors, draw, joined, make
+from support.tables import OPTIMIZERS, SHAPES, WIDTH, as_tensors, draw, joined, make, plain_pass
+from support.twins import numbers
+from torch.utils._pytree import tree_flatten, tree_unflatten
 
+import lossext as lx
 from lossext.torch import nn
 
 
@@ -17,7 +23,7 @@ def backward(module, features, upstream):
 
 
 def state(module):
-    return [each.double().numpy().copy() for each in module.state_dict().values()]
+    return numbers([module, module.optimizer.state_dict()["state"]])
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -32,7 +38,7 @@ def test_accumulated_batches_are_one_step(optimizer, rng):
         if batches:
             tables.step(*reversed(joined(batches)))
         for name, table in tables.weights.items():
-            assert_close(module.weights[name], table)
+            assert_close(module.weights[name].detach(), table)
 
 
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # torch's own, at any graph break
@@ -63,8 +69,7 @@ def test_trains_as_torchs_bags_do_with_a_dense_network_and_a_scheduler(compiled)
             optimizer.step()
             optimizer.zero_grad()
             scheduler.step()
-    assert_close(tables.weights["a"], bag.weight.detach())
-    assert not list(tables.parameters())
+    assert_close(tables.weights["a"].detach(), bag.weight.detach())
 
 
 def test_only_a_backward_pass_to_the_tables_records(rng):
@@ -89,8 +94,8 @@ def test_tensors_may_be_reused_between_batches():
     ids.fill_(0)
     module.optimizer.step()
     assert module.weights["a"].tolist() == [[-1], [-2], [-3]]
-    with pytest.warns(UserWarning, match="zero_grad"):
-        module({"a": ids}).backward(upstream)
+    module.zero_grad()
+    module({"a": ids}).backward(upstream)
     upstream.zero_()
     with pytest.raises(RuntimeError, match="changed in place"):
         module.optimizer.step()
@@ -104,8 +109,12 @@ def test_resumes_bit_for_bit(optimizer, rng):
     module.optimizer.step()
     module.zero_grad()
     module.optimizer.param_groups[1]["lr"] = 0.3
-    torch.save(torch.nn.Sequential(module).state_dict(), file := io.BytesIO())
-    torch.nn.Sequential(loaded).load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+    stored = torch.nn.Sequential(module).state_dict(), module.optimizer.state_dict()
+    assert list(stored[0]) == [f"0.weights.{name}" for name in SHAPES]
+    torch.save(stored, file := io.BytesIO())
+    weights, optimizer = torch.load(io.BytesIO(file.getvalue()))
+    torch.nn.Sequential(loaded).load_state_dict(weights)
+    loaded.optimizer.load_state_dict(optimizer)
     modules = module, loaded, copy.deepcopy(module)
     for each in modules:
         backward(each, *batch)
@@ -113,19 +122,144 @@ def test_resumes_bit_for_bit(optimizer, rng):
     assert_same_bits(*map(state, modules))
 
 
-def test_a_wrong_state_changes_nothing():
-    module, other = make(nn.Tables), make(nn.Tables, seed=1).state_dict()
+def test_a_wrong_state_changes_nothing(rng):
+    module, other = make(nn.Tables), make(nn.Tables, seed=1)
+    backward(other, *draw(rng))
+    other.optimizer.step()
     before = state(module)
-    for words, change in [
-        ("weights.top.*shape", {"weights.top": torch.zeros(30, 1)}),
-        ("holds squares", {"optimizers.top.sum": -torch.ones(30)}),
-        ("'top': lr", {"optimizers.top.lr": torch.tensor(-1.0)}),
+    with pytest.raises(RuntimeError, match=r"weights\.top.*shape"):
+        module.load_state_dict(other.state_dict() | {"weights.top": torch.zeros(30, 1)})
+    for words, of_state, of_group in [
+        ("'top'.*holds squares", {"sum": -torch.ones(30)}, {}),
+        ("'top'.*shape", {"sum": torch.ones(29)}, {}),
+        ("'top': lr", {}, {"lr": -1.0}),
+        ("'top'.*name is 'tag'", {}, {"name": "tag"}),
     ]:
-        with pytest.raises(RuntimeError, match=words):
-            module.load_state_dict(other | change)
+        stored = copy.deepcopy(other.optimizer.state_dict())
+        stored["state"][4] |= of_state
+        stored["param_groups"][4] |= of_group
+        with pytest.raises(ValueError, match=words):
+            module.optimizer.load_state_dict(stored)
+    with pytest.raises(ValueError, match="rule is 'SparseAdam'"):
+        module.optimizer.load_state_dict(make(nn.Tables, "SparseAdam").optimizer.state_dict())
+    module.optimizer.param_groups[4]["lr"] = -1
+    backward(module, *draw(rng))
+    with pytest.raises(ValueError, match="'top': lr"):
+        module.optimizer.step()
+    module.optimizer.param_groups[4]["lr"] = 1
     assert_same_bits(state(module), before)
-    with pytest.raises(RuntimeError, match=r"(?s)Missing.*exp_avg.*Unexpected.*sum"):
-        make(nn.Tables, "SparseAdam").load_state_dict(other)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+def test_a_gradient_that_was_read_gives_the_same_step(optimizer, rng):
+    fused, read = make(nn.Tables, optimizer), make(nn.Tables, optimizer)
+    features, upstream = draw(rng)
+    expected = plain_pass(make().weights, features, upstream)[1]
+    for module in (fused, read):
+        backward(module, features, upstream)
+    for name, table in read.weights.items():
+        assert table.grad.indices()[0].tolist() == expected[name].indices.tolist()
+        assert_close(table.grad.values(), expected[name].values)
+    for module in (fused, read):
+        module.optimizer.step()
+    assert all(table.grad.written is None for table in fused.weights.values())
+    assert_same_bits(state(fused), state(read))
+
+
+def test_options_may_turn_momentum_on_and_the_state_may_be_cleared():
+    module = nn.Tables({"a": torch.zeros(1, 1)}, optimizer=partial(lx.optim.SGD, lr=1))
+    seen = []
+    for change in [{}, {"momentum": 0.5, "nesterov": False}, {"momentum": 0.25}, None]:
+        if change is None:
+            module.optimizer.state.clear()
+        module.optimizer.param_groups[0].update(change or {})
+        module.zero_grad()
+        module({"a": torch.tensor([0])}).sum().backward()
+        module.optimizer.step()
+        seen.append(module.weights["a"].item())
+    assert seen == [-1, -2, -3.25, -4.25]
+
+
+def test_the_optimizer_follows_a_table_that_is_replaced():
+    module = nn.Tables({"a": torch.zeros(2, 1)}, optimizer=partial(lx.optim.Adagrad, lr=1))
+
+    def step():
+        module.zero_grad()
+        module({"a": torch.tensor([1])}).sum().backward()
+        module.optimizer.step()
+        return module.weights["a"][1].item()
+
+    assert step() == -1
+    module.load_state_dict({"weights.a": torch.ones(2, 1)}, assign=True)
+    assert step() == pytest.approx(1 - 2**-0.5)
+    module.weights["a"] = torch.nn.Parameter(torch.zeros(5, 1))  # whose state starts afresh
+    assert step() == -1
+
+
+def test_two_lookups_of_maxima_and_then_two_steps():
+    module = nn.Tables(
+        {"a": torch.tensor([[1.0], [0.95]])}, optimizer=OPTIMIZERS["SGD"], mode="max"
+    )
+    for pooled in [module({"a": torch.tensor([[0, 1]])}) for _ in range(2)]:
+        module.zero_grad()
+        pooled.sum().backward()
+        module.optimizer.step()
+    assert module.weights["a"].ravel().tolist() == pytest.approx([0.8, 0.95])
+
+
+def test_ids_in_a_series_may_change_before_the_step():
+    pandas = pytest.importorskip("pandas")
+    module, ids = (
+        nn.Tables({"a": torch.zeros(2, 1)}, optimizer=OPTIMIZERS["SGD"]),
+        pandas.Series([0]),
+    )
+    module({"a": ids}).sum().backward()
+    ids[0] = 1
+    module.optimizer.step()
+    assert module.weights["a"].ravel().tolist() == pytest.approx([-0.1, 0])
+
+
+def test_a_data_loaders_lists_are_ids_and_offsets():
+    module = nn.Tables({"a": torch.arange(6.0)[:, None]})
+    feature = torch.tensor([4, 5]), torch.tensor([0, 1])
+    (features,) = torch.utils.data.DataLoader([{"a": feature}], batch_size=None)
+    assert isinstance(features["a"], list)
+    assert module(features).tolist() == [[4], [5]]
+    assert torch.export.export(module, (features,)).module()(features).tolist() == [[4], [5]]
+
+
+def test_any_name_will_do():
+    names = ["type", "items", "user.id", "weight", "training", "type_", "sparse", ""]
+    module, other = (nn.Tables(dict.fromkeys(names, (3, 2)), seed=seed) for seed in (0, 1))
+    assert list(module.weights) == names and len(list(module.parameters())) == len(names)
+    other.load_state_dict(module.state_dict())
+    features = dict.fromkeys(names, torch.tensor([2]))
+    assert torch.equal(torch.export.export(other, (features,)).module()(features), module(features))
+
+
+def test_resetting_gives_the_first_values():
+    module, fresh = make(nn.Tables, seed=3), make(nn.Tables, seed=3)
+    module.to("meta").to_empty(device="cpu").reset_parameters()
+    assert_same_bits(state(module), state(fresh))
+
+
+def test_a_model_is_freed_without_the_collector(rng):
+    module = make(nn.Tables)
+    backward(module, *draw(rng))
+    module.optimizer.step()
+    module.zero_grad()
+    table = weakref.ref(module.weights["user"])
+    del module
+    assert table() is None
+
+
+def test_gradients_that_pile_up_do_not_keep_every_batch():
+    module, upstreams = nn.Tables({"a": (3, 2)}), []
+    for _ in range(100):
+        module({"a": torch.tensor([1])}).sum().backward()
+        upstreams += map(weakref.ref, module.weights["a"].grad.records)
+    assert len({each() for each in upstreams}) < 20
+    assert module.weights["a"].grad.to_dense()[1].tolist() == [100, 100]
 
 
 def test_a_bad_id_names_its_feature(rng):
@@ -134,8 +268,67 @@ def test_a_bad_id_names_its_feature(rng):
         make(nn.Tables)(features)
 
 
-def test_an_exported_module_holds_torchs_operators(rng):
-    module, features = make(nn.Tables), as_tensors(draw(rng)[0])
-    program = torch.export.export(module, (features,))
+def padded(rng, padding, size=33):
+    """Features in which a third of the ids are `padding`."""
+    features, upstream = draw(rng, size)
+    for each in features.values():
+        ids = each[0] if isinstance(each, tuple) else each
+        ids[rng.random(ids.shape) < 1 / 3] = padding
+    return features, upstream
+
+
+@pytest.mark.parametrize("padding", [None, -1, 1, 10**6])
+def test_the_kernels_and_torchs_operators_agree_with_numpy(padding, rng):
+    module, tables = (
+        make(nn.Tables, "SGD", padding_idx=padding),
+        make(optimizer="SGD", padding_idx=padding),
+    )
+    features, upstream = draw(rng) if padding is None else padded(rng, padding)
+    tensors, expected = as_tensors(features), tables.lookup(features)
+    program = torch.export.export(module, (tensors,))
     assert "lossext" not in str(program.graph)
-    assert_close(program.module()(features), np.asarray(module(features).detach()))
+    assert_close(program.module()(tensors).detach(), expected)
+
+    def loss(weights):
+        given = tensors | {"history": (*tensors["history"][:2], weights)}
+        return (module(given) * torch.tensor(upstream)).sum()
+
+    weights = tensors["history"][2].requires_grad_()
+    loss(weights).backward()
+    assert_close(weights.grad, torch.func.grad(loss)(weights).detach(), 1e-5)
+    module.optimizer.step()
+    tables.step(upstream, features)
+    assert_same_bits([each.detach() for each in module.parameters()], list(tables.weights.values()))
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporters' own
+@pytest.mark.parametrize("dynamo", [False, True])
+def test_onnx_has_no_loop(dynamo, rng, tmp_path):
+    class Flat(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tables = make(nn.Tables, padding_idx={"user": -1, "tag": 0})
+
+        def forward(self, *parts):
+            return self.tables(tree_unflatten(parts, structure))
+
+    def inputs(size):
+        features = as_tensors(draw(rng, size)[0])
+        features["item"], features["user"][::2, 1:] = features["item"][0], -1
+        return tree_flatten(features)
+
+    (parts, structure), model = inputs(33), Flat().eval()
+    names = [f"input{k}" for k in range(len(parts))]
+    if dynamo:
+        axes = {"dynamic_shapes": (tuple({0: torch.export.Dim.DYNAMIC} for _ in parts),)}
+    else:
+        axes = {"dynamic_axes": {name: [0] for name in names}}
+    path = tmp_path / "model.onnx"
+    torch.onnx.export(model, tuple(parts), path, input_names=names, dynamo=dynamo, **axes)
+    assert "Loop" not in {node.op_type for node in onnx.load(path).graph.node}
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    parts, _ = inputs(20)
+    feed = {name: part.numpy() for name, part in zip(names, parts, strict=True)}
+    (found,) = onnxruntime.InferenceSession(path, options).run(None, feed)
+    assert_close(found, model(*parts).detach())

@@ -13,6 +13,7 @@ import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 
 from lossext.torch.distributed import ShardedTables
+from support import sharding
 from support.tables import OPTIMIZERS, SHAPES, WIDTH, as_tensors, draw, make
 
 # For each step, the sizes of each rank's accumulated batches.
@@ -38,6 +39,10 @@ def take_step(tables, head, step):
         optimizer.zero_grad()
 
 
+def parts(tables):
+    return {"tables": tables, "optimizer": tables.optimizer}
+
+
 def train(folder):
     """With each optimizer; with one of them twice; and on from a checkpoint that is there."""
     for name in [*OPTIMIZERS, "again"]:
@@ -45,16 +50,22 @@ def train(folder):
         head = torch.nn.parallel.DistributedDataParallel(new_head())
         for step in range(len(STEPS)):
             take_step(tables, head, step)
-        dcp.save(tables.state_dict(), checkpoint_id=folder / name)
+        dcp.save(parts(tables), checkpoint_id=folder / name)
     rows = torch.tensor([len(share) for share in tables.weights.values()])
     dist.all_reduce(rows)
     assert rows.tolist() == [shape[0] for shape in SHAPES.values()]
     if (folder / "given").exists():
         tables = make(ShardedTables, "SparseAdam", seed=1)
-        dcp.load(state := tables.state_dict(), checkpoint_id=folder / "given")
-        tables.load_state_dict(state)
-        dcp.save(tables.state_dict(), checkpoint_id=folder / "resharded")
+        dcp.load(parts(tables), checkpoint_id=folder / "given")
+        dcp.save(parts(tables), checkpoint_id=folder / "resharded")
     refuse_bad_input(tables)
+    if dist.get_world_size() > 1:
+        for check in sharding.CHECKS:
+            check(folder)
+
+
+def compare(folder):
+    sharding.every_route_trains_as_one_process_does(folder)
 
 
 def refuse_bad_input(tables):
@@ -72,9 +83,6 @@ def refuse_bad_input(tables):
     assert torch.equal(tables(good), before)
     with pytest.raises(RuntimeError, match="shard"):
         tables.state_dict()["weights.user"] + 1
-    if last:
-        with pytest.raises(ValueError, match="the same tables"):
-            ShardedTables({"a": (5 + dist.get_rank(), 2)})
 
 
 class DyingWriter(dcp.FileSystemWriter):
@@ -90,17 +98,14 @@ def survive(folder):
     tables, head = make(ShardedTables, dtype={"user": torch.float16}), new_head()
     done = max((int(path.parent.name) for path in folder.glob("*/.metadata")), default=0)
     if done:
-        state = {"tables": tables.state_dict(), "head": head.state_dict()}
-        dcp.load(state, checkpoint_id=folder / str(done))
-        tables.load_state_dict(state["tables"])
+        dcp.load(parts(tables) | {"head": head}, checkpoint_id=folder / str(done))
     parallel = torch.nn.parallel.DistributedDataParallel(head)
     for step in range(done, 4):
         if dying and (attempt, step) == (0, 1):
             os.kill(os.getpid(), signal.SIGKILL)
         take_step(tables, parallel, step)
         writer = DyingWriter if dying and (attempt, step) == (1, 2) else dcp.FileSystemWriter
-        state = {"tables": tables.state_dict(), "head": head.state_dict()}
-        dcp.save(state, storage_writer=writer(folder / str(step + 1)))
+        dcp.save(parts(tables) | {"head": head}, storage_writer=writer(folder / str(step + 1)))
     (folder / f"resumed from {done}").touch()
 
 

@@ -1,92 +1,18 @@
-"""What the ranks send each other: each distinct row's id, then its vector or its gradient.
+"""Sending lists of arrays between the ranks, so that a fault on one is an error on all."""
 
-A message is one flat array, whatever the number of tables. It has a part for each rank, and within
-that a run for each table. Its vectors are used where they lie: seen through `windows`, a message
-is a table in which a vector's id is the place of its first element.
-"""
-
-from collections.abc import Iterator
-from typing import NamedTuple
+import hashlib
+from collections.abc import Callable, Sequence
+from itertools import accumulate, zip_longest
+from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
 
 from ..._core.arrays import Array
-from ..._kernels.embedding import grouping
-from ..._kernels.embedding.bags import Bags
-from .._bridge.tensors import to_tensor
-from .partition import Partition
 
-
-class Route(NamedTuple):
-    """The rows that one rank asks of the others, or that they ask of it."""
-
-    counts: Array  # by rank and table
-    ids: Array  # each in its owner's share
-
-    def runs(self, sizes: Array | int = 1) -> Iterator[tuple[int, slice]]:
-        """Each run's table and place, in a message with `sizes` elements for each table's row."""
-        ends = (self.counts * sizes).cumsum().tolist()
-        for k, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-            yield k % self.counts.shape[1], slice(start, end)
-
-
-def windows(message: Array, width: int) -> Array:
-    shape = max(len(message) - width + 1, 0), width
-    return np.lib.stride_tricks.as_strided(message, shape, 2 * (message.itemsize,))
-
-
-def plan_route(
-    lookups: list[Bags], table_of: tuple[int, ...], partitions: list[Partition], widths: Array
-) -> tuple[Route, list[Array]]:
-    """The route of a batch, and for each lookup, where its ids' vectors will lie in the reply."""
-    ranks = len(partitions[0].shares)
-    counts, found = np.zeros((ranks, len(partitions)), np.int64), []
-    for table, partition in enumerate(partitions):
-        uses = [k for k, place in enumerate(table_of) if place == table]
-        ids = np.concatenate([grouping.as_int64(lookups[k].indices) for k in uses])
-        distinct, places = grouping.distinct_rows_and_places(ids, partition.rows)
-        owners, local = partition.locate(distinct)
-        counts[:, table] = np.bincount(owners, minlength=ranks)
-        found.append((uses, places, local, owners.argsort(kind="stable")))
-    route, in_reply = Route(counts, np.empty(counts.sum(), np.int64)), {}
-    for table, (uses, places, local, by_owner) in enumerate(found):
-        route.ids[places_of(counts, table, np.ones_like(widths))] = local[by_owner]
-        vector_at = np.empty_like(local)
-        vector_at[by_owner] = places_of(counts, table, widths)
-        start = 0
-        for k in uses:
-            shape, size = lookups[k].indices.shape, lookups[k].indices.size
-            in_reply[k] = vector_at.take(places[start : start + size]).reshape(shape)
-            start += size
-    return route, [in_reply[k] for k in range(len(lookups))]
-
-
-def places_of(counts: Array, table: int, sizes: Array) -> Array:
-    """Where each of a table's rows starts, in a message with `sizes` elements for each row."""
-    own, ends = counts[:, table], (counts * sizes).cumsum().reshape(counts.shape)[:, table]
-    places: Array = (np.arange(own.sum()) * sizes[table]) + (
-        ends - own.cumsum() * sizes[table]
-    ).repeat(own)
-    return places
-
-
-def join(routes: list[Route], messages: list[Array], widths: Array) -> tuple[Route, Array]:
-    """Several routes and their vectors as one of each."""
-    if len(routes) == 1:
-        return routes[0], messages[0]
-
-    def interleave(arrays: list[Array], sizes: Array | int) -> Array:
-        runs = [
-            [array[run] for _, run in route.runs(sizes)]
-            for array, route in zip(arrays, routes, strict=True)
-        ]
-        return np.concatenate([run for same in zip(*runs, strict=True) for run in same])
-
-    counts = np.sum([route.counts for route in routes], axis=0)
-    return Route(counts, interleave([route.ids for route in routes], 1)), interleave(
-        messages, widths
-    )
+Message = Sequence[Array | None]  # of arrays with one or two axes
+_ALIGNMENT = 64
 
 
 class Ranks:
@@ -96,26 +22,110 @@ class Ranks:
         self.group, self.own, self.count = group, dist.get_rank(group), dist.get_world_size(group)
         self.bytes_sent = 0  # to other ranks
 
-    def announce(self, route: Route, flag: bool) -> tuple[Array, Array]:
-        """The counts of the rows that are coming, and every rank's flag."""
-        header = np.column_stack([route.counts, np.full(self.count, flag)])
-        sizes = np.full(self.count, header.shape[1])
-        heard = self.swap(header.ravel(), sizes, sizes).reshape(header.shape)
-        return heard[:, :-1], heard[:, -1]
+    def exchange(
+        self, write: Callable[[], Sequence[Message]], facts: Sequence[str] = ()
+    ) -> list[Message]:
+        """Send each rank its message of those that `write` returns, and return each rank's to us.
 
-    def send_ids(self, route: Route, coming: Array) -> Route:
-        return Route(coming, self.swap(route.ids, route.counts.sum(1), coming.sum(1)))
+        If `write` raises an error on any rank, or the `facts` then differ, every rank raises one.
+        The first all-to-all tells that, and the sizes. The second, if any, holds the messages.
+        """
+        failure = None
+        try:
+            messages = list(write())
+            own, messages[self.own] = messages[self.own], []
+            sent, sizes = _pack(messages)
+        except Exception as error:  # the other ranks are waiting for this one
+            failure, sizes = error, [0] * self.count
+        digest = hashlib.blake2b("\n".join(facts).encode(), digest_size=7).digest()
+        flags = failure is not None, int.from_bytes(digest), any(sizes)
+        header = np.array([(size, *flags) for size in sizes], np.int64)
+        ones = [1] * self.count
+        coming, failed, digests, sending = self._all_to_all(header, ones, ones).T.tolist()
+        if any(failed):
+            raise self._first_failure(failure) from failure
+        if len(set(digests)) > 1:
+            raise self._first_difference(facts)
+        received = self._all_to_all(sent, sizes, coming) if any(sending) else sent
+        parts = np.split(received, list(accumulate(coming))[:-1])
+        return [own if rank == self.own else _unpack(part) for rank, part in enumerate(parts)]
 
-    def swap(self, message: Array, sent: Array, received: Array) -> Array:
-        """Given the number of elements for each rank, and from each."""
-        reply = np.empty(received.sum(), message.dtype)
-        dist.all_to_all_single(
-            to_tensor(reply), to_tensor(message), received.tolist(), sent.tolist(), self.group
-        )
-        self.bytes_sent += int(sent.sum() - sent[self.own]) * message.itemsize
-        return reply
+    def share(self, numbers: list[torch.Tensor]) -> list[torch.Tensor]:
+        """Every rank's numbers, in float32 unless one is float64."""
+        own = [each.to(torch.promote_types(each.dtype, torch.float32)) for each in numbers]
+        messages = self.exchange(lambda: [[each.numpy()[None] for each in own]] * self.count)
+        return [torch.tensor(each).reshape(()) for message in messages for each in message]
 
-    def gather(self, value: object) -> list[object]:
-        values: list[object] = [None] * self.count
+    def _all_to_all(self, sent: Array, sizes: list[int], coming: list[int]) -> Array:
+        received = np.empty((sum(coming), *sent.shape[1:]), sent.dtype)
+        tensors = torch.from_numpy(received), torch.from_numpy(sent)
+        dist.all_to_all_single(*tensors, coming, sizes, self.group)
+        self.bytes_sent += sent.nbytes
+        return received
+
+    def _gather(self, value: object) -> list[Any]:
+        values: list[Any] = [None] * self.count
         dist.all_gather_object(values, value, self.group)
         return values
+
+    def _first_failure(self, failure: Exception | None) -> Exception:
+        kinds = IndexError, ValueError, TypeError
+        kind = next((each for each in kinds if isinstance(failure, each)), RuntimeError)
+        reports: list[tuple[type[Exception], str]] = self._gather(
+            None if failure is None else (kind, str(failure))
+        )
+        rank, (first, words) = next((k, each) for k, each in enumerate(reports) if each)
+        return first(f"on rank {rank}, {words}")
+
+    def _first_difference(self, facts: Sequence[str]) -> Exception:
+        first, *others = self._gather(facts)
+        rank, theirs = next((k, each) for k, each in enumerate(others, 1) if each != first)
+        pairs = zip_longest(first, theirs, fillvalue="nothing")
+        ours, other = next(pair for pair in pairs if pair[0] != pair[1])
+        return ValueError(
+            f"every rank must have the same tables and make the same calls, but rank 0 has {ours} "
+            f"and rank {rank} has {other}"
+        )
+
+
+# A packed message is bytes: the number of its arrays; each one's type, length and width, or -1 for
+# a 1-D array; and then the arrays.
+
+
+def _padded(size: int) -> int:
+    return size + -size % _ALIGNMENT
+
+
+def _pack(messages: Sequence[Message]) -> tuple[Array, list[int]]:
+    """All the messages end to end, and their sizes."""
+    arrays, sizes = [], []
+    for message in messages:
+        contents = [len(message)]
+        for each in message:
+            contents += [0, 0, 0] if each is None else [ord(each.dtype.char), *each.shape, -1][:3]
+        parts = [np.array(contents, np.int64), *(each for each in message if each is not None)]
+        arrays += parts if message else []
+        sizes.append(sum(_padded(part.nbytes) for part in parts) if message else 0)
+    packed, start = np.empty(sum(sizes), np.uint8), 0
+    for array in arrays:
+        np.ndarray(array.shape, array.dtype, packed, start)[...] = array
+        packed[start + array.nbytes : (start := start + _padded(array.nbytes))] = 0
+    return packed, sizes
+
+
+def _unpack(packed: Array) -> Message:
+    """Views of its arrays."""
+    if not len(packed):
+        return []
+    count = int(packed[:8].view(np.int64)[0])
+    contents = np.ndarray((count, 3), np.int64, packed, 8)
+    message: list[Array | None] = []
+    start = _padded(8 + contents.nbytes)
+    for code, length, width in contents.tolist():
+        if not code:
+            message.append(None)
+            continue
+        array: Array = np.ndarray((length, width)[: 1 + (width >= 0)], chr(code), packed, start)
+        message.append(array)
+        start += _padded(array.nbytes)
+    return message

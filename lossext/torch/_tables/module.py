@@ -1,46 +1,64 @@
 """`lossext.Tables` as a torch module."""
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import Parameter
 
-from ..._core.arrays import Array
+from ..._core.arrays import Array, aligned_empty
 from ..._embeddings import tables as core
 from ..._embeddings.bags import weights_gradient
-from ..._embeddings.features import Features, naming, parts_of
-from ..._embeddings.optimizer import check_stored_values, describe
+from ..._embeddings.features import Layout, naming, parts_of
+from ..._kernels.embedding.bags import Bags
+from .._bridge.internals import accumulates_everywhere, in_forward_mode, in_transform
 from .._bridge.operators import Context, run_kernel
-from .._bridge.tensors import DTYPES, kernels_take, to_array, to_tensor
-from .._functional.portable import pool_in_torch
+from .._bridge.tensors import REAL_TENSORS, to_array, to_tensor
 from .._functional.routing import is_capturing
-from .optimizer import Pooled, TablesOptimizer
-
-TensorFeatures = Mapping[str, Tensor | tuple[Tensor | None, ...]]
+from . import migrations
+from .arguments import (
+    Given,
+    Optimizers,
+    TensorFeatures,
+    as_arrays,
+    as_parameter,
+    learned_weights,
+    numpy_tables,
+    numpy_types,
+)
+from .claims import Claims
+from .gradient import Record, accumulate
+from .optimizer import TablesOptimizer
+from .portable import pool_in_torch
+from .weights import Weights
 
 
 class Tables(torch.nn.Module):
-    """Embedding tables that are looked up together, and trained by their own optimizer.
+    """Embedding tables that are looked up together, and can be stepped together.
 
     The module maps features to a tensor of shape (batch, total width), as `lossext.Tables.lookup`
-    does. `backward` records that tensor's gradient, `optimizer.step()` applies what was recorded,
-    and `optimizer.zero_grad()` drops it. The tables are not among the module's `parameters()`, and
-    stay on the CPU. Its `state_dict` holds them, and their optimizers' options and state.
+    does. The tables are its parameters, and get sparse gradients as those of
+    `torch.nn.EmbeddingBag(sparse=True)` do. Any optimizer for sparse gradients can train them, and
+    the module's own is the fastest.
 
     Parameters
     ----------
-    tables, optimizer, shared, mode, dtype, seed
-        As for `lossext.Tables`. A table may also be a tensor, and a type one of torch's.
+    tables, optimizer, shared, mode, dtype, seed, padding_idx
+        As for `lossext.Tables`. A table may also be a tensor, and a type one of torch's. A table
+        that is given without an optimizer is frozen, unless it is a tensor that requires a
+        gradient.
 
     Attributes
     ----------
     optimizer : torch.optim.Optimizer
-        It has a parameter group for each table, so schedulers work.
-    weights : mapping of str to Tensor
-        Views of the tables.
+        It has a parameter group for each table, and its `state_dict` holds their options and state.
+    weights : mapping of str to Parameter
+        The tables.
     columns : mapping of str to slice
         Each feature's columns in the result.
 
@@ -50,25 +68,42 @@ class Tables(torch.nn.Module):
     >>> pooled = tables({"user": torch.tensor([7, 9]), "item": torch.tensor([[1, 2], [2, 3]])})
     >>> pooled.square().sum().backward()
     >>> tables.optimizer.step()
-    >>> tables.optimizer.zero_grad()
+    >>> tables.zero_grad()
     """
 
     def __init__(
         self,
-        tables: Mapping[str, tuple[int, int] | Tensor | Array],
+        tables: Mapping[str, Given],
         *,
-        optimizer: core.MakeOptimizer | Mapping[str, core.MakeOptimizer] | None = None,
+        optimizer: Optimizers = None,
         shared: Mapping[str, str] | None = None,
         mode: str | Mapping[str, str] = "sum",
         dtype: object = torch.float32,
         seed: int = 0,
+        padding_idx: int | Mapping[str, int | None] | None = None,
     ) -> None:
         super().__init__()
-        how = {"optimizer": optimizer, "shared": shared, "mode": mode, "dtype": numpy_types(dtype)}
-        self._tables = core.Tables(numpy_tables(tables), seed=seed, **how)
-        self._optimizer = TablesOptimizer(self._tables) if self._tables.optimizers else None
-        # Autograd only visits an operation that has an input which requires a gradient.
-        self._anchor = torch.empty(0, device="cpu", requires_grad=True)
+        shapes, dtypes = core.describe_tables(numpy_tables(tables), numpy_types(dtype))
+        widths = {name: width for name, (_, width) in shapes.items()}
+        self._layout = Layout(widths, shared or {}, mode, padding_idx)
+        arrays, parameters = numpy_tables(tables), {}
+        for name, given in tables.items():
+            if not isinstance(arrays[name], np.ndarray):
+                arrays[name] = aligned_empty(shapes[name], dtypes[name])
+                core.fill_rows(arrays[name], name, seed)
+            with naming("table", name):
+                parameters[name] = as_parameter(given, arrays[name])
+        made = {} if optimizer is None else core.make_optimizers(optimizer, arrays)
+        rules = {name: rule for name, rule in made.items() if rule is not None}
+        if optimizer is not None:
+            for name, table in parameters.items():
+                table.requires_grad_(name in rules)
+        self.weights = self._make_weights(parameters, seed)
+        frozen = [name for name, table in parameters.items() if not table.requires_grad]
+        self._claims = Claims(self.weights, undecided=frozen if optimizer is None else ())
+        self._optimizer = self._make_optimizer(rules) if rules else None
+        self._half_type: torch.dtype | None = None  # of the result, once `to` has asked for one
+        self._last_record: Callable[[], Record | None] | None = None
 
     @property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -77,204 +112,170 @@ class Tables(torch.nn.Module):
         return self._optimizer
 
     @property
-    def weights(self) -> Mapping[str, Tensor]:
-        return MappingProxyType({k: to_tensor(each) for k, each in self._tables.weights.items()})
-
-    @property
     def columns(self) -> Mapping[str, slice]:
-        return self._tables.columns
+        return MappingProxyType(self._layout.columns)
 
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={each.shape}" for name, each in self._tables.weights.items())
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        if self._optimizer is not None:
-            self._optimizer.zero_grad()
+    def reset_parameters(self) -> None:
+        """Give every table the first values that it has when it is made from a shape."""
+        self.weights.reset_parameters()
 
     def forward(self, features: TensorFeatures) -> Tensor:
-        if is_capturing():
-            return self._in_torch(features)
-        pooled: Tensor = self._lookup(features)
-        return pooled
+        pooled: Tensor = self._in_torch(features) if is_capturing() else self._lookup(features)
+        return pooled if self._half_type is None else pooled.to(self._half_type)
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
+    @torch.compiler.disable(reason="Tables need a graph break; leave fullgraph off")  # type: ignore[untyped-decorator]
     def _lookup(self, features: TensorFeatures) -> Tensor:
+        tables = self.weights.in_order()
+        on_kernels = all(type(each) in REAL_TENSORS and each.is_cpu for each in tables)
+        if not on_kernels or in_transform() or in_forward_mode():
+            return self._in_torch(features)
         if not torch.is_grad_enabled():
-            return to_tensor(run_kernel(self._pool, features, False)[0])
-        learned = _learned_weights(features)
-        if self._optimizer is not None:
-            self._optimizer._before_lookup()
-        anchor = None if self._optimizer is None else self._anchor
-        pooled: Tensor = _Lookup.apply(self, features, tuple(learned), anchor, *learned.values())
+            return to_tensor(run_kernel(self._pool, tables, features, False)[0])
+        # While gradients accumulate, the caller may reuse the tensor of the last one.
+        if self._last_record and not self._claims.is_stepped and (record := self._last_record()):
+            record.copy_upstream()
+        self._last_record = None
+        self._claims.note_lookup()
+        learned = learned_weights(features)
+        pooled: Tensor = _Lookup.apply(self, features, tuple(learned), *tables, *learned.values())
         return pooled
-
-    def _pool(self, features: TensorFeatures, keep: bool) -> tuple[Array, Pooled]:
-        lookups = self._tables._layout.check(
-            as_arrays(features, keep), [*self._tables.weights.values()]
-        )
-        return self._tables._layout.pool(lookups, remember=keep), Pooled(lookups)
 
     def _in_torch(self, features: TensorFeatures) -> Tensor:
-        """The tables are constants of a traced or exported program."""
-        layout, tables = self._tables._layout, list(self.weights.values())
+        layout, tables = self._layout, self.weights.in_order()
         layout.check_names(features)
-        pooled = [
-            pool_in_torch(tables[place], layout.modes[name], *parts_of(features[name]))
-            for name, place in zip(layout.names, layout.table_of, strict=True)
-        ]
+        pooled = []
+        for name, table in zip(layout.names, layout.table_of, strict=True):
+            how = tables[table], layout.modes[name], layout.paddings[name]
+            pooled.append(pool_in_torch(*how, *parts_of(features[name])))
         return torch.cat(pooled, 1)
 
-    # ---- the state dict
+    # ---- what ShardedTables do otherwise
 
-    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        if self._optimizer is not None:
-            self._optimizer._hand_options_down()
-        for key, name, array in self._row_arrays():
-            destination[prefix + key] = self._stored(name, array)
-        for name, rule in self._tables.optimizers.items():
-            for option, value in {"step": rule.steps, **rule.options}.items():
-                destination[f"{prefix}optimizers.{name}.{option}"] = to_tensor(np.array(value))
+    def _make_weights(self, parameters: dict[str, Parameter], seed: int) -> Weights:
+        return Weights(parameters, seed)
+
+    def _make_optimizer(self, rules: Mapping[str, Any]) -> TablesOptimizer:
+        return TablesOptimizer(self.weights, rules, self._claims)
+
+    def _pool(
+        self, tables: list[Tensor], features: TensorFeatures, remember: bool
+    ) -> tuple[Array, list[Bags], Any]:
+        """The pooled rows, the lookups that gave them, and whatever else `_record` needs."""
+        lookups = self._layout.check(as_arrays(features, remember), list(map(to_array, tables)))
+        return self._layout.pool(lookups, remember=remember), lookups, None
+
+    def _record(self, ctx: Context, upstream: Tensor, wanted: tuple[bool, ...]) -> Record:
+        return Record(self._layout, ctx.lookups, upstream, wanted)
+
+    def _own_rows(self, name: str, stored: Tensor) -> Tensor:
+        """The part of a stored table that this process holds."""
+        return stored
+
+    # ---- converting, copying and loading
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """Tables that were made in a half type give float32. After `to`, they give its type."""
+        dtype = fn(torch.empty(0, dtype=self._half_type or torch.float64, device="cpu")).dtype
+        self._half_type = dtype if dtype.itemsize == 2 else None
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise TypeError("Tables cannot be scripted; use torch.export or torch.jit.trace")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last_record": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(
+            migrations.module_pickle_of_0_2(state) if "_tables" in state else state
+        )
 
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
         prefix: str,
-        local_metadata: object,
+        local_metadata: Any,
         strict: bool,
         missing_keys: list[str],
         unexpected_keys: list[str],
         error_msgs: list[str],
     ) -> None:
-        own: dict[str, Tensor] = {}
-        self._save_to_state_dict(own, prefix, False)
-        missing_keys += [key for key in own if key not in state_dict]
-        unused = f"{prefix}optimizers." if self._optimizer is None else ()  # by tables that serve
-        unexpected_keys += [
-            key
-            for key in state_dict
-            if key.startswith(prefix) and key not in own and not key.startswith(unused)
-        ]
+        """Checks all the tables, so that none changes after an error. `weights` then loads them
+        from `state_dict`, which is a copy of the caller's."""
+        unexpected: list[str] = []
+        super()._load_from_state_dict(
+            state_dict, prefix, local_metadata, strict, missing_keys, unexpected, error_msgs
+        )
+        migrations.rename_tables_of_0_2(state_dict, prefix, self.weights)
+        keys = {f"{prefix}weights.{self.weights.key_of(name)}": name for name in self.weights}
+        keys = {key: name for key, name in keys.items() if key in state_dict}
         try:
-            self._load(
-                {key.removeprefix(prefix): state_dict[key] for key in own if key in state_dict}
-            )
+            for key, name in keys.items():
+                with naming("key", key):
+                    rows = self._own_rows(name, state_dict[key])
+                    state_dict[key] = check_stored_shape(rows, self.weights[name].shape)
+            migrations.load_optimizer_of_0_2(state_dict, prefix, self.weights, self._optimizer)
         except (TypeError, ValueError) as error:
             error_msgs.append(str(error))
-
-    def _load(self, stored: dict[str, Tensor]) -> None:
-        """Everything is checked before anything changes."""
-        copies, resumptions = [], []
-        for key, name, array in self._row_arrays():
-            if key in stored:
-                with naming("key", key):
-                    copies.append(
-                        (to_tensor(array), rows := self._own_rows(name, array, stored[key]))
-                    )
-                    if not key.startswith("weights."):
-                        check_stored_values(key.rpartition(".")[2], to_array(rows))
-        for name, rule in self._tables.optimizers.items():
-            keys = {
-                option: f"optimizers.{name}.{option}" for option in ("step", *rule._option_names)
-            }
-            numbers = {
-                option: stored[key].tolist() for option, key in keys.items() if key in stored
-            }
-            with naming("table", name):
-                steps, options, _ = rule._read_state(describe(rule) | rule._state | numbers)
-            resumptions.append((rule, steps, options))
-        for ours, theirs in copies:
-            if ours.data_ptr() != theirs.data_ptr():  # a checkpoint may have been read in place
-                ours.copy_(theirs)
-        for rule, steps, options in resumptions:
-            rule.resume(steps, options, rule._state)
-        if self._optimizer is not None:
-            self._optimizer._take_options_up()
-
-    def _row_arrays(self) -> list[tuple[str, str, Array]]:
-        """The key, the table's name and the array, for each table and each array of state."""
-        arrays = [(f"weights.{name}", name, each) for name, each in self._tables.weights.items()]
-        for name, rule in self._tables.optimizers.items():
-            arrays += [
-                (f"optimizers.{name}.{key}", name, each) for key, each in rule._state.items()
-            ]
-        return arrays
-
-    def _stored(self, name: str, array: Array) -> Tensor:
-        return to_tensor(array)
-
-    def _own_rows(self, name: str, array: Array, stored: Tensor) -> Tensor:
-        return check_stored_shape(stored, array.shape)
+            state_dict.update({key: self.weights[name] for key, name in keys.items()})
+        unexpected_keys += [key for key in unexpected if key in state_dict]
 
 
 def check_stored_shape(stored: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if not isinstance(stored, Tensor):
+        raise TypeError(f"it must be a tensor, not a {type(stored).__name__}")
     if stored.shape != shape:
-        raise ValueError(f"its shape is {tuple(stored.shape)}, but the model's is {shape}")
-    return stored.detach().cpu()
+        raise ValueError(f"its shape is {tuple(stored.shape)}, but the model's is {tuple(shape)}")
+    return stored
 
 
 class _Lookup(torch.autograd.Function):
-    """Its inputs are the anchor, and the per-id weights that need a gradient."""
+    """Its tensors are the tables, and then the per-id weights of the `learned` features."""
 
     @staticmethod
     def forward(
-        ctx: Context, module: Tables, features: TensorFeatures, names: tuple[str, ...], *_: Tensor
+        ctx: Context,
+        module: Tables,
+        features: TensorFeatures,
+        learned: tuple[str, ...],
+        *tensors: Tensor,
     ) -> Tensor:
-        pooled, ctx.pooled = run_kernel(module._pool, features, True)
-        ctx.module, ctx.names = module, names
+        layout, tables = module._layout, list(tensors[: len(tensors) - len(learned)])
+        ctx.module, ctx.tables = module, tables
+        ctx.learned = [layout.names.index(name) for name in learned]
+        if learned:  # whose gradient reads the rows, so these must stay alive and unchanged
+            tables = [each.detach() for each in tables]
+            ctx.save_for_backward(*[tables[layout.table_of[k]] for k in ctx.learned])
+        pooled, ctx.lookups, ctx.routes = run_kernel(module._pool, tables, features, True)
         return to_tensor(pooled)
 
     @staticmethod
     def backward(ctx: Context, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled() and ctx.names:
-            raise NotImplementedError("the per-id weights of Tables have no second derivatives")
-        module, upstream, by_weights = ctx.module, upstream.detach(), []
-        for name in ctx.names:
-            bags = ctx.pooled.lookups[list(module.columns).index(name)]
-            own = to_array(upstream)[:, module.columns[name]]
-            by_weights.append(to_tensor(run_kernel(weights_gradient, bags, own)))
-        if module._optimizer is not None:
-            run_kernel(module._optimizer._record, ctx.pooled, upstream)
-        return None, None, None, None, *by_weights
+        _ = ctx.saved_tensors  # raises torch's errors for changed rows, or for a freed graph
+        if not torch.is_grad_enabled():
+            return _backward(ctx, upstream, may_defer=accumulates_everywhere())
+        if ctx.learned:
+            raise NotImplementedError(
+                "the per-id weights of Tables have no second derivatives by create_graph; "
+                "use torch.func"
+            )
+        gradients: tuple[Tensor | None, ...] = once_differentiable(_backward)(ctx, upstream)
+        return gradients
 
 
-def _learned_weights(features: TensorFeatures) -> dict[str, Tensor]:
-    return {
-        name: each[2]
-        for name, each in (features.items() if isinstance(features, Mapping) else ())
-        if type(each) is tuple
-        and len(each) == 3
-        and isinstance(each[2], Tensor)
-        and each[2].requires_grad
-    }
-
-
-def as_arrays(features: TensorFeatures, keep: bool) -> Features:
-    """With `keep` they are copies, since a loader may reuse its tensors before the step."""
-    if not isinstance(features, Mapping):
-        raise TypeError(f"features must map names to ids, not be a {type(features).__name__}")
-    return {
-        name: tuple([_as_array(name, part, keep) for part in each])
-        if isinstance(each, tuple)
-        else _as_array(name, each, keep)
-        for name, each in features.items()
-    }
-
-
-def _as_array(name: str, part: object, keep: bool) -> Any:
-    if isinstance(part, Tensor):
-        if not kernels_take((part,)):
-            raise TypeError(f"{name!r} needs plain, real tensors on the CPU, not {part.type()}")
-        part = to_array(part)
-    return part.copy() if keep and isinstance(part, np.ndarray) else part
-
-
-def numpy_tables(tables: Mapping[str, tuple[int, int] | Tensor | Array]) -> Any:
-    if not isinstance(tables, Mapping):
-        return tables  # for lossext.Tables to refuse
-    return {name: _as_array(name, each, False) for name, each in tables.items()}
-
-
-def numpy_types(dtype: object) -> Any:
-    if isinstance(dtype, Mapping):
-        return {name: numpy_types(each) for name, each in dtype.items()}
-    return DTYPES.get(dtype, dtype) if isinstance(dtype, torch.dtype) else dtype
+def _backward(ctx: Context, upstream: Tensor, may_defer: bool = False) -> tuple[Tensor | None, ...]:
+    """With `may_defer`, a gradient that would only go to a table's `grad` is put there lazily."""
+    module, upstream = ctx.module, upstream.detach()
+    layout, wanted = module._layout, ctx.needs_input_grad[3 : 3 + len(ctx.tables)]
+    record = module._record(ctx, upstream, wanted)
+    module._last_record = weakref.ref(record)
+    gradients: list[Tensor | None] = [None, None, None]
+    for name, table, is_wanted in zip(layout.names, ctx.tables, wanted, strict=False):
+        if not is_wanted or (may_defer and accumulate(table, name, record)):
+            gradients.append(None)
+        else:
+            gradients.append(record.for_autograd(name, table))
+    for k in ctx.learned:
+        columns = to_array(upstream)[:, layout.columns[layout.names[k]]]
+        gradients.append(to_tensor(run_kernel(weights_gradient, ctx.lookups[k], columns)))
+    return tuple(gradients)

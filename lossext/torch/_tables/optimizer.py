@@ -1,120 +1,221 @@
-"""The optimizer of a tables module, which applies the gradients that `backward` recorded."""
+"""The optimizer of a tables module, which steps all the tables at once."""
 
-import warnings
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..._embeddings.features import naming
-from ..._embeddings.tables import Tables
-from ..._kernels.embedding.bags import Bags
+from ..._embeddings.optimizer import Optimizer
+from .._bridge.gradients import to_rows
 from .._bridge.internals import version_of
 from .._bridge.operators import run_kernel
 from .._bridge.tensors import to_array
-
-
-class Pooled(NamedTuple):
-    """What a forward pass leaves for its backward pass."""
-
-    lookups: list[Bags]
-    route: Any = None  # of a sharded lookup
-
-
-class _Record(NamedTuple):
-    lookups: list[Bags]
-    upstream: Tensor
-    version: int
-
-    def checked(self) -> Tensor:
-        if version_of(self.upstream) != self.version:
-            raise RuntimeError(
-                "the gradient of the tables' output was changed in place after backward; "
-                "pass backward a copy"
-            )
-        return self.upstream
+from . import migrations
+from .binding import Binding, Group, State, group_of, option_names, state_of
+from .claims import Claims
+from .gradient import LazyGradient, Record, written_out
+from .weights import Weights
 
 
 class TablesOptimizer(torch.optim.Optimizer):
-    """Has a parameter group for each table, which holds its "name" and its options."""
+    """Has a parameter group for each table, with its "name", its "rule" and that rule's options."""
 
-    def __init__(self, tables: Tables) -> None:
-        # A group needs a parameter. The table is none, or other optimizers and DDP would take it.
-        groups = [
-            {"params": [torch.empty(0, device="cpu")], "name": name, **each.options}
-            for name, each in tables.optimizers.items()
-        ]
-        first = next(iter(tables.optimizers.values())).options
+    def __init__(self, weights: Weights, rules: Mapping[str, Optimizer], claims: Claims) -> None:
+        groups = [group_of(name, weights[name], rule) for name, rule in rules.items()]
+        first = next(iter(rules.values())).options
         super().__init__(groups, {k: first[k] for k in first if all(k in each for each in groups)})
-        self._tables = tables
-        self._records: list[Any] = []
-        self._applied = False
+        for name, rule in rules.items():
+            self.state[weights[name]] = state_of(rule)
+        self.weights, self.claims = weights, claims
+        self._bindings: dict[str, Binding] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        """As with a parameter's gradient, a copy starts without records."""
-        return super().__getstate__() | {"_tables": self._tables, "_records": [], "_applied": False}
+        return super().__getstate__() | {"weights": self.weights, "claims": self.claims}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_tables" in state:
+            state = migrations.optimizer_pickle_of_0_2(state)
+        super().__setstate__(state)
+        self._bindings = {}
+
+    def add_param_group(self, param_group: Group) -> None:
+        if hasattr(self, "weights"):
+            raise TypeError("the Tables' optimizer steps only tables; make another for the rest")
+        super().add_param_group(param_group)
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        for table in self._tables():
+            if set_to_none:
+                table.grad = None
+            elif table.grad is not None:
+                table.grad = (
+                    table.grad.detach().zero_() if table.grad.grad_fn else table.grad.zero_()
+                )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Apply the sum of the gradients that were recorded since `zero_grad`."""
+        """Step each table that has a gradient. After an error, none has changed."""
         loss = None
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
-        self._hand_options_down()
-        run_kernel(self._apply)
-        self._applied = bool(self._records)
+        run_kernel(self._step)
         return loss
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """Drop the recorded gradients."""
-        self._records, self._applied = [], False
+    def _step(self) -> None:
+        self.claims.check_own_step([group["name"] for group in self.param_groups])
+        # The tables that were looked up together, and whose gradients nothing has read.
+        fused: dict[tuple[Record, ...], dict[str, Optimizer]] = {}
+        written, stepped = [], {}
+        for group, table in zip(self.param_groups, self._tables(), strict=True):
+            if (grad := table.grad) is None:
+                continue
+            name, rule = group["name"], self._bind(group, table).rule
+            if type(grad) is LazyGradient and grad.written is None and _can_fuse(grad, name):
+                fused.setdefault(grad.records, {})[name] = rule
+            else:
+                written.append((rule, _as_step(name, table, grad)))
+            stepped[name] = table, rule
+        upstreams = [[record.upstream() for record in records] for records in fused]
+        self.claims.note_own_step(list(stepped))
+        try:
+            for (records, rules), parts in zip(fused.items(), upstreams, strict=True):
+                _step_fused(records, rules, np.concatenate(parts) if parts[1:] else parts[0])
+            for rule, gradient in written:
+                rule.step(gradient)
+        finally:
+            torch.autograd.graph.increment_version([table for table, _ in stepped.values()])
+            for table, rule in stepped.values():
+                self.state[table]["step"] = rule.steps
+                if type(grad := table.grad) is LazyGradient:
+                    grad.table_version = version_of(table)
 
-    def _hand_options_down(self) -> None:
-        """Schedulers set the groups' options."""
-        for group, (name, rule) in zip(
-            self.param_groups, self._tables.optimizers.items(), strict=True
-        ):
-            held = vars(rule)
-            for option in rule._option_names:
-                if group[option] != held[option]:
-                    with naming("table", name):
-                        setattr(rule, option, _plain(group[option]))
-
-    def _take_options_up(self) -> None:
-        for group, rule in zip(self.param_groups, self._tables.optimizers.values(), strict=True):
-            group.update(rule.options)
-
-    def _record(self, pooled: Pooled, upstream: Tensor) -> None:
-        if self._applied:
-            self._applied = False
-            warnings.warn(
-                "this gradient adds to one that the tables' optimizer has already applied; call "
-                "that optimizer's zero_grad, which a parent module's zero_grad does not do",
-                stacklevel=1,
+    def _tables(self) -> list[Tensor]:
+        """Each group's table. It follows the module, in which a parameter may be replaced."""
+        tables = []
+        for group in self.param_groups:
+            (table,), held = group["params"], self.weights.parameter(group["name"])
+            if held is not table and held is not None:
+                state = self.state.pop(table, {})
+                if held.shape == table.shape:
+                    self.state[held] = state
+                group["params"], table = [held], held
+            tables.append(table)
+        if len(set(map(id, tables))) < len(tables):
+            raise ValueError(
+                "two tables are one parameter, and would be stepped twice; use shared="
             )
-        self._records.append(self._as_record(pooled, upstream))
+        return tables
 
-    # ---- what a sharded optimizer does otherwise
+    def _bind(self, group: Group, table: Tensor) -> Binding:
+        name, state = group["name"], self.state[table]
+        binding = self._bindings.get(name)
+        try:
+            if not (binding and binding.is_current(table, state) and binding.follow(group)):
+                binding = self._bindings[name] = Binding(table, group, state)
+                state.update(binding.state)
+        except (TypeError, ValueError):
+            self._bindings.pop(name, None)
+            with naming("table", name):
+                raise
+        return binding
 
-    def _as_record(self, pooled: Pooled, upstream: Tensor) -> object:
-        """A copy of the gradient would take a tenth of the step."""
-        return _Record(pooled.lookups, upstream, version_of(upstream))
+    # ---- the state dict
 
-    def _before_lookup(self) -> None:
-        """While gradients accumulate, the caller may reuse the tensor of the last one."""
-        if self._records:
-            copy = self._records[-1].checked().clone()
-            self._records[-1] = _Record(self._records[-1].lookups, copy, version_of(copy))
+    def state_dict(self) -> dict[str, Any]:
+        for group, table in zip(self.param_groups, self._tables(), strict=True):
+            if table.is_cpu:
+                self._bind(group, table)  # which makes any state that is missing
+        stored = super().state_dict()
+        # Under a key that is a number, torch.distributed.checkpoint loads only tensors.
+        stored["state"] = {
+            index: state | {"step": torch.tensor(int(state.get("step", 0)), device="cpu")}
+            for index, state in stored["state"].items()
+        }
+        return stored
 
-    def _apply(self) -> None:
-        if self._records:
-            upstreams = [to_array(record.checked()) for record in self._records]
-            lookups = [bags for record in self._records for bags in record.lookups]
-            joined = np.concatenate(upstreams) if len(upstreams) > 1 else upstreams[0]
-            self._tables._layout.step([*self._tables.optimizers.values()], lookups, joined)
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """As torch's, but everything is checked first, and the state keeps its precision.
+
+        A table for which the dict has no state keeps its own.
+        """
+        tables = self._tables()
+        states: list[State] = []
+
+        def check(_: object, stored: dict[str, Any]) -> dict[str, Any]:
+            if len(stored["param_groups"]) != len(tables):
+                count = len(stored["param_groups"])
+                raise ValueError(f"the state is of {count} tables, not of {len(tables)}")
+            groups = []
+            for table, own, group in zip(
+                tables, self.param_groups, stored["param_groups"], strict=True
+            ):
+                with naming("table", own["name"]):
+                    groups.append(_checked_group(own, group))
+                    state = stored["state"].get(group["params"][0])
+                    state = self._own_part(own, state) if state else self.state[table]
+                    states.append(Binding(table, groups[-1], state).state)
+            return {"state": {}, "param_groups": groups}
+
+        def take(_: object) -> None:
+            for table, state, before in zip(tables, states, befores, strict=True):
+                self.state[table] = {key: _copied(state[key], before.get(key)) for key in state}
+
+        befores = [self.state[table] for table in tables]
+        # As hooks, the two run after the user's pre-hooks and before the user's post-hooks.
+        with (
+            self.register_load_state_dict_pre_hook(check),
+            self.register_load_state_dict_post_hook(take, prepend=True),
+        ):
+            super().load_state_dict(state_dict)
+
+    def _own_part(self, group: Group, stored: State) -> State:
+        """The part of a table's stored state that this process holds."""
+        return stored
 
 
-def _plain(option: object) -> object:
-    return option.item() if isinstance(option, Tensor) else option
+def _can_fuse(grad: LazyGradient, name: str) -> bool:
+    """The gradient may have been set from another module's table."""
+    layouts = {record.layout for record in grad.records}
+    return grad.table_name == name and len(layouts) == 1
+
+
+def _step_fused(records: tuple[Record, ...], rules: dict[str, Optimizer], upstream: Any) -> None:
+    first = records[0]
+    lookups = [bags for record in records for bags in record.lookups]
+    in_order = [rules.get(name) for name in first.layout.names[: len(first.wanted)]]
+    first.layout.step(in_order, lookups, upstream)
+
+
+def _as_step(name: str, table: Tensor, grad: Tensor) -> Any:
+    """A gradient as `lossext.optim` takes it."""
+    was_read = type(grad) is LazyGradient and grad.written is not None
+    if was_read and cast(LazyGradient, grad).table_version != version_of(table):
+        raise RuntimeError(
+            f"table {name!r} was changed in place after its gradient was read, as if it had been "
+            "stepped already; leave it out of that update, or change it after this step"
+        )
+    grad = written_out(grad).detach()
+    if grad.is_sparse and grad.sparse_dim() == 1:
+        return to_rows(grad, 1)
+    return to_array(grad.to_dense())
+
+
+def _checked_group(own: Group, stored: Group) -> Group:
+    for key in ("name", "rule"):
+        if stored.get(key, own[key]) != own[key]:
+            raise ValueError(f"the stored {key} is {stored[key]!r}, not {own[key]!r}")
+    if missing := [name for name in option_names(own) if name not in stored]:
+        raise ValueError(f"this is no state of {own['rule']}: it lacks {missing[0]!r}")
+    return stored | {"name": own["name"], "rule": own["rule"]}
+
+
+def _copied(value: Any, before: Any) -> Any:
+    """Into the memory that the state had, so that large tables need no more."""
+    if not isinstance(value, Tensor):
+        return value
+    if before is None or (before.shape, before.dtype) != (value.shape, value.dtype):
+        return value.clone()
+    return before if before.data_ptr() == value.data_ptr() else before.copy_(value)

@@ -1,50 +1,61 @@
-"""Which rank owns each row of a table."""
+"""Which rank owns each row of each table."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from ..._core.arrays import Array
-
-_GOLDEN_RATIO = (5**0.5 - 1) / 2
+_MOST_OVER_EVEN_SHARE = 1.25  # of the tables' bytes, on any one rank
 
 
 class Block(NamedTuple):
-    start: int  # its first row in the whole table
-    length: int
-    owner: int
-    local: int  # its first row in the owner's share
+    """The rows from `start` to before `stop`.
 
-
-class Partition:
-    """A table is cut into rounds that double in length, and each round into a block per rank.
-
-    When ids are sorted by frequency, each round gets about as many hits as any other, so every
-    rank has its share of the frequent rows. The first block of a round is the busiest, so its
-    owner moves on from `first_owner` by the golden ratio of the ranks. Dealing out single rows
-    would balance as well, but a checkpoint holds runs of rows, and here a rank has a few dozen.
+    A rank has at most one block of a table, since some checkpoint formats can store no more.
     """
 
-    def __init__(self, rows: int, ranks: int, first_owner: int) -> None:
-        self.rows, self.blocks, self.shares = rows, [], [0] * ranks
-        start, turn = 0, 0
-        while start < rows:
-            length = min(2**turn, -((start - rows) // ranks))
-            for place in range(ranks):
-                owner = (first_owner + int(turn * _GOLDEN_RATIO * ranks) + place) % ranks
-                if size := min(length, rows - start):
-                    self.blocks.append(Block(start, size, owner, self.shares[owner]))
-                    self.shares[owner] += size
-                    start += size
-            turn += 1
-        self._starts, _, owners, locals_ = np.array(self.blocks, np.int64).reshape(-1, 4).T
-        self._owners = owners.astype(np.min_scalar_type(ranks))  # which NumPy sorts by radix
-        self._shifts = locals_ - self._starts
+    owner: int
+    start: int
+    stop: int
 
-    def blocks_of(self, rank: int) -> list[Block]:
-        return [block for block in self.blocks if block.owner == rank]
 
-    def locate(self, sorted_rows: Array) -> tuple[Array, Array]:
-        """Each row's owner, and its place in that owner's share."""
-        counts = np.diff(np.searchsorted(sorted_rows, self._starts), append=len(sorted_rows))
-        return self._owners.repeat(counts), sorted_rows + self._shifts.repeat(counts)
+class TableSize(NamedTuple):
+    rows: int
+    size: int  # in bytes
+    work: int  # for each sample: the width of all the features that read it
+
+
+def place_tables(tables: Sequence[TableSize], ranks: int) -> list[list[Block]]:
+    """Each table's blocks, in the order of their rows.
+
+    A whole table sends the least, since its owner can pool each bag into one vector. So the
+    largest tables are cut by rows, but only as many of them as the ranks' memory requires.
+    """
+    largest_first = sorted(range(len(tables)), key=lambda k: -tables[k].size)
+    room = _MOST_OVER_EVEN_SHARE * sum(table.size for table in tables) / ranks
+    blocks: dict[int, list[Block]] = {}
+    while (owners := _place_whole([tables[k] for k in largest_first], ranks, room)) is None:
+        k = largest_first.pop(0)
+        blocks[k] = _cut(tables[k].rows, ranks, first_owner=len(blocks))
+        room -= tables[k].size / ranks
+    for k, owner in zip(largest_first, owners, strict=True):
+        blocks[k] = [Block(owner, 0, tables[k].rows)]
+    return [blocks[k] for k in range(len(tables))]
+
+
+def _place_whole(tables: list[TableSize], ranks: int, room: float) -> list[int] | None:
+    """Each table goes to the rank with the least work that has room for it, if there is one."""
+    sizes, works, owners = [0] * ranks, [0] * ranks, []
+    for table in tables:
+        fitting = [rank for rank in range(ranks) if sizes[rank] + table.size <= room]
+        if not fitting:
+            return None
+        owners.append(owner := min(fitting, key=lambda rank: (works[rank], sizes[rank])))
+        sizes[owner] += table.size
+        works[owner] += table.work
+    return owners
+
+
+def _cut(rows: int, ranks: int, first_owner: int) -> list[Block]:
+    """The first rows are often the most used, so each table starts at another rank."""
+    edges = [-(-rows * k // ranks) for k in range(ranks + 1)]
+    blocks = [Block((first_owner + k) % ranks, *edges[k : k + 2]) for k in range(ranks)]
+    return [block for block in blocks if block.start < block.stop]

@@ -1,27 +1,47 @@
 """The tables module, with each row held and trained by one rank."""
 
+import zlib
 from collections.abc import Mapping
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.nn import Parameter
 
-from ..._core.arrays import Array, DType, aligned_empty, precision_of
+from ..._core.arrays import Array, aligned_empty
 from ..._embeddings import tables as core
-from ..._embeddings.features import naming
-from ..._embeddings.lookup import check_ids
-from ..._embeddings.sparse import Spread, sum_by_row
-from ..._kernels.embedding import backward, lookup
+from ..._embeddings.features import Features, Layout
 from ..._kernels.embedding.bags import Bags
-from ..._kernels.embedding.updater import Updater
+from .._bridge.internals import parameters_of_running_ddp
+from .._bridge.operators import Context
 from .._bridge.tensors import to_array, to_tensor
-from .exchange import Ranks, Route, join, places_of, plan_route, windows
-from .module import Tables, TensorFeatures, as_arrays, check_stored_shape, numpy_tables, numpy_types
-from .optimizer import Pooled, TablesOptimizer
-from .partition import Partition
+from .arguments import (
+    Given,
+    Optimizers,
+    TensorFeatures,
+    as_arrays,
+    learned_weights,
+    numpy_tables,
+    numpy_types,
+    trains_by_default,
+)
+from .binding import Group, State, option_names
+from .exchange import Message, Ranks
+from .gradient import Record
+from .module import Tables, check_stored_shape
+from .optimizer import TablesOptimizer
+from .partition import Block, TableSize, place_tables
+from .sharding import Sharding, UnsentRecord
 from .shards import Shard
+from .weights import Weights
+
+_ROWS_IN_CHECKSUM = 2**14  # at a time
+_NOT_IN_DDP = (
+    "DistributedDataParallel would overwrite each rank's rows of ShardedTables with those of "
+    "rank 0; wrap only the dense network in it"
+)
 
 
 class ShardedTables(Tables):
@@ -29,15 +49,17 @@ class ShardedTables(Tables):
 
     A rank holds only its own rows and their optimizer state. It passes its own samples, any number
     of them, and gets their vectors. Gradients are averaged over the ranks, as DDP's are. Making
-    the module, calling it and `optimizer.step()` are collective: every rank must do each, in the
-    same order. A bad feature on one rank raises an error on all of them, and changes nothing.
+    the module, calling it, clipping its gradients and `optimizer.step()` are collective: every
+    rank must do each, in the same order. A bad feature on one rank, or options that differ between
+    the ranks, raise an error on all of them, and change nothing.
 
-    `weights` holds this rank's rows. The `state_dict` is for `torch.distributed.checkpoint`, which
-    loads it on any number of ranks, or into a plain `Tables`.
+    `weights` holds this rank's rows, which for some tables are none. The `state_dict` of the module
+    and that of its optimizer are for `torch.distributed.checkpoint`, which loads them on any number
+    of ranks, or into a plain `Tables`.
 
     Parameters
     ----------
-    tables, optimizer, shared, mode, dtype, seed
+    tables, optimizer, shared, mode, dtype, seed, padding_idx
         As for `lossext.torch.nn.Tables`, and the same on every rank. Of a table that is given as
         an array, such as a memory map, each rank copies its own rows.
     process_group : ProcessGroup, optional
@@ -55,34 +77,43 @@ class ShardedTables(Tables):
 
     def __init__(
         self,
-        tables: Mapping[str, tuple[int, int] | Tensor | Array],
+        tables: Mapping[str, Given],
         *,
-        optimizer: core.MakeOptimizer | Mapping[str, core.MakeOptimizer] | None = None,
+        optimizer: Optimizers = None,
         shared: Mapping[str, str] | None = None,
         mode: str | Mapping[str, str] = "sum",
         dtype: object = torch.float32,
         seed: int = 0,
+        padding_idx: int | Mapping[str, int | None] | None = None,
         process_group: dist.ProcessGroup | None = None,
     ) -> None:
-        given, ranks = numpy_tables(tables), Ranks(process_group)
-        shapes, dtypes = core.describe_tables(given, numpy_types(dtype))
-        partitions, shares = {}, {}
-        for place, (name, (rows, width)) in enumerate(shapes.items()):
-            partitions[name] = partition = Partition(rows, ranks.count, first_owner=place)
-            shares[name] = share = aligned_empty((partition.shares[ranks.own], width), dtypes[name])
-            for start, length, _, local in partition.blocks_of(ranks.own):
+        ranks, facts = Ranks(process_group), ["a call that makes the tables"]
+
+        def make() -> list[Message]:
+            given = numpy_tables(tables)
+            shapes, dtypes = core.describe_tables(given, numpy_types(dtype))
+            widths = {name: width for name, (_, width) in shapes.items()}
+            layout = Layout(widths, shared or {}, mode, padding_idx)
+            self._sharding = Sharding(ranks, layout, _place(layout, shapes, dtypes, ranks.count))
+            shares = {}
+            for name, shape in shapes.items():
+                block = self._sharding.own_block(name) or Block(ranks.own, 0, 0)
+                share = aligned_empty((block.stop - block.start, shape[1]), dtypes[name])
                 if isinstance(given[name], np.ndarray):
-                    share[local : local + length] = given[name][start : start + length]
+                    share[...] = given[name][block.start : block.stop]
+                    source = f"an array of CRC-32 {_checksum(given[name]):08x}"
                 else:
-                    core.fill_rows(share[local : local + length], name, seed, start)
-        super().__init__(shares, optimizer=optimizer, shared=shared, mode=mode)
-        _check_same_everywhere(ranks, repr((shapes, dtypes, shared, seed, optimizer is None)))
-        self._ranks, self._partitions = ranks, partitions
-        self._widths = np.array([width for _, width in shapes.values()])
-        # Stand-ins that have the whole tables' shapes and no memory, for checking features.
-        self._whole = [np.broadcast_to(np.float32(0), shape) for shape in shapes.values()]
-        if self._optimizer is not None:
-            self._optimizer = _ShardedOptimizer(self._tables, ranks, self._widths)
+                    core.fill_rows(share, name, seed, block.start)
+                    source = f"seed {seed}"
+                shares[name] = Parameter(to_tensor(share), trains_by_default(tables[name]))
+                facts.append(f"table {name!r} of shape {shape} from {source}")
+            how: Any = {"shared": shared, "mode": mode, "seed": seed, "padding_idx": padding_idx}
+            Tables.__init__(self, shares, optimizer=optimizer, **how)
+            facts.extend(_facts_of_features(layout) + _facts_of_tables(self.weights))
+            facts.extend(_facts_of_optimizer(self._optimizer) if self._optimizer else [])
+            return [[]] * ranks.count
+
+        ranks.exchange(make, facts)
 
     def __getstate__(self) -> NoReturn:
         raise TypeError(
@@ -90,134 +121,144 @@ class ShardedTables(Tables):
         )
 
     def _in_torch(self, features: TensorFeatures) -> NoReturn:
-        raise TypeError("to trace or export ShardedTables, load their checkpoint into plain Tables")
-
-    def _pool(self, features: TensorFeatures, keep: bool) -> tuple[Array, Pooled]:
-        ranks, failure = self._ranks, None
-        try:
-            lookups, route, in_reply = self._plan(features, keep)
-        except Exception as error:  # the other ranks are waiting for this one
-            failure, route = error, _no_route(ranks, self._widths)
-        coming, failed = ranks.announce(route, failure is not None)
-        if failed.any():
-            raise _first_failure(ranks, failure) from failure
-        asked = ranks.send_ids(route, coming)
-        vectors = ranks.swap(
-            self._answer(asked), coming @ self._widths, route.counts @ self._widths
+        raise TypeError(
+            "ShardedTables run only on the CPU's kernels; to trace, export or transform them, "
+            "load their checkpoint into plain Tables"
         )
-        in_vectors = [
-            Bags(
-                ids,
-                windows(vectors, bags.table.shape[1]),
-                starts=bags.starts,
-                count=bags.count,
-                mode=bags.mode,
-                weights=bags.weights,
-            )
-            for ids, bags in zip(in_reply, lookups, strict=True)
-        ]
-        return self._tables._layout.pool(in_vectors, remember=keep), Pooled(in_vectors, route)
 
-    def _plan(self, features: TensorFeatures, keep: bool) -> tuple[list[Bags], Route, list[Array]]:
-        layout = self._tables._layout
-        lookups = layout.check(as_arrays(features, keep), self._whole)
-        for name, bags in zip(layout.names, lookups, strict=True):
-            with naming("feature", name):
-                check_ids("indices", bags.indices, len(bags.table))
-        partitions = list(self._partitions.values())
-        return lookups, *plan_route(lookups, layout.table_of, partitions, self._widths)
+    def _make_weights(self, parameters: dict[str, Parameter], seed: int) -> Weights:
+        return Shares(parameters, seed, self._sharding)
 
-    def _answer(self, asked: Route) -> Array:
-        shares = list(self._tables.weights.values())
-        vectors = np.empty((asked.counts * self._widths).sum(), _precision(self._tables))
-        for (table, ids), (_, run) in zip(asked.runs(), asked.runs(self._widths), strict=True):
-            rows = vectors[run].reshape(ids.stop - ids.start, self._widths[table])
-            lookup.gather(shares[table], asked.ids[ids], rows)
-        return vectors
+    def _make_optimizer(self, rules: Mapping[str, Any]) -> TablesOptimizer:
+        return _ShardedOptimizer(self.weights, rules, self._claims)
 
-    def _stored(self, name: str, array: Array) -> Tensor:
-        partition = self._partitions[name]
-        return Shard.of(array, partition.rows, partition.blocks_of(self._ranks.own))
+    def _pool(
+        self, tables: list[Tensor], features: TensorFeatures, remember: bool
+    ) -> tuple[Array, list[Bags], Any]:
+        def read_features() -> tuple[Features, set[str]]:
+            if not set(self.weights.parameters()).isdisjoint(parameters_of_running_ddp()):
+                raise RuntimeError(_NOT_IN_DDP)
+            return as_arrays(features, remember), set(learned_weights(features) if remember else ())
 
-    def _own_rows(self, name: str, array: Array, stored: Tensor) -> Tensor:
-        partition = self._partitions[name]
-        if isinstance(stored, Shard):
-            if stored.chunks.keys() != self._stored(name, array).chunks.keys():  # type: ignore[attr-defined]
-                raise ValueError("it is the shard of another rank, or of another number of ranks")
-            return check_stored_shape(to_tensor(stored.local), array.shape)
-        whole = check_stored_shape(stored, (partition.rows, *array.shape[1:]))
-        blocks = partition.blocks_of(self._ranks.own)
-        return torch.cat([whole[:0], *(whole[block.start :][: block.length] for block in blocks)])
+        facts = ["a lookup", *_facts_of_tables(self.weights)]
+        lookups, routes = self._sharding.fetch(list(map(to_array, tables)), read_features, facts)
+        return self._sharding.in_replies.pool(lookups, remember=remember), lookups, routes
+
+    def _record(self, ctx: Context, upstream: Tensor, wanted: tuple[bool, ...]) -> Record:
+        return UnsentRecord(self._sharding, ctx.lookups, ctx.routes, upstream, wanted)
+
+    def _own_rows(self, name: str, stored: Tensor) -> Tensor:
+        return _own_rows(self._sharding, name, stored)
+
+
+class Shares(Weights):
+    """This rank's rows of each table."""
+
+    def __init__(self, tables: Mapping[str, Parameter], seed: int, sharding: Sharding) -> None:
+        self.sharding = sharding
+        super().__init__(tables, seed)
+
+    @property
+    def sparse(self) -> bool:  # type: ignore[override]
+        """DDP asks this before it copies the parameters."""
+        raise RuntimeError(_NOT_IN_DDP)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        super().register_parameter(name, param)
+        table = next(table for table in self if self.key_of(table) == name)
+        param.share_of = self.sharding, table  # type: ignore[union-attr]  # for clipping
+
+    def first_row(self, name: str) -> int:
+        block = self.sharding.own_block(name)
+        return block.start if block else 0
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        for name, share in self.items():
+            destination[prefix + self.key_of(name)] = _as_shard(self.sharding, name, share)
 
 
 class _ShardedOptimizer(TablesOptimizer):
-    """`backward` sums the gradient of each distinct row, and `step` sends the sums to their owners.
+    weights: Shares
 
-    Since `backward` sends nothing, it cannot cross DDP's collectives, and a rank may skip it.
-    """
+    def _step(self) -> None:
+        self.weights.sharding.send_gradients(self.weights, ["a step", *_facts_of_optimizer(self)])
+        super()._step()
 
-    def __init__(self, tables: core.Tables, ranks: Ranks, widths: Array) -> None:
-        super().__init__(tables)
-        self._ranks, self._widths = ranks, widths
+    def state_dict(self) -> dict[str, Any]:
+        stored, sharding = super().state_dict(), self.weights.sharding
+        for group in stored["param_groups"]:
+            (index,), name = group["params"], group["name"]
+            stored["state"][index] = {
+                key: value if key == "step" else _as_shard(sharding, name, value)
+                for key, value in stored["state"][index].items()
+            }
+        return stored
 
-    def _before_lookup(self) -> None:
-        pass
-
-    def _as_record(self, pooled: Pooled, upstream: Tensor) -> tuple[Route, Array]:
-        """A step of SGD on zeros, at the rate -1 / ranks, leaves this rank's part of the mean."""
-        sums = np.zeros((pooled.route.counts * self._widths).sum(), _precision(self._tables))
-        updaters = [Updater(windows(sums, width)) for width in self._widths]
-        for updater in updaters:
-            updater.use_sgd()
-            updater.use_rate(lr=-1 / self._ranks.count)
-        backward.step(
-            [*updaters], self._tables._layout.table_of, pooled.lookups, to_array(upstream)
-        )
-        return pooled.route, sums
-
-    def _apply(self) -> None:
-        ranks, widths = self._ranks, self._widths
-        records = self._records or [
-            (_no_route(ranks, widths), np.empty(0, _precision(self._tables)))
-        ]
-        route, sums = join([each[0] for each in records], [each[1] for each in records], widths)
-        coming, have_records = ranks.announce(route, bool(self._records))
-        if not have_records.any():
-            return
-        sent = ranks.send_ids(route, coming)
-        gradients = ranks.swap(sums, route.counts @ widths, coming @ widths)
-        for table, optimizer in enumerate(self._tables.optimizers.values()):
-            ids = sent.ids[places_of(coming, table, np.ones_like(widths))]
-            spread = Spread(source=places_of(coming, table, widths))
-            vectors = windows(gradients, widths[table])
-            optimizer.step(sum_by_row(vectors, ids, len(optimizer.weight), spread=spread))
+    def _own_part(self, group: Group, stored: State) -> State:
+        return {
+            key: value if key == "step" else _own_rows(self.weights.sharding, group["name"], value)
+            for key, value in stored.items()
+        }
 
 
-def _precision(tables: core.Tables) -> DType:
-    return np.result_type(*map(precision_of, tables.weights.values()))
+def _place(
+    layout: Layout, shapes: Mapping[str, tuple[int, int]], dtypes: Mapping[str, Any], ranks: int
+) -> list[list[Block]]:
+    features = np.bincount(layout.table_of).tolist()
+    sizes = [
+        TableSize(rows, rows * width * dtypes[name].itemsize, work=width * count)
+        for (name, (rows, width)), count in zip(shapes.items(), features, strict=True)
+    ]
+    return place_tables(sizes, ranks)
 
 
-def _no_route(ranks: Ranks, widths: Array) -> Route:
-    return Route(np.zeros((ranks.count, len(widths)), np.int64), np.empty(0, np.int64))
+def _as_shard(sharding: Sharding, name: str, own_rows: Tensor) -> Shard:
+    block = sharding.own_block(name)
+    return Shard.of(own_rows.detach(), sharding.rows_in(name), block.start if block else None)
 
 
-def _first_failure(ranks: Ranks, failure: Exception | None) -> Exception:
-    kind = next(
-        (k for k in (IndexError, ValueError, TypeError) if isinstance(failure, k)), RuntimeError
-    )
-    for rank, report in enumerate(ranks.gather(failure and (kind, str(failure)))):
-        if isinstance(report, tuple):
-            error: Exception = report[0](f"on rank {rank}, {report[1]}")
-            return error
-    raise AssertionError("no rank has failed")
+def _own_rows(sharding: Sharding, name: str, stored: Tensor) -> Tensor:
+    """Of a shard or of a whole table, or of an array of its state."""
+    check_stored_shape(stored, (sharding.rows_in(name), *np.shape(stored)[1:]))
+    block = sharding.own_block(name)
+    if not isinstance(stored, Shard):
+        return stored[block.start : block.stop] if block else stored[:0]
+    if (stored.start, len(stored.local)) != (
+        (block.start, block.stop - block.start) if block else (None, 0)
+    ):
+        raise ValueError("it is the shard of another rank, or of another number of ranks")
+    return stored.local
 
 
-def _check_same_everywhere(ranks: Ranks, description: str) -> None:
-    """Ranks that disagree on a table would misread each other's messages."""
-    descriptions = ranks.gather(description)
-    for rank, other in enumerate(descriptions):
-        if other != descriptions[0]:
-            raise ValueError(
-                f"every rank must make the same tables, but rank 0 has {descriptions[0]} "
-                f"and rank {rank} has {other}"
-            )
+# ---- what the ranks must agree on, in words for the error
+
+
+def _checksum(table: Array) -> int:
+    checksum = 0
+    for start in range(0, len(table), _ROWS_IN_CHECKSUM):
+        checksum = zlib.crc32(table[start : start + _ROWS_IN_CHECKSUM].tobytes(), checksum)
+    return checksum
+
+
+def _facts_of_features(layout: Layout) -> list[str]:
+    return [
+        f"feature {name!r} of table {layout.names[table]!r} with mode {layout.modes[name]!r} "
+        f"and padding_idx {layout.paddings[name]}"
+        for name, table in zip(layout.names, layout.table_of, strict=True)
+    ]
+
+
+def _facts_of_tables(weights: Weights) -> list[str]:
+    return [
+        f"table {name!r} in {share.dtype} with requires_grad={share.requires_grad}"
+        for name, share in zip(weights, weights.in_order(), strict=True)
+    ]
+
+
+def _facts_of_optimizer(optimizer: TablesOptimizer) -> list[str]:
+    facts = []
+    for group in optimizer.param_groups:
+        options = {name: np.array(group[name], float).tolist() for name in option_names(group)}
+        steps = int(optimizer.state[group["params"][0]].get("step", 0))
+        facts.append(f"table {group['name']!r} after {steps} steps of {group['rule']} {options}")
+    return facts
