@@ -17,6 +17,7 @@ from lossext.torch.distributed import ShardedTables
 
 MEGABYTE = 2**20
 PEERS = {"DDP": ddp_step, "TorchRec": torchrec_step}
+TARGETS = {"TorchRec": 1.2}  # the peer's time over ours
 # Large enough that a step's own buffers are small beside the tables.
 LARGE = TablesWorkload([(rows * 10, width) for rows, width in MANY_IDS.shapes], 2048, (1, 20))
 
@@ -40,7 +41,12 @@ def measure_memory(rank: int) -> str:
 def measure_steps(rank: int, peer: str, rounds: int) -> list[str]:
     arrays, tables = MANY_IDS.arrays(rank), MANY_IDS.make(ShardedTables)
     steps = module_step(MANY_IDS, arrays, tables), PEERS[peer](MANY_IDS, arrays)
+    if peer == "TorchRec":  # the second lookup shows the first step
+        for _ in range(2):
+            ours, theirs = (step()[0].detach() for step in steps)
+            assert (ours - theirs).abs().mean() < 1e-4 * theirs.abs().mean(), "the peer differs"
     times: list[list[float]] = [[], []]
+    sent_before = tables._sharding.ranks.bytes_sent
     for _ in range(rounds):
         for step, seen in zip(steps, times, strict=True):
             for _ in range(2):
@@ -49,9 +55,11 @@ def measure_steps(rank: int, peer: str, rounds: int) -> list[str]:
                 step()
                 seen.append(time.perf_counter() - start)
     ours, theirs = (statistics.median(seen[1::2]) for seen in times)
+    sent = (tables._sharding.ranks.bytes_sent - sent_before) / (2 * rounds)
+    target = f" (target {TARGETS[peer]})" if peer in TARGETS else ""
     return [
-        f"sent in a step: {tables._ranks.bytes_sent / (2 * rounds) / MEGABYTE:.1f} MB",
-        f"a step: {1e3 * ours:.0f} ms, and {theirs / ours:.2f} times that with {peer}",
+        f"sent in a step: {sent / MEGABYTE:.1f} MB",
+        f"a step: {1e3 * ours:.0f} ms, and {theirs / ours:.2f} times that with {peer}{target}",
     ]
 
 

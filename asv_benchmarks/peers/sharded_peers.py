@@ -30,7 +30,7 @@ def ddp_step(workload: TablesWorkload, arrays: Arrays) -> Call:
 
 
 def torchrec_step(workload: TablesWorkload, arrays: Arrays) -> Call:
-    """The ranks take whole tables in turn, since TorchRec does not shard by row on a CPU."""
+    """The ranks take whole tables in turn, which start from our first values."""
     import torchrec
     from fbgemm_gpu.split_table_batched_embeddings_ops_training import BoundsCheckMode, OptimType
     from torchrec.distributed import sharding_plan
@@ -64,11 +64,14 @@ def torchrec_step(workload: TablesWorkload, arrays: Arrays) -> Call:
     )
     batches, upstream = cycle(list(map(jagged, arrays[0]))), torch.tensor(arrays[1])
 
-    def step() -> None:
-        model(next(batches)).wait().values().backward(upstream)
+    firsts = workload.make().weights
+    for key, table in model.state_dict().items():
+        for shard in table.local_shards():
+            shard.tensor.copy_(torch.from_numpy(firsts[key.split(".")[-2]]))
 
-    step()
-    sums = model.fused_optimizer.state_dict()["state"].values()
-    own = [shard.tensor for each in sums for part in each.values() for shard in part.local_shards()]
-    assert own and all(each.any() for each in own), "the backward pass did not step the tables"
+    def step() -> list[torch.Tensor]:
+        pooled = model(next(batches)).wait().values()
+        pooled.backward(upstream)
+        return [pooled]
+
     return step
