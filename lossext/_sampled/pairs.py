@@ -14,12 +14,14 @@ from .._embeddings.lookup import check_ids
 from .._kernels.sampled.blocks import Run
 from .._kernels.sampled.pairs import Trainer
 from .._losses.base import Loss, Result
+from .losses import NegativeSamplingLoss
 from .model import Model, Parameter, check_model, check_weights, reduced
 from .sampler import Sampler, SparseMatrix, bundles_of, reserve, sorted_csr
 from .schedule import Schedule, count_runs, make_schedule
 
 _MOST_NEGATIVES = 2**20
-_SHARED_BY = 8
+_MOST_SHARING = 8
+_FEWEST_DRAWS = 200  # of a typical negative in a call, by sets that share their negatives
 # In elements of rows. A thread takes some tens of milliseconds over the second.
 _TASK_WORK = 2**24
 _WORK_BETWEEN_SIGNALS = 2**27
@@ -57,7 +59,8 @@ def train_pairs(
     negatives : int
         How many are drawn for each pair.
     shared_by : int, optional
-        How many pairs use the same negatives. The default is 8, and 1 shares none.
+        How many pairs use the same negatives, which is faster. The default is 1, which shares none,
+        or up to 8 in a long call with `NegativeSamplingLoss`.
     exclude : SciPy sparse matrix of queries by rows, optional
         A negative that is stored for its query is left out, as is one that equals its target.
     sample_weight : array of shape (pairs,), optional
@@ -96,11 +99,13 @@ def train_pairs(
     queries, target = as_indices("queries", queries), as_indices("target", target)
     count = len(check_shape("queries", queries, (queries.size,)))
     negatives = check_integer("negatives", negatives, 0, _MOST_NEGATIVES)
-    shared_by = _SHARED_BY if shared_by is None else check_integer("shared_by", shared_by, 1)
     scoring = model.kernel.scoring(
         count, model.rows, target, np.broadcast_to(0, (count, negatives)), model.bias
     )
     _check_sampler(sampler, len(model.rows))
+    if shared_by is None:
+        shared_by = _harmless_sharing(loss, sampler, count * negatives)
+    shared_by = check_integer("shared_by", shared_by, 1)
     scales = _check_lr_scale(lr_scale)
     excluded = () if exclude is None else _check_exclude(exclude, model)
     weights, total_weight = check_weights(sample_weight, count)
@@ -164,6 +169,16 @@ def _train(trainer: Trainer, schedule: Schedule, work: int, scales: list[float])
                 "start again with a smaller lr or smaller weights"
             )
     return math.fsum(totals)
+
+
+def _harmless_sharing(loss: Loss, sampler: Sampler, draws: int) -> int:
+    """Sharing makes each row's steps as a negative fewer and larger. That noise is lost among many
+    steps, as in word2vec, but it costs a recommender precision."""
+    if not isinstance(loss, NegativeSamplingLoss):
+        return 1
+    bundles = bundles_of(sampler)
+    draws_of_a_row = draws * np.sum(bundles.mass**2 * bundles.repeats)
+    return min(max(int(draws_of_a_row / _FEWEST_DRAWS), 1), _MOST_SHARING)
 
 
 def _check_sampler(sampler: Sampler, rows: int) -> None:

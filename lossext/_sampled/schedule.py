@@ -22,8 +22,11 @@ from .._kernels.sampled.blocks import Run, deal
 from .sampler import Bundles
 
 _PARTS = 32, 24, 16, 12, 8, 6, 4, 3, 2
+_LONGEST_RUN = 2_500_000  # pairs. Their 30 MB is few enough for malloc to keep between runs.
 _FEWEST_PAIRS = 512  # of an average block
-_FEWEST_ROWS = 16  # of a part, if all its rows were equally frequent
+# A row's negatives are the rest of its part. Among a few, a model learns which those are.
+_FEWEST_ROWS = 64
+_FEWEST_EFFECTIVE_ROWS = 16  # one over the chance that two draws are the same
 _MISMATCH = 0.01  # between a part's two shares, relative to them
 
 
@@ -48,7 +51,7 @@ class Schedule(NamedTuple):
 
 def count_runs(pairs: int, rows: int, longest_task: int) -> int:
     """A small table is dealt more often, so that no row stays long among the same few others."""
-    return -(-pairs // min(max(256 * rows, 2**17), 2**22, 2**14 * longest_task))
+    return -(-pairs // min(max(256 * rows, 2**16), _LONGEST_RUN, 2**14 * longest_task))
 
 
 def make_schedule(
@@ -87,11 +90,13 @@ def _deal_rows(
     # A negative that equals its target is left out. In a part, that is `parts` times as likely as
     # in the whole table, so a frequent target is drawn more often to make up for it.
     hits = targets * bundles.repeats
-    most_parts = min(most_parts, 0.5 / targets.max(initial=1e-9))
+    most_parts = min(
+        most_parts, np.count_nonzero(targets) / _FEWEST_ROWS, 0.5 / targets.max(initial=1e-9)
+    )
     for parts in (each for each in _PARTS if each <= most_parts):
         weights = bundles.mass * (1 - hits) / (1 - parts * hits)
         weights /= weights.sum()
-        if parts * _FEWEST_ROWS * max(np.sum(targets**2), np.sum(weights**2)) > 1:
+        if parts * _FEWEST_EFFECTIVE_ROWS * max(np.sum(targets**2), np.sum(weights**2)) > 1:
             continue
         part_of = deal(targets, weights, _heaviest_first(targets + weights, rng), parts)
         of_targets, of_weights = (

@@ -63,12 +63,28 @@ def test_negatives_follow_the_sampler(case, rng):
     assert (abs(seen - expected) < 0.05 * expected + 4 * np.sqrt(expected))[likeliest].all()
 
 
-@pytest.mark.parametrize("shared_by", [1, 2, 5, 16, 20, 400])
+@pytest.mark.parametrize("shared_by", [1, 2, 5, 16, 20, 80])
 def test_so_many_pairs_share_their_negatives(shared_by):
     """Rows are so many that no two draws are the same."""
-    target, sampler = np.arange(400), lx.Sampler(np.arange(10**6) >= 400, seed=1)
+    target, sampler = np.arange(80), lx.Sampler(np.arange(10**6) >= 80)
     seen = count_negatives(target, target, sampler, negatives=1, shared_by=shared_by)
-    assert seen[seen > 0].tolist() == [shared_by] * (400 // shared_by)
+    assert seen[seen > 0].tolist() == [shared_by] * (80 // shared_by)
+
+
+def test_only_a_long_call_on_word2vecs_loss_shares_by_default(rng):
+    table = rng.standard_normal((100, 2))
+
+    def values(loss, pairs, shared_by):
+        ids = np.arange(pairs) % 100
+        arguments = loss(reduction="none"), table, ids, table.copy(), ids, lx.Sampler(np.ones(100))
+        return lx.train_pairs(*arguments, shared_by=shared_by)
+
+    for loss, pairs, expected in [
+        (lx.NegativeSamplingLoss, 50_000, 8),
+        (lx.NegativeSamplingLoss, 5000, 1),
+        (lx.BPRLoss, 50_000, 1),
+    ]:
+        assert (values(loss, pairs, None) == values(loss, pairs, expected)).all()
 
 
 @pytest.mark.parametrize("shared_by", [1, 8])

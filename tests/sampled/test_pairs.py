@@ -84,7 +84,7 @@ def test_one_pair_with_one_negative_is_one_step(name, rule, dtype):
         (0, 1, 1),
         (1, 0, 1),
         (3, 1, 3),
-        (16, 5, None),
+        (16, 5, 8),
         (23, 2, 16),
         (100, 5, 1),
         (37, 8, 37),
@@ -119,10 +119,10 @@ def test_sgd_in_float32_follows_float64(name, negatives, width, rule, rng):
     loss = LOSSES[name]() if name != "corrected" else lx.SampledSoftmaxLoss(temperature=0.7)
     for dtype in (np.float32, np.float64):
         made = tables(np.random.default_rng(0), 2000, 2000, width, 0.002, dtype)
-        before = [each.weight.copy() for each in made]
+        before, sampler = [each.weight.copy() for each in made], lx.Sampler(np.ones(2000))
         for each in made:
             each.weight_decay, each.maximize = (0.5, True) if rule == "decay" else (0, False)
-        value = train(loss, made, *pairs, lx.Sampler(np.ones(2000)), negatives=negatives)
+        value = train(loss, made, *pairs, sampler, negatives=negatives, shared_by=1 + width % 5)
         found.append([value, *(a.weight - b for a, b in zip(made, before, strict=True))])
     for ours, theirs in zip(*found, strict=True):
         assert_close(ours, theirs, 0.02)

@@ -9,22 +9,8 @@ ctypedef fused index:
     int64_t
 
 
-cdef inline uint64_t slot_of(uint64_t bits, uint64_t slots) noexcept nogil:
-    """bits / 2^64 times the number of slots. The whole part, in the high half, is a slot."""
-    return (bits >> 32) * slots + ((bits & UINT32_MAX) * slots >> 32)
-
-
 cdef inline int64_t item_at(const uint64_t* slots, uint64_t point) noexcept nogil:
-    """A slot has the other item in its high half, and the threshold in its low half."""
+    """`point` is uniform below the number of slots times 2^32. Its high half picks a slot, and its
+    low half meets the threshold in the slot's low half. The slot's high half is the other item."""
     cdef uint64_t slot = slots[point >> 32]
     return (point if (point & UINT32_MAX) < (slot & UINT32_MAX) else slot) >> 32
-
-
-cdef inline bint contains(const index* items, Py_ssize_t count, int64_t item) noexcept nogil:
-    """A binary search without branches, which would be mispredicted."""
-    cdef Py_ssize_t half
-    while count > 1:
-        half = count >> 1
-        items = items + half if items[half] <= item else items
-        count -= half
-    return count and items[0] == item

@@ -10,7 +10,7 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.math cimport log, pow
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport UINT32_MAX, int32_t, int64_t, uint32_t, uint64_t
 
 from ..arrays.operands cimport ceil_div
 from ..embedding.rows cimport prefetch_bytes
@@ -38,7 +38,18 @@ cdef struct Draws:
 
 
 cdef inline int64_t draw_one(const Draws* draws, uint64_t bits) noexcept nogil:
-    return item_at(draws.slots, slot_of(bits, draws.items))
+    return item_at(draws.slots,
+                   (bits >> 32) * draws.items + ((bits & UINT32_MAX) * draws.items >> 32))
+
+
+cdef inline bint contains(const index* items, Py_ssize_t count, int64_t item) noexcept nogil:
+    """A binary search without branches, which would be mispredicted."""
+    cdef Py_ssize_t half
+    while count > 1:
+        half = count >> 1
+        items += half & -<Py_ssize_t>(items[half] <= item)
+        count -= half
+    return count and items[0] == item
 
 
 cdef inline void prefetch_owned(const Draws* draws, Py_ssize_t at, Py_ssize_t last,

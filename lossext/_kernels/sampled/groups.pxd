@@ -21,7 +21,7 @@ cdef struct Group:
     const Pair* pairs
     Py_ssize_t per_set  # neighbouring pairs that have the same negatives
     Py_ssize_t draws  # sets times negatives
-    int64_t* drawn  # (sets, negatives)
+    int64_t* drawn  # (negatives, sets)
     int64_t* rows  # (1 + negatives, size): the targets, then the negatives or SKIP
     int64_t steps_before  # in this run
     double lr_scale

@@ -14,16 +14,16 @@ from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memset
 
 from ..arrays.operands cimport (
-    Frame, Operand, allocate, bind, c_frame, carve, ceil_div, data_of, whole_lines,
+    CACHE_LINE, Frame, Operand, allocate, bind, c_frame, carve, ceil_div, data_of, whole_lines,
 )
-from ..embedding.rows cimport bind_table
+from ..embedding.rows cimport Table, bind_packed, bind_table
 from ..embedding.updater cimport Updater
 from ..runtime.threads cimport Work, run_one_by_one, team_size
 from ..simd.random cimport random_bits
 from ..simd.vmath cimport real
 from .any_rule cimport any_rule_bytes, score_copies, step_by_rules
 from .blocks cimport Pair, index_in_call
-from .groups cimport PARAMETERS, Group, Model
+from .groups cimport BIAS, PARAMETERS, Group, Model
 from .negatives cimport Exclusions, Part, draw_rows, list_rows, skip_excluded
 from .scores cimport (
     TILE_ITEMS, Items, bind_scoring, entry_of, has_exploded, scoring_bytes, tile_items,
@@ -40,6 +40,7 @@ cdef extern from "runtime/pool.h" nogil:
 cdef enum:
     SPINS = 20000  # of a waiting thread, before it offers its core to others
     GROUP_ROWS = 128  # distinct ones, which stay in the first-level cache until their steps
+    MOST_SPREAD = 65536  # entries of a bias that get a cache line each
 
 # A row of `Schedule.tasks`. It waits for two earlier tasks, or for -1.
 cdef struct Task:
@@ -81,8 +82,8 @@ cdef void prepare_group(const Training* training, const Task* task, Py_ssize_t s
     cdef Py_ssize_t shared_by = training.shared_by, into_set = 0
     cdef const int64_t* edge = training.part_edges + task.row_part
     cdef Part part = training.all_parts
-    part.size, part.bundles, part.slots = edge[1] - edge[0], part.bundles + edge[0], (
-        part.slots + edge[0])
+    part.size = edge[1] - edge[0]
+    part.bundles, part.slots = part.bundles + edge[0], part.slots + edge[0]
     if shared_by > most:
         into_set = (start - task.start) % shared_by
         most = min(most, shared_by - into_set)
@@ -92,7 +93,7 @@ cdef void prepare_group(const Training* training, const Task* task, Py_ssize_t s
     group.draws = ceil_div(group.size, group.per_set) * negatives
     draw_rows(part, random_bits(training.key, start - into_set), group.draws, group.drawn)
     list_rows(group, negatives)
-    skip_excluded(group, negatives, training.pairs + task.end - 1, &training.excluded)
+    skip_excluded(group, negatives, task.end - start, &training.excluded)
 
 
 cdef inline Py_ssize_t index_of(const Training* training, const Pair* pair) noexcept nogil:
@@ -177,6 +178,27 @@ cdef void take_task(void* context, Py_ssize_t number, int thread) noexcept nogil
     lx_fetch_add(&training.finished[number], 1)
 
 
+cdef int run_with_spread_bias(Model* model, const Work* work, int team) except -1:
+    """Neighbouring entries of a bias belong to different threads. Those of a short one would keep
+    taking their cache line from each other, so this trains a copy with a line for each."""
+    cdef Table* table = &model.update[<int>BIAS].table
+    cdef Operand* scored = &model.scoring.bias
+    cdef Operand home = scored[0]
+    cdef Py_ssize_t row, stride = CACHE_LINE // sizeof(float)
+    cdef float* copy
+    _owner = allocate(table.rows * CACHE_LINE, <void**>&copy)
+    with nogil:
+        for row in range(table.rows):
+            copy[row * stride] = entry_of(&home, row)
+        bind_packed(table, copy, table.rows, 1, stride)
+        scored.data, scored.strides[0], scored.dense = <char*>copy, CACHE_LINE, False
+        run_one_by_one(work, 1, team)
+        scored[0] = home
+        for row in range(table.rows):
+            (<float*>(home.data + row * home.strides[0]))[0] = copy[row * stride]
+    return 0
+
+
 cdef class Trainer:
     """`scoring` is a lossext._sampled.scoring.Scoring, and `queries` the queries' table. `updaters`
     are those of the queries, the rows and the bias, each None if it does not train. `excluded` is
@@ -254,8 +276,12 @@ cdef class Trainer:
                                  + max(sgd_bytes(model), any_rule_bytes(model)))
         _owner = allocate(team * training.thread_bytes, <void**>&training.scratch)
         memset(training.scratch, 0, team * training.thread_bytes)
-        with nogil:
-            run_one_by_one(&work, 1, team)
+        if team > 1 and training.in_place and model.trains[<int>BIAS] and (
+                model.scoring.table.rows <= min(pairs // 4, <Py_ssize_t>MOST_SPREAD)):
+            run_with_spread_bias(&training.model, &work, team)
+        else:
+            with nogil:
+                run_one_by_one(&work, 1, team)
         for updater in self.updaters:
             if updater is not None:
                 (<Updater>updater).update.steps += pairs

@@ -56,12 +56,13 @@ cdef inline bint has_exploded(const Scoring* scoring, double total,
 
 
 cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
-    """0 if the array is absent."""
-    cdef double value = 0
-    if array.dense and array.kind == FLOAT32:
-        return (<const float*>array.data)[row]
-    if array.dense and array.kind == FLOAT64:
-        return (<const double*>array.data)[row]
-    if array.data:
-        load(array, row, 1, &value)
+    """Of a 1-D array; 0 if it is absent."""
+    cdef double value
+    if not array.data:
+        return 0
+    if array.plain and array.kind == FLOAT32:
+        return (<const float*>(array.data + row * array.strides[0]))[0]
+    if array.plain and array.kind == FLOAT64:
+        return (<const double*>(array.data + row * array.strides[0]))[0]
+    load(array, row, 1, &value)
     return value

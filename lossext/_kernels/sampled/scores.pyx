@@ -157,20 +157,21 @@ cdef inline bint finish_scores(const Scoring* scoring, const int64_t* row, Py_ss
     """From the dot products. Returns whether every one of those is finite."""
     cdef Py_ssize_t e
     cdef int spoiled = 0
+    cdef const char* bias = scoring.bias.data
+    cdef Py_ssize_t stride = scoring.bias.strides[0] if bias else 0
+    cdef bint is_scaled = scoring.log_q.data or scoring.temperature != 1
     for e in range(count):
         spoiled |= (row[e] != SKIP) & (score[e] - score[e] != 0)
-        score[e] = select(row[e] == SKIP, -<real>INFINITY, score[e])
-    cdef bint is_scaled = scoring.log_q.data or scoring.temperature != 1
-    cdef const real* bias = <const real*>scoring.bias.data
-    if bias and not is_scaled and scoring.bias.dense and holds(&scoring.bias, score):
+    if bias and not is_scaled and holds(&scoring.bias, score) and scoring.table.rows:
         for e in range(count):
-            if row[e] != SKIP:
-                score[e] += bias[row[e]]
+            score[e] += (<const real*>(bias + max(row[e], 0) * stride))[0]
     elif bias or is_scaled:
         for e in range(count):
             if row[e] != SKIP:
                 score[e] = <real>((score[e] + entry_of(&scoring.bias, row[e])) / scoring.temperature
                                   - entry_of(&scoring.log_q, row[e]))
+    for e in range(count):
+        score[e] = select(row[e] == SKIP, -<real>INFINITY, score[e])
     return not spoiled
 
 

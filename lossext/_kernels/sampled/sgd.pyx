@@ -18,6 +18,8 @@ from ..embedding.rows cimport (
 )
 from ..embedding.updates cimport SGD, Update
 from ..simd.short_rows cimport line_of, row_dot, row_dots
+from ..simd.vmath cimport prefetch_write
+from .blocks cimport Pair
 from .groups cimport BIAS, PARAMETERS, QUERIES, ROWS
 from .lanes cimport add_scaled, lanes, load, quad_of, store
 from .scores cimport score_dots, tile_items
@@ -54,12 +56,20 @@ cdef inline void step_columns(float* query, float** rows, const float* g, Py_ssi
 
 
 cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_t classes,
-                           Rates of_query, Rates of_rows, bint decays,
-                           Py_ssize_t width) noexcept nogil:
+                           Rates of_query, Rates of_rows, bint decays, Py_ssize_t width,
+                           const float* next_query, const float* next_target) noexcept nogil:
+    """It also fetches the two rows of a later pair, a line at a time."""
     cdef Py_ssize_t at = 0
+    prefetch_write(next_query + width - 1)
+    prefetch_write(next_target + width - 1)
     while at + 16 <= width:
+        prefetch_write(next_query + at)
+        prefetch_write(next_target + at)
         step_columns(query, rows, g, classes, of_query, of_rows, decays, at, line_of(0))
         at += 16
+    if at < width:
+        prefetch_write(next_query + at)
+        prefetch_write(next_target + at)
     while at + 4 <= width:
         step_columns(query, rows, g, classes, of_query, of_rows, decays, at, quad_of(0))
         at += 4
@@ -79,10 +89,9 @@ cdef inline void step_pairs(const Model* model, const Group* group, const Group*
     cdef Py_ssize_t k, c, draw, size = group.size, width = model.queries.width
     cdef float* rows[MOST_CLASSES]
     cdef float g[MOST_CLASSES]
+    cdef const Pair* later
     for k in range(size):
-        if k < upcoming.size:
-            prefetch_at(queries, upcoming.pairs[k].query, True)
-            prefetch_at(table, upcoming.pairs[k].target, True)
+        later = upcoming.pairs + k if k < upcoming.size else group.pairs + k
         draw = k
         while draw < upcoming.draws:
             prefetch_at(table, upcoming.drawn[draw], True)
@@ -90,15 +99,20 @@ cdef inline void step_pairs(const Model* model, const Group* group, const Group*
         for c in range(classes):  # copies, which no store to a row can change
             rows[c], g[c] = addresses[k * classes + c], grad_dots[c * size + k]
         step_pair(<float*>row_address(queries, group.pairs[k].query), rows, g, classes, of_query,
-                  of_rows, decays, width)
+                  of_rows, decays, width, <float*>row_address(queries, later.query),
+                  <float*>row_address(table, later.target))
 
 
-cdef inline void step_bias(const Update* update, const Group* group, const float* grad_dots,
-                           Py_ssize_t classes) noexcept nogil:
+cdef inline void step_bias(const Update* update, const Group* group, const Group* upcoming,
+                           const float* grad_dots, Py_ssize_t classes) noexcept nogil:
     cdef Addresses bias = addresses_of(&update.table)
     cdef Rates rates = rates_of(update, group.lr_scale)
     cdef Py_ssize_t entry
     cdef float* b
+    for entry in range(upcoming.size):
+        prefetch_write(row_address(bias, upcoming.rows[entry]))
+    for entry in range(upcoming.draws):
+        prefetch_write(row_address(bias, upcoming.drawn[entry]))
     for entry in range(classes * group.size):
         if group.rows[entry] != SKIP:
             b = <float*>row_address(bias, group.rows[entry])
@@ -118,7 +132,7 @@ cdef void step_in_place(const Model* model, const Group* group, const Group* upc
     else:
         step_pairs(model, group, upcoming, grad_dots, classes, True, addresses)
     if model.trains[<int>BIAS]:
-        step_bias(&model.update[<int>BIAS], group, grad_dots, classes)
+        step_bias(&model.update[<int>BIAS], group, upcoming, grad_dots, classes)
 
 
 cdef inline void find_dots(const Model* model, const Group* group, Py_ssize_t classes,
