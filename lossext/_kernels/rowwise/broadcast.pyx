@@ -1,4 +1,8 @@
-"""The elementwise arithmetic on tiles that formulas share. A result may overwrite an argument."""
+"""The elementwise arithmetic on tiles that formulas share.
+
+A result may overwrite an argument, but some compilers then drop to scalar code. So what hot
+formulas do in place has a function of its own.
+"""
 
 from ..simd.vmath cimport times
 
@@ -7,6 +11,12 @@ cdef void multiply(const Tile* tile, const real* x, const real* y, real* to) noe
     cdef Py_ssize_t i
     for i in range(tile.rows * tile.width):
         to[i] = x[i] * y[i]
+
+
+cdef void multiply_by(const Tile* tile, const real* y, real* x) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(tile.rows * tile.width):
+        x[i] *= y[i]
 
 
 cdef void add_multiple(const Tile* tile, real scale, const real* x, real* to) noexcept nogil:
@@ -29,8 +39,8 @@ cdef void scale_items(const Tile* tile, const real* scale, real* x) noexcept nog
                 x[r * width + j] *= scale[j]
 
 
-cdef void shift_items(const Tile* tile, const real* x, const real* origin, real* to) noexcept nogil:
-    """x - origin, which has a number for each item."""
+cdef inline void subtract(const Tile* tile, const real* origin, const real* x,
+                          real* to) noexcept nogil:
     cdef Py_ssize_t r, j, width = tile.width
     cdef real of_row
     for r in range(tile.rows):
@@ -41,6 +51,17 @@ cdef void shift_items(const Tile* tile, const real* x, const real* origin, real*
         else:
             for j in range(width):
                 to[r * width + j] = x[r * width + j] - origin[j]
+
+
+cdef void shift_items(const Tile* tile, const real* origin, real* x) noexcept nogil:
+    """x -= origin, which has a number for each item."""
+    subtract(tile, origin, x, x)
+
+
+cdef void measure_from(const Tile* tile, const real* origin, const real* x,
+                       real* to) noexcept nogil:
+    """x - origin, which has a number for each item."""
+    subtract(tile, origin, x, to)
 
 
 cdef void add_scaled_items(const Tile* tile, const real* scale, const real* x,

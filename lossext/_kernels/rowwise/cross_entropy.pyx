@@ -104,7 +104,7 @@ cdef void labelled_tile(const Tile* tile, real* value) noexcept nogil:
     if tile.order == VALUE:
         return
     if share:
-        shift_items(tile, e, &lost[0], e)
+        shift_items(tile, &lost[0], e)
     for k in range(items):
         e[tile.label_index[k]] = -others[k]
 

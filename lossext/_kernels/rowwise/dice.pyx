@@ -5,7 +5,7 @@ from libc.math cimport NAN
 
 from ..arrays.request cimport DIAGONAL, HVP
 from ..simd.vmath cimport real
-from .broadcast cimport add_multiple, multiply
+from .broadcast cimport add_multiple, multiply, multiply_by
 from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, dice_of, error_of, find_grad_p_step,
                        find_hessian_p, find_hvp_target, find_weights, make_dice)
 from .reductions cimport sum_apart
@@ -81,7 +81,7 @@ cdef void find_diagonal(const Tile* tile, const real* p, const Py_ssize_t* top, 
     cdef real total[ITEMS]
     cdef Py_ssize_t i, k
     find_hessian_p(tile, t, grad_p, p_h)
-    multiply(tile, p, p_h, p_h)
+    multiply_by(tile, p, p_h)
     multiply(tile, p, p_h, to)
     sum_apart(tile, top, to, &at_top[0], &rest[0])
     for k in range(tile.items):
@@ -107,7 +107,7 @@ cdef void find_hvps(const Tile* tile, const real* p, const Py_ssize_t* top, cons
     if tile.hessian[0]:
         find_grad_p_step(tile, t, step)
         centre(tile, p, top, grad_p, grad_p, &mean[0])
-        multiply(tile, centred, grad_p, grad_p)
+        multiply_by(tile, centred, grad_p)
         add_multiple(tile, <real>1, grad_p, step)
         times_jacobian(tile, p, top, step, <real*>tile.hessian[0])
     if tile.hessian[1]:

@@ -7,21 +7,23 @@ and makes each one q (exp(-u) - 1 + u), which is never negative and has a series
 """
 
 from libc.math cimport INFINITY
+from libc.string cimport memcpy
 
-from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
+from ..arrays.request cimport DIAGONAL, GRADIENT, HVP, SAVE, VALUE
 from ..simd.vmath cimport exp_remainder, expm1_small, magnitude, real, select, times
-from .broadcast cimport add_multiple, add_scaled_items, scale_items
+from .broadcast cimport add_multiple, add_scaled_items, measure_from, scale_items
 from .reductions cimport find_dot, find_sum, pick
 from .softmax cimport (LOG_SUM, MAX, SUMMARY, centre, hessian_diagonal, shifted, softmax,
                        times_jacobian)
-from .tiles cimport ITEMS, Tile, dispatch_type, fill, index_of, item_of, make_formula
+from .tiles cimport ITEMS, RowFormula, Tile, dispatch_type, fill, index_of, item_of, make_formula
 
 cdef struct Distillation:
     double temperature
 
-# The work tiles.
+# The work tiles. Long rows do not fit the cache, so the student's gradient touches only two: p
+# starts in the gradient's tile, and u in that of the terms.
 cdef enum:
-    P_TILE, Q_TILE, U_TILE, SPARE_TILE, WORK_TILES
+    Q_TILE, TERMS_TILE, U_TILE, P_TILE
 
 
 cdef inline real times_log_ratio(real q, real u, real otherwise) noexcept nogil:
@@ -32,14 +34,13 @@ cdef inline real times_log_ratio(real q, real u, real otherwise) noexcept nogil:
 cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* student,
                                 const real* teacher, const real* top_gap, const real* top_u,
                                 real scale) noexcept nogil:
-    """u, and p - q in the gradient's tile. For a student close to its teacher, u comes from the
-    logits' exact differences, measured from the teacher's top class."""
+    """u, and p - q in place of p. For a student close to its teacher, u comes from the logits'
+    exact differences, measured from the teacher's top class."""
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* t = <const real*>tile.array[1]
-    cdef const real* p = <real*>tile.work[P_TILE]
     cdef const real* q = <real*>tile.work[Q_TILE]
-    cdef real* log_ratio = <real*>tile.work[U_TILE]
-    cdef real* difference = <real*>tile.gradient[0]
+    cdef real* log_ratio = <real*>tile.work[TERMS_TILE]
+    cdef real* p = <real*>tile.gradient[0]
     cdef real one = 1, log_q, if_far, if_close, u
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
@@ -52,24 +53,21 @@ cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* stud
             u = select(magnitude(top_gap[k]) * scale + magnitude(top_u[k]) < one, if_close, if_far)
             u = select(log_q == -<real>INFINITY, log_q, u)
             log_ratio[i] = u
-            difference[i] = select(magnitude(u) <= one, q[i] * expm1_small(-u), p[i] - q[i])
+            p[i] = select(magnitude(u) <= one, q[i] * expm1_small(-u), p[i] - q[i])
 
 
 cdef inline void find_terms(const Tile* tile, bint by_item, const real* error) noexcept nogil:
-    """The divergence's terms, once `error` is taken out of both p - q and u."""
-    cdef const real* p = <real*>tile.work[P_TILE]
+    """The divergence's terms in place of u, once `error` is taken out of both p - q and u."""
     cdef const real* q = <real*>tile.work[Q_TILE]
-    cdef real* log_ratio = <real*>tile.work[U_TILE]
-    cdef real* terms = <real*>tile.work[SPARE_TILE]
+    cdef real* terms = <real*>tile.work[TERMS_TILE]
     cdef real* difference = <real*>tile.gradient[0]
     cdef real u
     cdef Py_ssize_t r, j, i, k, width = tile.width
     for r in range(tile.rows):
         for j in range(width):
             i, k = r * width + j, item_of(by_item, r, j)
-            u = log_ratio[i] + error[k]
-            log_ratio[i] = u
-            difference[i] -= error[k] * p[i]
+            u = terms[i] + error[k]
+            difference[i] -= error[k] * (difference[i] + q[i])
             terms[i] = select(magnitude(u) <= <real>1, q[i] * u * u * exp_remainder(-u),
                               difference[i] + times_log_ratio(q[i], u, u))
 
@@ -81,6 +79,7 @@ cdef void find_divergence(const Tile* tile, const real* student, const real* tea
     cdef real top_gap[ITEMS]
     cdef real top_u[ITEMS]
     cdef real error[ITEMS]
+    cdef real negated[ITEMS]
     cdef Py_ssize_t k
     pick(tile, <const real*>tile.array[0], q_top, &top_x[0])
     for k in range(tile.items):
@@ -92,11 +91,15 @@ cdef void find_divergence(const Tile* tile, const real* student, const real* tea
     else:
         find_log_ratio(tile, False, student, teacher, &top_gap[0], &top_u[0], scale)
     find_sum(tile, <real*>tile.gradient[0], &error[0])
+    if tile.gradient[1]:
+        for k in range(tile.items):
+            negated[k] = -error[k]
+        measure_from(tile, &negated[0], <real*>tile.work[TERMS_TILE], <real*>tile.work[U_TILE])
     if tile.by_item:
         find_terms(tile, True, &error[0])
     else:
         find_terms(tile, False, &error[0])
-    find_sum(tile, <real*>tile.work[SPARE_TILE], to)
+    find_sum(tile, <real*>tile.work[TERMS_TILE], to)
 
 
 cdef void find_grad_teacher(const Tile* tile, const Py_ssize_t* q_top,
@@ -125,7 +128,7 @@ cdef void find_hvps(const Tile* tile, const Py_ssize_t* p_top, const Py_ssize_t*
     cdef const real* v = <const real*>tile.vector[0]
     cdef const real* q = <real*>tile.work[Q_TILE]
     cdef real* u = <real*>tile.work[U_TILE]
-    cdef real* s = <real*>tile.work[SPARE_TILE]
+    cdef real* s = <real*>tile.work[TERMS_TILE]
     cdef real* hvp_student = <real*>tile.hessian[0]
     cdef real* hvp_teacher = <real*>tile.hessian[1]
     cdef real mean[ITEMS]
@@ -155,7 +158,7 @@ cdef void distillation_tile(const Tile* tile, real* value) noexcept nogil:
     """The derivatives in the tile are over T, which is the item's factor."""
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* t = <const real*>tile.array[1]
-    cdef real* p = <real*>(tile.hessian[0] if tile.order == SAVE else tile.work[P_TILE])
+    cdef real* p = <real*>(tile.hessian[0] if tile.order == SAVE else tile.gradient[0])
     cdef real* jacobian_weight = <real*>tile.item_output[0]
     cdef real* outer_weight = <real*>tile.item_output[1]
     cdef real temperature = <real>(<Distillation*>tile.options).temperature
@@ -176,6 +179,8 @@ cdef void distillation_tile(const Tile* tile, real* value) noexcept nogil:
             value[k] = student[LOG_SUM + k] + teacher[LOG_SUM + k]  # only its NaN matters
         return
 
+    if tile.order > GRADIENT:
+        p = <real*>memcpy(tile.work[P_TILE], p, tile.rows * tile.width * sizeof(real))
     find_divergence(tile, &student[0], &teacher[0], q_top, scale, &divergence[0])
     fill(<real*>tile.factor, items, temperature)
     for k in range(items):
@@ -196,4 +201,6 @@ cdef void on_distillation(const Tile* tile) noexcept nogil:
 
 def distillation(*, double temperature):
     cdef Distillation options = Distillation(temperature=temperature)
-    return make_formula(on_distillation, WORK_TILES, &options, sizeof(options))
+    cdef RowFormula formula = make_formula(on_distillation, P_TILE, &options, sizeof(options))
+    formula.second_order_tiles = 1
+    return formula

@@ -14,7 +14,7 @@ from libc.string cimport memcpy
 
 from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
 from ..simd.vmath cimport real, select, times
-from .broadcast cimport add_multiple, multiply, scale_items, weigh
+from .broadcast cimport add_multiple, multiply, multiply_by, scale_items, weigh
 from .reductions cimport find_sum, find_top, sum_apart
 from .softmax cimport (SUMMARY, TOP_COMPLEMENT, add_gradient_for, centre, find_target, focal_term,
                        negative_log_p, softmax, softmax_hvp)
@@ -118,7 +118,7 @@ cdef void find_hvps(const Tile* tile, const real* p, const Py_ssize_t* top, cons
         a_step[i] = b[i] * -centred[i]
     if tile.vector[1]:
         weigh(tile, <const real*>tile.vector[1], <real>1, <real>0, spare)
-        multiply(tile, first, spare, spare)
+        multiply_by(tile, first, spare)
         add_multiple(tile, <real>1, spare, a_step)
     find_hvp_input(tile, p, top, summary, a_sum, centred, a_step, <real*>tile.hessian[0])
 

@@ -5,7 +5,7 @@ from ..arrays.domains import UNIT_INTERVAL
 from ..arrays.request cimport DIAGONAL, VALUE
 from ..simd.logistic cimport NLL_P, NLL_Q, P, PARTS, Q, logistic, logistic_slope
 from ..simd.vmath cimport at_least, is_infinite, real, select, times
-from .broadcast cimport add_multiple, multiply, shift_items, weigh
+from .broadcast cimport add_multiple, measure_from, multiply_by, weigh
 from .reductions cimport find_sum, pick
 from .tiles cimport ITEMS, Tile, dispatch_type, fill, item_of, make_formula
 
@@ -34,7 +34,7 @@ cdef void margin_second_order(const Tile* tile, const real* gradient, real secon
         fill(to, size, <real>1)
     else:
         pick(tile, u, tile.label_index, &label_step[0])
-        shift_items(tile, u, &label_step[0], to)
+        measure_from(tile, &label_step[0], u, to)
     for i in range(size):
         to[i] *= select(gradient[i] > 0, second, <real>0)
     sum_to_label(tile, to, <real>(1 if tile.order == DIAGONAL else -1))
@@ -92,10 +92,16 @@ def multi_margin(*, int p, double margin):
     return make_formula(on_multi_margin, 1, &options, sizeof(options))
 
 
+cdef inline void weigh_classes(const Tile* tile, real* x) noexcept nogil:
+    if tile.class_input:
+        weigh(tile, x, <real>1, <real>0, x)
+
+
 cdef void soft_margin_tile(const Tile* tile, real* value) noexcept nogil:
     """L = sum(w (-t log P - (1 - t) log Q)) / C, for P = sigmoid(x) and Q = 1 - P.
 
-    Before the factor w / C: L_x = P - t, L_t = -x, L_xx = P Q and L_xt = -1.
+    1 / C is the item's factor. Before that and w: L_x = P - t, L_t = -x, L_xx = P Q and
+    L_xt = -1.
     """
     cdef const real* x = <const real*>tile.array[0]
     cdef const real* t = <const real*>tile.array[1]
@@ -117,19 +123,22 @@ cdef void soft_margin_tile(const Tile* tile, real* value) noexcept nogil:
     if grad_target:
         for i in range(size):
             grad_target[i] = select(is_infinite(x[i]) & (terms[i] == 0), zero, x[i])
-        weigh(tile, grad_target, -over_c, zero, grad_target)
-    weigh(tile, terms, over_c, zero, terms)
+        weigh(tile, grad_target, -one, zero, grad_target)
+    weigh_classes(tile, terms)
     find_sum(tile, terms, value)
+    for i in range(tile.items):
+        value[i] *= over_c
+        (<real*>tile.factor)[i] = over_c
     if tile.order != VALUE:
-        weigh(tile, gradient, over_c, zero, gradient)
+        weigh_classes(tile, gradient)
     if tile.hessian[1]:
-        weigh(tile, input_step, -over_c, zero, <real*>tile.hessian[1])
+        weigh(tile, input_step, -one, zero, <real*>tile.hessian[1])
     if hvp:
         if input_step:
-            multiply(tile, input_step, second_order, second_order)
+            multiply_by(tile, input_step, second_order)
         if target_step:
             add_multiple(tile, -one, target_step, second_order)
-        weigh(tile, second_order, over_c, zero, hvp)
+        weigh(tile, second_order, one, zero, hvp)
 
 
 cdef void on_soft_margin(const Tile* tile) noexcept nogil:

@@ -6,7 +6,7 @@ from libc.math cimport NAN
 from ..arrays.request cimport DIAGONAL, HVP
 from ..simd.logistic cimport P, PARTS, Q, logistic
 from ..simd.vmath cimport real, select
-from .broadcast cimport multiply
+from .broadcast cimport multiply, multiply_by
 from .overlap cimport (BASE, Dice, add_steps, add_sums, affine, apply_weights, dice_of, error_of,
                        find_grad_p_step, find_hessian_p, find_hvp_target, find_weights, make_dice)
 from .tiles cimport Tile, dispatch_type
@@ -16,32 +16,25 @@ cdef enum:
     P_TILE, Q_TILE, GRAD_P_TILE, WEIGHT_TILE, STEP_TILE
 
 
-cdef void sigmoid(const Tile* tile, real* p, real* q) noexcept nogil:
-    cdef const real* x = <const real*>tile.array[0]
-    cdef real parts[PARTS]
-    cdef Py_ssize_t i
-    for i in range(tile.rows * tile.width):
-        logistic(x[i], &parts[0])
-        p[i], q[i] = parts[P], parts[Q]
-
-
 cdef void sums_tile(const Tile* tile, real* value) noexcept nogil:
     """Adds error and overlap to the class sums and, given vectors, how those move along them.
 
     Its gradient is the weighted dp/dx, which `from_saved` can finish without a second sigmoid.
     """
+    cdef const real* x = <const real*>tile.array[0]
     cdef const real* t = <const real*>tile.array[1]
     cdef real* p = <real*>tile.work[0]
     cdef real* error = <real*>tile.work[1]
     cdef real* overlap = <real*>tile.work[2]
     cdef const real* weight = find_weights(tile, <real*>tile.work[3])
     cdef real* dp_dx = <real*>tile.gradient[0]
-    cdef real* q = dp_dx  # until the loop replaces it
+    cdef real s[PARTS]
     cdef real a = <real>dice_of(tile).a, b = <real>dice_of(tile).b
     cdef Py_ssize_t i
-    sigmoid(tile, p, q)
     for i in range(tile.rows * tile.width):
-        error[i], overlap[i], dp_dx[i] = error_of(a, b, p[i], q[i], t[i]), p[i] * t[i], p[i] * q[i]
+        logistic(x[i], &s[0])
+        error[i], overlap[i] = error_of(a, b, s[P], s[Q], t[i]), s[P] * t[i]
+        p[i], dp_dx[i] = s[P], s[P] * s[Q]
     add_sums(tile, 0, weight, error, overlap)
     if tile.vector[0]:
         multiply(tile, dp_dx, <const real*>tile.vector[0], overlap)
@@ -71,11 +64,12 @@ cdef void find_hvps(const Tile* tile, const real* p, const real* q,
             hvp[i] = p[i] * q[i] * (step[i] + grad_p[i] * (q[i] - p[i]) * u[i])
     if tile.hessian[1]:
         multiply(tile, p, q, step)
-        multiply(tile, u, step, step)
+        multiply_by(tile, u, step)
         find_hvp_target(tile, p, step)
 
 
 cdef void derivatives_tile(const Tile* tile, real* value) noexcept nogil:
+    cdef const real* x = <const real*>tile.array[0]
     cdef const real* t = <const real*>tile.array[1]
     cdef real* p = <real*>tile.work[P_TILE]
     cdef real* q = <real*>tile.work[Q_TILE]
@@ -85,11 +79,13 @@ cdef void derivatives_tile(const Tile* tile, real* value) noexcept nogil:
     cdef real* gradient = <real*>tile.gradient[0]
     cdef real* diagonal = <real*>tile.hessian[0]
     cdef Py_ssize_t i, size = tile.rows * tile.width
+    cdef real s[PARTS]
     cdef int a
-    sigmoid(tile, p, q)
     affine(tile, dice_of(tile).a, BASE, t, grad_p)
     for i in range(size):
-        gradient[i] = p[i] * q[i] * grad_p[i]
+        logistic(x[i], &s[0])
+        gradient[i] = s[P] * s[Q] * grad_p[i]
+        p[i], q[i] = s[P], s[Q]
     if tile.gradient[1]:
         affine(tile, dice_of(tile).b, BASE, p, <real*>tile.gradient[1])
     if tile.order == DIAGONAL:

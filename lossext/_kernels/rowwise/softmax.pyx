@@ -10,7 +10,7 @@ The Hessian of a softmax loss takes two numbers per item:
 """
 
 from ..simd.vmath cimport log1p
-from .broadcast cimport multiply, scale_items, shift_items, weigh
+from .broadcast cimport measure_from, multiply_by, scale_items, shift_items, weigh
 from .reductions cimport find_dot, find_sum, find_top, pick, sum_apart
 from .tiles cimport class_of, fetch_ahead, fill, item_of
 
@@ -58,9 +58,9 @@ cdef void centre(const Tile* tile, const real* p, const Py_ssize_t* top, const r
     cdef real origin[ITEMS]
     cdef Py_ssize_t k
     pick(tile, u, top, &origin[0])
-    shift_items(tile, u, &origin[0], centred)
+    measure_from(tile, &origin[0], u, centred)
     find_dot(tile, p, centred, mean)
-    shift_items(tile, centred, mean, centred)
+    shift_items(tile, mean, centred)
     for k in range(tile.items):
         mean[k] += origin[k]
 
@@ -70,7 +70,7 @@ cdef void times_jacobian(const Tile* tile, const real* p, const Py_ssize_t* top,
     """The softmax's Jacobian, which is symmetric, times u."""
     cdef real mean[ITEMS]
     centre(tile, p, top, u, to, &mean[0])
-    multiply(tile, p, to, to)
+    multiply_by(tile, p, to)
 
 
 cdef inline void hvp_in_layout(const Tile* tile, bint by_item, const real* p,
