@@ -110,7 +110,9 @@ class CTCKernel(Kernel):
         weight = np.ones(len(counts)) / (counts.clip(1) if self.per_label else 1)
         if request.weight is not None:
             weight *= request.weight.astype(FLOAT64)
-        upstream = request.scale if request.upstream is None else request.upstream.astype(FLOAT64)
+        upstream = request.scale * (
+            1 if request.upstream is None else request.upstream.astype(FLOAT64)
+        )
         losses = np.empty(len(counts))
         with np.errstate(all="ignore"):
             ctc.evaluate(

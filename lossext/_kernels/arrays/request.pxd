@@ -19,13 +19,14 @@ cdef class Request:
     cdef readonly cnp.ndarray weight  # of each item, or None
     cdef readonly double divisor  # of the reduced value
     cdef readonly double scale  # of the derivatives
-    cdef readonly cnp.ndarray upstream  # of each item's derivatives, in place of `scale`; or None
+    cdef readonly cnp.ndarray upstream  # of each item's derivatives, besides `scale`; or None
     # Each tuple has an array or None for each of the loss's arrays, less any Nones at the end.
     cdef readonly tuple vectors
     # These receive the results.
     cdef readonly cnp.ndarray values  # one for each item, or None
     cdef readonly tuple gradients
     cdef readonly tuple products  # the Hessian times the vectors, or its diagonal
+    cdef readonly bint accumulate  # add the derivatives to what their arrays hold
 
 
 cdef class Labels:
@@ -39,6 +40,7 @@ cdef class Labels:
 cdef struct BoundRequest:
     Order order
     bint in_float64
+    bint accumulate
     double scale
     Operand weight
     Operand upstream
@@ -54,6 +56,7 @@ cdef struct BoundLabels:
 
 cdef inline void bind_request(BoundRequest* to, Request request, const Frame* items) noexcept:
     to.order, to.in_float64, to.scale = request.order, request.in_float64, request.scale
+    to.accumulate = request.accumulate
     bind(&to.weight, request.weight, items)
     bind(&to.upstream, request.upstream, items)
     bind(&to.values, request.values, items)
@@ -90,6 +93,10 @@ cdef inline const real* item_factors(const BoundRequest* request, const real* we
     cdef Py_ssize_t i
     if request.upstream.data:
         upstream = read(&request.upstream, start, n, to)
+        if scale != 1:
+            for i in range(n):
+                to[i] = times(scale, upstream[i])
+            upstream = to
         if not weight:
             return upstream
         for i in range(n):

@@ -23,6 +23,7 @@ class Request:
     values: Array | None = None
     gradients: Slots = ()
     products: Slots = ()
+    accumulate: bool = False
     def replace(self, **changes: Any) -> Request: ...
 
 @dataclass(frozen=True)

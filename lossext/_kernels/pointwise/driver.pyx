@@ -87,6 +87,10 @@ class PointwiseKernel(Kernel):
         except BadElement as bad:
             raise self.domain_error(self.formula, batch, bad) from None
 
+    def can_accumulate(self, Batch batch not None, Request request not None):
+        outs = request.gradients + request.products
+        return all([out is None or out.size == batch.like.size for out in outs])
+
     def save_hessian(self, Batch batch not None, Request request not None):
         """Its diagonal is the whole of it."""
         diagonal = np.empty_like(batch.arrays[0], batch.precision)
@@ -225,7 +229,7 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
     block.options, block.terms = call.options, terms
     block.loss, block.gradient, block.scale = value, terms + DX * STRIDE, 1
     cdef bint finished = (call.mode == INPUT_GRADIENT and is_whole and not (factor or to_sum)
-                          and request.scale != 0)
+                          and request.scale != 0 and not request.accumulate)
     if finished:
         block.gradient = window(&call.out[0], start, <real*>block.gradient)
         block.scale = request.scale
@@ -355,11 +359,19 @@ cdef real* find_derivative(const PointwiseCall* call, real* terms, real** vector
     return row
 
 
-cdef inline void write_scaled(const PointwiseCall* call, const Operand* out, const real* factor,
-                              const real* derivative, Py_ssize_t start, Py_ssize_t n,
-                              real* buffer) noexcept nogil:
+cdef void write_scaled(const PointwiseCall* call, const Operand* out, const real* factor,
+                       const real* derivative, Py_ssize_t start, Py_ssize_t n,
+                       real* scratch) noexcept nogil:
+    cdef real* buffer = scratch + RESULT_ROW * STRIDE
     cdef real* result = window(out, start, buffer)
-    apply_factors(factor, <real>call.request.scale, derivative, n, result)
+    cdef Py_ssize_t i
+    if call.request.accumulate:  # the arrays' rows are free by now
+        result = read(out, start, n, scratch + ARRAY_ROW * STRIDE)
+        apply_factors(factor, <real>call.request.scale, derivative, n, buffer)
+        for i in range(n):
+            result[i] += buffer[i]
+    else:
+        apply_factors(factor, <real>call.request.scale, derivative, n, result)
     write(out, start, n, result)
 
 
@@ -377,8 +389,8 @@ cdef void write_derivatives(const PointwiseCall* call, real* scratch, real** vec
             to_sum[i] = buffer[i]
         return
     if call.gradient.data:
-        write_scaled(call, &call.gradient, factor, terms + DX * STRIDE, start, n, buffer)
+        write_scaled(call, &call.gradient, factor, terms + DX * STRIDE, start, n, scratch)
     for k in range(ARRAYS):
         if call.out[k].data:
             write_scaled(call, &call.out[k], factor, find_derivative(call, terms, vector, k, n),
-                         start, n, buffer)
+                         start, n, scratch)

@@ -12,7 +12,7 @@ cimport numpy as cnp
 from ..arrays.items cimport load_weights
 from ..arrays.operands cimport Frame, c_frame, data_of, store
 from ..arrays.outcomes cimport BLOCK
-from ..arrays.request cimport HVP, BoundRequest, item_factors, bind_request
+from ..arrays.request cimport HVP, BoundRequest, Request, bind_request, item_factors
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .overlap cimport BASE, BASE_STEP, COEFFICIENTS, INVERSE_DENOMINATOR, MATCH, MATCH_STEP
@@ -84,8 +84,8 @@ cdef double write_values(const BoundRequest* request, const Ratios* ratios, Py_s
     return block_sum(&value[0], n)
 
 
-def evaluate(cnp.ndarray sums, cnp.ndarray like, request, cnp.ndarray coefficients, *,
-             double smooth, double alpha, double beta):
+def evaluate(cnp.ndarray sums, cnp.ndarray like, Request request not None,
+             cnp.ndarray coefficients, *, double smooth, double alpha, double beta):
     """Fill the request's values and any coefficients, and return the reduced value.
 
     `sums` and `coefficients` are C-ordered, of shape (groups, rows, classes). Each has two rows to

@@ -1,6 +1,7 @@
 cimport numpy as cnp
 
 from ..arrays.operands cimport Frame
+from ..arrays.request cimport Labels, Request
 from .one_tile cimport TiledCall
 from .tiles cimport RowFormula
 
@@ -9,8 +10,9 @@ cdef enum:
 
 cdef void start_call(TiledCall* call, RowFormula formula, cnp.ndarray first, int axis, Frame* frame,
                      Frame* items) noexcept
-cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, request, labels,
-                cnp.ndarray class_input, cnp.ndarray class_sums, Py_ssize_t groups) except -1
+cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, Request request,
+                Labels labels, cnp.ndarray class_input, cnp.ndarray class_sums,
+                Py_ssize_t groups) except -1
 cdef Py_ssize_t items_in(const TiledCall* call, Py_ssize_t tile_bytes) noexcept
 cdef void size_tiles(TiledCall* call, Py_ssize_t tile_items) noexcept
 cdef Py_ssize_t reserve_tile(TiledCall* call) noexcept

@@ -8,7 +8,6 @@ tasks' sums are added in order. A row that is longer than that is a tile by itse
 
 cimport numpy as cnp
 from libc.limits cimport INT_MAX
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from ..arrays.formulas cimport ARRAYS
@@ -130,8 +129,11 @@ cdef int bind_all(TiledCall* call, const Frame* frame, tuple given) except -1:
             in_hvp = call.vector[a].offset != ABSENT or call.hessian[a].offset != ABSENT
             if a == 0 or in_hvp and call.request.order == HVP:
                 gradient.offset = reserve_tile(call)
-        elif gradient.offset == IN_PLACE and gradient.operand.data == call.array[a].operand.data:
-            gradient.offset = reserve_tile(call)  # the formula still reads what this overwrites
+        elif gradient.offset == IN_PLACE and (call.request.accumulate or gradient.operand.data
+                                              == call.array[a].operand.data):
+            gradient.offset = reserve_tile(call)  # what this would overwrite is still needed
+        if call.hessian[a].offset == IN_PLACE and call.request.accumulate:
+            call.hessian[a].offset = reserve_tile(call)
     for a in range(call.work_tiles):
         call.work[a] = reserve_tile(call)
     return 0
@@ -154,8 +156,9 @@ cdef void start_call(TiledCall* call, RowFormula formula, cnp.ndarray first, int
         call.item_input[a].data = call.item_output[a].data = NULL
 
 
-cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, request, labels,
-                cnp.ndarray class_input, cnp.ndarray class_sums, Py_ssize_t groups) except -1:
+cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, Request request,
+                Labels labels, cnp.ndarray class_input, cnp.ndarray class_sums,
+                Py_ssize_t groups) except -1:
     call.class_input = <char*>data_of(class_input)
     if class_input is not None and groups > 1:
         call.class_input_stride = class_input.strides[0]
@@ -165,6 +168,8 @@ cdef int unpack(TiledCall* call, RowFormula formula, const Frame* items, request
     bind_request(&call.request, request, items)
     if call.request.order > GRADIENT:
         call.work_tiles += formula.second_order_tiles
+    if call.request.accumulate and not call.work_tiles:
+        call.work_tiles = 1
     return bind_labels(&call.labels, labels, items)
 
 
@@ -227,9 +232,9 @@ cdef double cut_and_run(TiledCall* call, Frame* frame, int axis, RowFormula form
     return conclude(call.outcomes, tasks, divisor, frame)
 
 
-def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, labels=None,
-             cnp.ndarray class_input=None, tuple item_inputs=(), tuple item_outputs=(),
-             cnp.ndarray class_sums=None, Py_ssize_t groups=1):
+def evaluate(RowFormula formula not None, tuple arrays, int axis, Request request not None, *,
+             Labels labels=None, cnp.ndarray class_input=None, tuple item_inputs=(),
+             tuple item_outputs=(), cnp.ndarray class_sums=None, Py_ssize_t groups=1):
     """Fill the request's outputs and return its reduced value.
 
     The arrays broadcast to the first, which has the classes along `axis`. Its other axes are the

@@ -15,8 +15,8 @@ from ..arrays.operands cimport (Frame, Operand, allocate, bind, carve, ceil_div,
                                 frame_like, move_axis, read, read_whole, store, whole_lines, window,
                                 write)
 from ..arrays.outcomes cimport BLOCK, Outcome, conclude, fresh_outcome
-from ..arrays.request cimport (GRADIENT, HVP, BoundRequest, is_second_order, item_factors, slot,
-                               bind_request)
+from ..arrays.request cimport (GRADIENT, HVP, BoundRequest, Request, bind_request, is_second_order,
+                               item_factors, slot)
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
@@ -139,8 +139,9 @@ cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
         do_items(call, index, &labels, <float*>NULL)
 
 
-def evaluate(cnp.ndarray input, cnp.ndarray lists, request):
-    """Fill the request's outputs and return its reduced value. Classes lie along the last axis."""
+def evaluate(cnp.ndarray input, cnp.ndarray lists, Request request not None):
+    """Fill the request's outputs and return its reduced value. `input` and `lists` are both
+    (..., classes). A list holds an item's labels, up to the first -1."""
     cdef MultilabelCall call
     cdef Frame frame, items
     cdef Py_ssize_t item, longest = 0

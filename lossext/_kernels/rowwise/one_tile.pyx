@@ -94,23 +94,35 @@ cdef void open_tile(const TiledCall* call, Tile* tile, Py_ssize_t start, Py_ssiz
     tile.upcoming[1] = stream_of(layout, &out.operand, start, tile.width)
 
 
+cdef inline bint is_suspect(const Tile* tile, const Bounds* bounds, const real* x,
+                            Py_ssize_t r) noexcept nogil:
+    """Whether a run needs a closer look. Void pixels are common, and may hold anything under a
+    weight of 0."""
+    cdef const real* weight = <const real*>tile.weight
+    cdef Bounds own = bounds[0]
+    cdef Py_ssize_t j
+    cdef int found = 0
+    if not weight or tile.by_item:
+        return not weight or weight[r] != 0
+    for j in range(tile.width):
+        found |= -(is_outside(&own, x[j]) & (weight[j] != 0))
+    return found != 0
+
+
 cdef bint in_domain(const TiledCall* call, const Tile* tile, Py_ssize_t start, const real* weight,
                     Outcome* outcome) noexcept nogil:
+    cdef const Bounds* bounds
     cdef const real* x
-    cdef Py_ssize_t r, j, k, c
+    cdef Py_ssize_t r, j, k, c, width = tile.width
     cdef int array
     for array in range(ARRAYS):
-        x = <const real*>tile.array[array]
-        if not (x and call.bounds[array].bounded):
-            continue
-        if not any_outside(&call.bounds[array], x, tile.rows * tile.width):
+        x, bounds = <const real*>tile.array[array], &call.bounds[array]
+        if not (x and bounds.bounded and any_outside(bounds, x, tile.rows * width)):
             continue
         for r in range(tile.rows):
-            for j in range(tile.width):
+            for j in range(width if is_suspect(tile, bounds, x + r * width, r) else 0):
                 k, c = item_of(tile.by_item, r, j), class_of(tile.by_item, r, j)
-                if weight and weight[k] == 0:
-                    continue
-                if is_outside(&call.bounds[array], x[r * tile.width + j]):
+                if is_outside(bounds, x[r * width + j]) and not (weight and weight[k] == 0):
                     fail(outcome, array, (start + k) * tile.classes + c if tile.by_item
                          else c * call.layout.items + start + k)
     return not outcome.failed
@@ -139,9 +151,32 @@ cdef inline void finish_values(const Tile* tile, real* value) noexcept nogil:
         find_directional_derivative(tile, value)
 
 
+cdef void add_held(const TiledCall* call, const Tiled* out, const Tile* tile, Py_ssize_t start,
+                   real* values, const real* factor, char* scratch) noexcept nogil:
+    """Apply the factors, and add what the array holds. The formula is done with its work tiles."""
+    cdef real* held = <real*>tile.work[0]
+    cdef real of_row
+    cdef Py_ssize_t r, j, width = tile.width
+    read_tile(&call.layout, &out.operand, tile, start, held, scratch)
+    for r in range(tile.rows):
+        if tile.by_item:
+            of_row = factor[r]
+            for j in range(r * width, (r + 1) * width):
+                values[j] = held[j] + times(of_row, values[j])
+        else:
+            for j in range(width):
+                values[r * width + j] = (held[r * width + j]
+                                         + times(factor[j], values[r * width + j]))
+
+
 cdef void write_derivative(const TiledCall* call, const Tiled* out, const Tile* tile,
                            Py_ssize_t start, real* values, const real* factor,
                            char* scratch) noexcept nogil:
+    cdef real ones[ITEMS]
+    if call.request.accumulate:
+        add_held(call, out, tile, start, values, factor, scratch)
+        fill(&ones[0], tile.items, <real>1)
+        factor = &ones[0]
     if not (out.offset == IN_PLACE and is_bare(call)):
         write_tile(&call.layout, &out.operand, tile, start, values, factor, scratch)
 

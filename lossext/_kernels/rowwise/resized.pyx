@@ -18,6 +18,7 @@ from libc.string cimport memset
 from ..arrays.operands cimport (Frame, Operand, bind, c_frame, ceil_div, data_of, holds, load,
                                 locate, move_axis, store)
 from ..arrays.outcomes cimport Outcome, conclude, fresh_outcome
+from ..arrays.request cimport Labels, Request
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport fma, prefetch, real, times
 from .driver cimport (TILE_BYTES, add_class_sums, bind_all, give_memory, items_in, reserve_tile,
@@ -402,9 +403,9 @@ cdef void run_rounds(ResizedCall* resized, Py_ssize_t samples, int team) noexcep
             run(do_box, resized, tasks, <int>min(<Py_ssize_t>team, tasks))
 
 
-def evaluate(RowFormula formula not None, tuple arrays, int axis, request, *, cnp.ndarray large,
-             int spatial_axes, bint align_corners, labels=None, cnp.ndarray class_input=None,
-             cnp.ndarray class_sums=None, Py_ssize_t groups=1):
+def evaluate(RowFormula formula not None, tuple arrays, int axis, Request request not None, *,
+             cnp.ndarray large, int spatial_axes, bint align_corners, Labels labels=None,
+             cnp.ndarray class_input=None, cnp.ndarray class_sums=None, Py_ssize_t groups=1):
     """As `driver.evaluate`, to first order.
 
     `large` is a broadcast array of the resized shape, and not empty. The last `spatial_axes` of the
