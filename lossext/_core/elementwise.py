@@ -31,7 +31,8 @@ def scale_into(factor: float, x: Array, out: Array) -> None:
 
 
 def combine(factors: Sequence[float], arrays: Sequence[Array], out: Array) -> Array:
-    """The sum of factor * array, into an `out` that overlaps none of them. They broadcast to it."""
+    """The sum of factor * array, into `out`. They broadcast to it, and each is either `out` itself
+    or apart from it."""
     terms = list(zip(factors, arrays, strict=True))
     (a, total), *others = terms if len(terms) > 1 else [*terms, (0.0, ZERO)]
     for count, (b, array) in enumerate(others, 1):

@@ -17,6 +17,7 @@ Product = Callable[[Array], Array]
 
 class Resizing(NamedTuple):
     large: Array  # has the shape of the interpolated logits, and takes no memory
+    spatial_axes: int  # how many of the items' last axes are resized
     align_corners: bool
 
 
@@ -38,6 +39,7 @@ class Kernel(_Frozen):
     names: tuple[str, ...] = ("input", "target")
     # The indices whose derivative is a SparseRows, which `compute` gets empty.
     sparse_derivatives: tuple[int, ...] = ()
+    pools_pixels: bool = False  # whether an item is a class, to which every pixel adds
 
     second_order: ClassVar[bool] = True
     has_diagonal: ClassVar[bool] = True
@@ -63,6 +65,15 @@ class Kernel(_Frozen):
     def compute_new(self, batch: Batch, request: Request) -> float:
         """`compute`, where the arrays to fill come straight from `new_derivative`."""
         return self.compute(batch, request)
+
+    def can_accumulate(self, batch: Batch, request: Request) -> bool:
+        """Whether `compute` would honour `accumulate` in this request."""
+        return False
+
+    def with_pixel_weight(self, weight: Array, shape: Shape) -> "Kernel":
+        """For a kernel that pools pixels, and an input of this shape. `weight` has as many axes as
+        the input, or lacks only its class axis."""
+        raise NotImplementedError
 
     def save_hessian(self, batch: Batch, request: Request) -> Product | None:
         """None if nothing is worth saving but the arrays."""

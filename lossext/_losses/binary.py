@@ -5,13 +5,18 @@ from dataclasses import replace
 from numpy.typing import ArrayLike
 
 from .._core.elementwise import ONE
+from .._core.kernel import Kernel
 from .._kernels.pointwise import binary
-from .._kernels.pointwise.driver import PointwiseKernel
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
-from .exported import Ops, Tensor, binary_cross_entropy, power, softplus
+from .exported import Ops, Tensor, binary_cross_entropy, power, resized, softplus
 from .pointwise import PointwiseLoss
+from .resized import maybe_resized, resized_mask_shape
 from .signatures import OfInputAndTarget, OfTwoInputs
+
+
+def _at_size_of(ops: Ops, x: Tensor, t: Tensor, align_corners: bool) -> Tensor:
+    return resized(ops, x, resized_mask_shape(x.shape, t.shape), 1, align_corners)
 
 
 class BCELoss(PointwiseLoss, OfInputAndTarget):
@@ -56,6 +61,12 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
         w, which broadcasts to the items' shape. It does not enter the mean's divisor.
     label_smoothing : float
         From 0 to 1. It moves t that share of the way to 1/2.
+    resize : bool
+        Whether to interpolate logits of shape (samples, channels, ...) linearly to the target's 1
+        to 3 spatial lengths first, as torch's `interpolate` does, without ever holding the result.
+        The items are then the target's elements, and there are first derivatives only.
+    align_corners : bool
+        With `resize`: whether the centres of the corner pixels coincide, and not the images' edges.
 
     Examples
     --------
@@ -65,6 +76,8 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
 
     pos_weight: ArrayLike | None = options.weights()
     label_smoothing: float = options.number(0.0, 0, 1)
+    resize: bool = options.flag(False)
+    align_corners: bool = options.flag(False)
 
     _link = "logit"
 
@@ -72,16 +85,17 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
         weighted = self.pos_weight is not None
         return binary.bce_with_logits(weighted=weighted, label_smoothing=self.label_smoothing)
 
-    def _make_kernel(self) -> PointwiseKernel:
-        kernel = super()._make_kernel()
+    def _make_kernel(self) -> Kernel:
         pos_weight = options.checked(self.pos_weight)
         if pos_weight is None and self.label_smoothing:
             pos_weight = ONE
-        return replace(kernel, pos_weight=pos_weight)
+        kernel = replace(self._pointwise_kernel(), pos_weight=pos_weight)
+        return maybe_resized(kernel, self.resize, self.align_corners)
 
     def _exported(
         self, ops: Ops, x: Tensor, t: Tensor, *, pos_weight: Tensor | None = None
     ) -> Tensor:
+        x = _at_size_of(ops, x, t, self.align_corners) if self.resize else x
         t = t * (1 - self.label_smoothing) + self.label_smoothing / 2
         return binary_cross_entropy(ops, x, t if pos_weight is None else t * pos_weight, 1 - t)
 
@@ -104,6 +118,12 @@ class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
         From 0 to 1: the positives' weight. None drops the first factor.
     gamma : float
         At least 0. The larger it is, the less an easy item counts.
+    resize : bool
+        Whether to interpolate logits of shape (samples, channels, ...) linearly to the target's 1
+        to 3 spatial lengths first, as torch's `interpolate` does, without ever holding the result.
+        The items are then the target's elements, and there are first derivatives only.
+    align_corners : bool
+        With `resize`: whether the centres of the corner pixels coincide, and not the images' edges.
 
     References
     ----------
@@ -117,13 +137,19 @@ class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
 
     alpha: float | None = options.number_or_none(0.25, 0, 1)
     gamma: float = options.number(2.0, 0)
+    resize: bool = options.flag(False)
+    align_corners: bool = options.flag(False)
 
     _link = "logit"
 
     def _formula(self) -> PointwiseFormula:
         return binary.focal(alpha=self.alpha, gamma=self.gamma)
 
+    def _make_kernel(self) -> Kernel:
+        return maybe_resized(self._pointwise_kernel(), self.resize, self.align_corners)
+
     def _exported(self, ops: Ops, x: Tensor, t: Tensor) -> Tensor:
+        x = _at_size_of(ops, x, t, self.align_corners) if self.resize else x
         wrong = t * (-x).sigmoid() + (1 - t) * x.sigmoid()
         values = power(wrong, self.gamma) * binary_cross_entropy(ops, x, t, 1 - t)
         if self.alpha is None:

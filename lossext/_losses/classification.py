@@ -15,7 +15,7 @@ from .._core.kernel import Kernel, Product
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .classwise import ClassKernel, SoftmaxKernel, warn_of_one_class
+from .classwise import ClassKernel, SoftmaxKernel
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
@@ -73,21 +73,15 @@ def cross_entropy_kernel(
         ),
         saved_product=cross_entropy.saved_product(),
         for_labels=labelled,
+        for_one_class=None if any_target else "BCEWithLogitsLoss",
         class_weight=class_weight,
     )
-
-
-class FocalKernel(SoftmaxKernel):
-    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        batch = self.with_either_target(arrays, weight)
-        warn_of_one_class(self.name, batch, "SigmoidFocalLoss")
-        return batch
 
 
 class DistillationKernel(SoftmaxKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         check_shape("target", arrays[1], arrays[0].shape)
-        return self.without_labels(arrays, weight)
+        return super().check(arrays, weight)
 
 
 class SoftmaxLoss(OfInputAndTarget):
@@ -266,7 +260,7 @@ class SoftmaxFocalLoss(SoftmaxLoss):
     align_corners: bool = options.flag(False)
 
     def _make_kernel(self) -> Kernel:
-        kernel = FocalKernel(
+        kernel = SoftmaxKernel(
             name=type(self).__name__,
             axis=self.axis,
             class_weight=options.checked(self.weight),
@@ -274,6 +268,7 @@ class SoftmaxFocalLoss(SoftmaxLoss):
             formula=focal.focal(gamma=self.gamma),
             saved_product=focal.saved_product(),
             saved_tiles=2,
+            for_one_class="SigmoidFocalLoss",
             for_labels=cross_entropy.labelled(gamma=self.gamma),
         )
         return maybe_resized(kernel, self.resize, self.align_corners)

@@ -1,7 +1,6 @@
 """The kernels of the losses whose input has a class axis."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -26,12 +25,12 @@ from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
 
 
-def warn_of_one_class(name: str, batch: Batch, instead: str) -> None:
-    if batch.arrays[0].shape[batch.axis] == 1:
-        warnings.warn(
-            f"{name} takes a softmax over one class, which is always 1, so its gradient is 0; "
-            f"for a binary mask use {instead}",
-            stacklevel=6,
+def check_several_classes(name: str, shape: Shape, axis: int, instead: str) -> None:
+    if 1 in shape and shape[axis := class_axis(axis, shape)] == 1:
+        raise ValueError(
+            f"{name} would take a softmax over one class, which is always 1 and trains nothing: "
+            f"input has shape {shape}, with classes along axis {axis}. "
+            f"For one logit of a binary mask or label, use {instead}"
         )
 
 
@@ -93,6 +92,9 @@ class RowKernel(ClassKernel):
     def compute(self, batch: Batch, request: Request) -> float:
         return self.run(self.formula, batch, request)
 
+    def can_accumulate(self, batch: Batch, request: Request) -> bool:
+        return True
+
     def run(
         self, formula: RowFormula, batch: Batch, request: Request, extras: Extras = _NO_EXTRAS
     ) -> float:
@@ -103,7 +105,7 @@ class RowKernel(ClassKernel):
         arrays = batch.arrays if batch.labels is None else batch.arrays[:1]
         try:
             if batch.resizing:
-                return _run_resized(formula, arrays, batch, batch.resizing, request, extras)
+                return run_resized(formula, arrays, batch, batch.resizing, request, extras)
             return driver.evaluate(
                 formula,
                 arrays,
@@ -125,20 +127,23 @@ class RowKernel(ClassKernel):
         return self.class_weight.astype(FLOAT32)
 
 
-def _run_resized(
+def run_resized(
     formula: RowFormula,
     arrays: Arrays,
     batch: Batch,
     resizing: Resizing,
     request: Request,
-    extras: Extras,
+    extras: Extras = _NO_EXTRAS,
 ) -> float:
     """The driver adds to the input's gradient, and so needs it in the type computed in."""
     out = sums = request.gradients[0] if request.gradients else None
     if out is not None:
         precision = FLOAT64 if request.in_float64 else FLOAT32
         sums = out if out.dtype == precision else np.empty_like(out, precision)
-        sums.fill(0)
+        if not request.accumulate:
+            sums.fill(0)
+        elif sums is not out:
+            scale_into(1.0, out, sums)
         request = request.replace(gradients=(sums, *request.gradients[1:]))
     value = 0.0
     if resizing.large.size:
@@ -148,7 +153,7 @@ def _run_resized(
             batch.axis,
             request,
             large=resizing.large,
-            spatial_axes=resizing.large.ndim - 2,
+            spatial_axes=resizing.spatial_axes,
             align_corners=resizing.align_corners,
             labels=batch.labels,
             class_input=extras.class_input,
@@ -160,9 +165,10 @@ def _run_resized(
     return value
 
 
-def _overwrites(batch: Batch, request: Request) -> bool:
+def _can_repeat(batch: Batch, request: Request) -> bool:
+    """Not once the pass has overwritten its input, or added to its outputs."""
     out = request.gradients[0] if request.gradients else None
-    return out is not None and same_elements(out, batch.arrays[0])
+    return not (request.accumulate or (out is not None and same_elements(out, batch.arrays[0])))
 
 
 class SoftmaxKernel(RowKernel):
@@ -171,8 +177,12 @@ class SoftmaxKernel(RowKernel):
     saved_product: RowFormula  # multiplies by the Hessian that `formula` saves
     saved_tiles: int = 1  # the softmax comes first
     for_labels: RowFormula | None = None  # a faster formula, to first order
+    # What the error for an input of one class suggests. With None, such an input has a loss of 0.
+    for_one_class: str | None = "BCEWithLogitsLoss"
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        if self.for_one_class:
+            check_several_classes(self.name, arrays[0].shape, self.axis, self.for_one_class)
         return self.with_either_target(arrays, weight)
 
     def compute(self, batch: Batch, request: Request) -> float:
@@ -180,7 +190,7 @@ class SoftmaxKernel(RowKernel):
         if self.for_labels and batch.labels and request.order <= Order.GRADIENT:
             formula = self.for_labels
         value = self.run(formula, batch, request)
-        if math.isinf(value) and not request.in_float64 and not _overwrites(batch, request):
+        if math.isinf(value) and not request.in_float64 and _can_repeat(batch, request):
             # A difference of logits can overflow float32 although the loss does not.
             return self.run(formula, batch, request.replace(in_float64=True))
         return value

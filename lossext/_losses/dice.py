@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +19,7 @@ from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .base import Link
-from .classwise import Extras, RowKernel, warn_of_one_class
+from .classwise import Extras, RowKernel, check_several_classes
 from .exported import ClassRows, Counted, Ops, Tensor, resized
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
@@ -35,6 +37,12 @@ class DiceKernel(RowKernel):
     alpha: float
     beta: float
     pixel_weight: Array | None = None  # with as many axes as the input
+    pools_pixels: bool = True
+
+    def with_pixel_weight(self, weight: Array, shape: Shape) -> Self:
+        if weight.ndim < len(shape):
+            weight = np.expand_dims(weight, class_axis(self.axis, shape))
+        return replace(self, pixel_weight=weight)
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         logits, target = arrays
@@ -47,8 +55,8 @@ class DiceKernel(RowKernel):
         if self.pixel_weight is not None:
             check_broadcasts("sample_weight", self.pixel_weight, logits.shape)
         if not self.sigmoid:
+            check_several_classes(self.name, logits.shape, self.axis, "DiceLoss(sigmoid=True)")
             pixels = self.with_either_target(arrays, self._softmax_pixel_weight(pixels, weight))
-            warn_of_one_class(self.name, pixels, "DiceLoss(sigmoid=True)")
         elif target.shape != logits.shape:
             raise ValueError(
                 f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "
@@ -124,7 +132,8 @@ class DiceKernel(RowKernel):
         if not self.sigmoid or batch.resizing or out is None or grad_target is not None:
             return None
         is_whole = out.dtype == (FLOAT64 if request.in_float64 else FLOAT32)
-        return out if is_whole and request.order == Order.GRADIENT else None
+        is_free = request.order == Order.GRADIENT and not request.accumulate
+        return out if is_whole and is_free else None
 
     def _check_probabilities(self, batch: Batch) -> None:
         """The formulas give NaN for a target that is no probability. This finds it, if any."""

@@ -77,6 +77,10 @@ class DistanceKernel(RowKernel):
                 out[...] = np.zeros((), out.dtype)  # the loss is a step function of such an array
         return value
 
+    def can_accumulate(self, batch: Batch, request: Request) -> bool:
+        """It may repeat its pass, or sum a full-size gradient."""
+        return False
+
     def _are_singles(self, vectors: Arrays, request: Request) -> bool:
         singles = not request.in_float64 and all(each.itemsize <= 4 for each in vectors)
         return singles and request.order <= Order.GRADIENT

@@ -1,15 +1,20 @@
-"""A loss over classes whose logits are first interpolated to the labels' size."""
+"""Losses whose logits are first interpolated to the target's size."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from .._core.arrays import Array, Arrays, Shape, Shaped
 from .._core.batch import Batch, class_axis
 from .._core.kernel import Kernel, Resizing
+from .._kernels import BadElement
 from .._kernels.arrays.request import Request
-from .classwise import RowKernel
+from .._kernels.pointwise.driver import PointwiseKernel
+from .._kernels.rowwise import elementwise
+from .._kernels.rowwise.tiles import RowFormula
+from .classwise import RowKernel, run_resized
 
 
 class _OfShape(NamedTuple):
@@ -17,10 +22,11 @@ class _OfShape(NamedTuple):
 
 
 class ResizedKernel(Kernel):
-    """The plain kernel checks the target against a stand-in for the large logits, which takes no
-    memory. Its passes then run on the resizing driver."""
+    """`unresized` checks the target against a stand-in for the large logits, which takes no memory.
+    Its passes then run on the resizing driver."""
 
-    plain: RowKernel
+    unresized: Kernel
+    axis: int
     align_corners: bool
 
     second_order = False
@@ -28,27 +34,83 @@ class ResizedKernel(Kernel):
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         logits, target = arrays
-        shape = resized_shape(self.plain.axis, logits.shape, target.shape)
+        shape = self.large_shape(logits.shape, target.shape)
         large = np.broadcast_to(np.zeros((), logits.dtype), shape)
-        batch = self.plain.check((large, target), weight)
-        resizing = None if shape == logits.shape else Resizing(large, self.align_corners)
-        return batch.replace(arrays=arrays, resizing=resizing)
+        batch = self.unresized.check((large, target), weight)
+        resizing = Resizing(large, len(shape) - 2, self.align_corners)
+        return batch.replace(arrays=arrays, resizing=None if shape == logits.shape else resizing)
+
+    def large_shape(self, logits: Shape, target: Shape) -> Shape:
+        return resized_shape(self.axis, logits, target)
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
-        shape = resized_shape(self.plain.axis, arrays[0].shape, arrays[1].shape)
-        return self.plain.item_shape([_OfShape(shape)])
+        large = _OfShape(self.large_shape(arrays[0].shape, arrays[1].shape))
+        return self.unresized.item_shape([large, arrays[1]])
 
     def compute(self, batch: Batch, request: Request) -> float:
-        return self.plain.compute(batch, request)
+        return self.unresized.compute(batch, request)
+
+    def can_accumulate(self, batch: Batch, request: Request) -> bool:
+        return True
+
+    def with_pixel_weight(self, weight: Array, shape: Shape) -> Self:
+        return replace(self, unresized=self.unresized.with_pixel_weight(weight, shape))
 
 
-def maybe_resized(kernel: RowKernel, resize: bool, align_corners: bool) -> Kernel:
+class ResizedPointwiseKernel(ResizedKernel):
+    """Each channel of each sample is resized as an image of one class, along a new last axis."""
+
+    unresized: PointwiseKernel
+    formula: RowFormula
+
+    def large_shape(self, logits: Shape, target: Shape) -> Shape:
+        return resized_mask_shape(logits, target)
+
+    def compute(self, batch: Batch, request: Request) -> float:
+        if batch.resizing is None:
+            return self.unresized.compute(batch, request)
+        given = (*batch.arrays, self.unresized.pos_weight)
+        arrays = tuple(array[..., None] for array in given if array is not None)
+        resizing = batch.resizing._replace(large=batch.resizing.large[..., None])
+        outs = tuple(None if out is None else out[..., None] for out in request.gradients)
+        images = batch.replace(axis=arrays[0].ndim - 1)
+        try:
+            return run_resized(
+                self.formula, arrays, images, resizing, request.replace(gradients=outs)
+            )
+        except BadElement as bad:
+            bad.index = bad.index[:-1]
+            raise self.domain_error(self.formula, batch, bad) from None
+
+
+def maybe_resized(kernel: RowKernel | PointwiseKernel, resize: bool, align_corners: bool) -> Kernel:
     if align_corners and not resize:
         raise ValueError("align_corners has a meaning only with resize=True")
     if not resize:
         return kernel
     name = f"{kernel.name} with resize=True"
-    return ResizedKernel(name=name, plain=kernel, align_corners=align_corners)
+    if isinstance(kernel, PointwiseKernel):
+        formula = elementwise.on_tiles(kernel.formula)
+        return ResizedPointwiseKernel(
+            name=name, unresized=kernel, axis=1, align_corners=align_corners, formula=formula
+        )
+    return ResizedKernel(
+        name=name,
+        pools_pixels=kernel.pools_pixels,
+        unresized=kernel,
+        axis=kernel.axis,
+        align_corners=align_corners,
+    )
+
+
+def resized_mask_shape(logits: Shape, mask: Shape) -> Shape:
+    """For a target that has a number for each channel of each pixel."""
+    if (shape := resized_shape(1, logits, mask)) != tuple(mask):
+        raise ValueError(
+            f"target of shape {tuple(mask)} does not fit input of shape {tuple(logits)} with "
+            "resize=True: it must have the same samples and channels, along axes 0 and 1"
+        )
+    return shape
 
 
 def resized_shape(axis: int, logits: Shape, target: Shape) -> Shape:

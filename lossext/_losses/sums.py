@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, Arrays, Shape, Shaped
+from .._core.arrays import Array, Arrays, Shape, Shaped, Slots
 from .._core.batch import Batch
 from .._core.checks import check_number
 from .._core.elementwise import combine
 from .._core.kernel import Kernel
 from .._core.plan import Plan, Reduction
+from .._core.weights import check_broadcasts
 from .._embeddings.sparse import SparseRows
 from .._kernels.arrays.request import Order, Request
 from .base import Link, Loss, plan_of
@@ -25,22 +26,55 @@ class Term(NamedTuple):
     loss: Loss
 
 
+class _Part(NamedTuple):
+    factor: float
+    plan: Plan
+    kernel: Kernel  # the plan's, with any weights of pixels
+    batch: Batch
+
+
+class _SumBatch(Batch):
+    parts: list[_Part]
+
+
 class SumKernel(Kernel):
-    """Runs each part's own plan, with its own reduction, and combines their results."""
+    """Runs each part with its own reduction. A part's factor joins the scale of its derivatives,
+    so it is applied before they are rounded, and they are added into one array."""
 
     factors: tuple[float, ...]
-    parts: tuple[Plan, ...]
+    plans: tuple[Plan, ...]
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        if weight is not None or self.parts[0].reduction is Reduction.NONE:
+        if weight is not None or self.plans[0].reduction is Reduction.NONE:
             self.item_shape(arrays)
-        batches = [part.kernel.check(arrays, weight) for part in self.parts]
-        first, discrete = batches[0], tuple(place for each in batches for place in each.discrete)
-        total = first.total_weight
-        return Batch(arrays, first.precision, first.like, weight, total, discrete=discrete)
+        weighed = self._weighed_kernels()
+        parts = []
+        for factor, plan in zip(self.factors, self.plans, strict=True):
+            kernel, own_weight = plan.kernel, weight
+            if weight is not None and kernel not in weighed:
+                shape = self.item_shape(arrays)
+                check_broadcasts("sample_weight", weight, shape)
+                of_pixels = weight[(None,) * (len(shape) - weight.ndim)]
+                kernel, own_weight = kernel.with_pixel_weight(of_pixels, arrays[0].shape), None
+            parts.append(_Part(factor, plan, kernel, kernel.check(arrays, own_weight)))
+        first = parts[0].batch
+        discrete = tuple(index for part in parts for index in part.batch.discrete)
+        batch = _SumBatch(
+            arrays, first.precision, first.like, weight, first.total_weight, discrete=discrete
+        )
+        batch.parts = parts
+        return batch
+
+    def _weighed_kernels(self) -> list[Kernel]:
+        """Those whose items `sample_weight` weighs. Beside a loss on pixels, one that pools them
+        takes the same weights for its pixels."""
+        kernels = [plan.kernel for plan in self.plans]
+        if self.plans[0].reduction is Reduction.NONE:
+            return kernels
+        return [kernel for kernel in kernels if not kernel.pools_pixels] or kernels
 
     def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
-        shapes = [(part.kernel.name, tuple(part.kernel.item_shape(arrays))) for part in self.parts]
+        shapes = [(each.name, tuple(each.item_shape(arrays))) for each in self._weighed_kernels()]
         if any(shape != shapes[0][1] for _, shape in shapes):
             raise ValueError(
                 'with sample_weight or reduction="none", the parts of a sum must have items of one '
@@ -49,39 +83,78 @@ class SumKernel(Kernel):
         return shapes[0][1]
 
     def new_derivative(self, array: Array, index: int) -> Array:
-        return self.parts[0].kernel.new_derivative(array, index)
+        return self.plans[0].kernel.new_derivative(array, index)
 
     def check_order(self, order: Order) -> None:
-        for part in self.parts:
-            part.kernel.check_order(order)
+        for plan in self.plans:
+            plan.kernel.check_order(order)
 
     def compute(self, batch: Batch, request: Request) -> float:
-        outs = request.products or request.gradients
-        wrt = tuple(place for place, out in enumerate(outs) if out is not None)
-        by_item = self.parts[0].reduction is Reduction.NONE
-        grad_output = request.upstream if by_item else request.scale
-        results = [
-            dataclasses.replace(part, order=request.order, wrt=wrt).run(
-                batch.arrays, batch.weight, grad_output, request.vectors
-            )
-            for part in self.parts
-        ]
-        for k, out in enumerate(out for out in outs if out is not None):
-            self._combine([derivatives[k] for _, derivatives in results], out)
-        values = [np.asarray(value) for value, _ in results]
-        if not by_item:
-            return float(combine(self.factors, values, np.empty(())))
-        if request.values is not None:
-            combine(self.factors, values, request.values)
-        return math.nan
+        assert isinstance(batch, _SumBatch)
+        # A part that cannot add to an array needs none of its own if it comes first.
+        parts = sorted(batch.parts, key=lambda p: p.kernel.can_accumulate(p.batch, request))
+        values = request.values
+        own_values = values if values is None or len(parts) == 1 else np.empty_like(values)
+        total, overflowed = 0.0, False
+        for count, part in enumerate(parts):
+            value = _run(part, request, own_values, accumulate=count > 0)
+            total += part.factor and part.factor * value
+            overflowed |= count > 0 and math.isinf(value)
+            if values is not None and own_values is not None:
+                combine((part.factor, float(count > 0)), (own_values, values), values)
+        if overflowed and not request.in_float64:  # which a part alone would have tried itself
+            return self.compute(batch, request.replace(in_float64=True))
+        return total
 
-    def _combine(self, derivatives: list[Array], out: Array | SparseRows) -> None:
-        if not isinstance(out, SparseRows):
-            combine(self.factors, derivatives, out)
-            return
-        first, *others = map(operator.mul, derivatives, self.factors)
-        total = sum(others, first)
+
+def _run(part: _Part, request: Request, values: Array | None, accumulate: bool) -> float:
+    """The part's reduced value, before its factor."""
+    _, plan, kernel, batch = part
+    scale = part.factor * request.scale
+    by_item = plan.reduction is Reduction.NONE
+    own = plan.request(batch, None if by_item else scale)
+    is_extreme = by_item and scale != 0 and not 1e-30 < abs(scale) < 1e30
+    own = request.replace(
+        in_float64=request.in_float64 or own.in_float64 or is_extreme,
+        weight=batch.weight,
+        divisor=own.divisor,
+        scale=scale if by_item else own.scale,
+        values=values,
+        accumulate=accumulate,
+    )
+    if accumulate and not kernel.can_accumulate(batch, own):
+        value = _compute_apart(kernel, batch, own)
+    else:
+        value = kernel.compute(batch, own)
+    if by_item or plan.reduction is Reduction.SUM or plan.divisor(batch):
+        return value
+    return 0.0 if request.order == Order.HVP else plan.empty_mean
+
+
+def _compute_apart(kernel: Kernel, batch: Batch, request: Request) -> float:
+    """Into new arrays, which are then added to the request's."""
+
+    def new(outs: Slots) -> Slots:
+        return tuple(
+            None if out is None else kernel.new_derivative(batch.arrays[index], index)
+            for index, out in enumerate(outs)
+        )
+
+    gradients, products = new(request.gradients), new(request.products)
+    own = request.replace(gradients=gradients, products=products, accumulate=False)
+    value = kernel.compute(batch, own)
+    for out, found in zip(request.gradients + request.products, gradients + products, strict=True):
+        if out is not None and found is not None:
+            _add_to(out, found)
+    return value
+
+
+def _add_to(out: Array | SparseRows, term: Any) -> None:
+    if isinstance(out, SparseRows):
+        total = out + term
         out.indices, out.values = total.indices, total.values
+    else:
+        combine((1.0, 1.0), (out, term), out)
 
 
 def _check_terms(name: str, terms: tuple[Term, ...]) -> tuple[Term, ...]:
@@ -100,7 +173,8 @@ def _check_terms(name: str, terms: tuple[Term, ...]) -> tuple[Term, ...]:
 
 class SumOfLosses(Loss):
     """What ``a + b`` and ``0.5 * a`` give. Each part keeps its own reduction, and the sum has every
-    method that all its parts have."""
+    method that all its parts have. Where `DiceLoss` is added to a loss on pixels, `sample_weight`
+    weighs the pixels of both."""
 
     terms: tuple[Term, ...] = dataclasses.field(metadata={"check": _check_terms})
     reduction: str = dataclasses.field(
@@ -140,13 +214,13 @@ class SumOfLosses(Loss):
         return Reduction.NONE if self.reduction == "none" else Reduction.SUM
 
     def _make_kernel(self) -> SumKernel:
-        parts = tuple(plan_of(loss) for _, loss in self.terms)
+        plans = tuple(plan_of(loss) for _, loss in self.terms)
         return SumKernel(
             name="a sum of losses",
             names=self._names,
-            sparse_derivatives=parts[0].kernel.sparse_derivatives,
+            sparse_derivatives=plans[0].kernel.sparse_derivatives,
             factors=tuple(factor for factor, _ in self.terms),
-            parts=parts,
+            plans=plans,
         )
 
     def _key(self) -> tuple[object, ...]:

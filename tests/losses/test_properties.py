@@ -54,6 +54,10 @@ def test_any_holder_and_type_gives_the_reference(case, data):
     clean = [widened(a).astype(like.dtype) for a, like in zip(arrays, drawn, strict=True)]
     given = [data.draw(held(array)) for array in arrays]
     weights = {name: data.draw(held(data.draw(typed(w)))) for name, w in keywords.items()}
+    if case.refuses_one_class(drawn[0].shape):
+        with pytest.raises(ValueError, match="softmax over one class"):
+            loss(*given, **weights)
+        return
     before = contents(*given, *weights.values())
     value, gradient = loss.value_and_grad(*given, **weights)
     assert contents(*given, *weights.values()) == before
@@ -68,8 +72,6 @@ def test_any_holder_and_type_gives_the_reference(case, data):
         items * torch.tensor(1 if weight is None else weight), clean, loss.reduction, weight
     )
     (slope,) = torch.autograd.grad(expected.sum(), tensors[0])
-    if case.axis == 1 and slope.shape[1] == 1:  # where the focal formula has 0 times infinity
-        slope = slope.nan_to_num()
     # A sum can cancel, and a difference be small, so the error is relative to the terms.
     terms = case.reduce(items.abs() + 1, clean, loss.reduction, None).detach().max().item()
     single = TOLERANCE[value.dtype.name]

@@ -86,7 +86,15 @@ def test_every_layout_type_and_thread_count(name, rng, on_threads):
     assert_close(out, loss.grad(x.astype(np.float16).astype(float), labels, grad_output=1e4))
 
 
-@pytest.mark.parametrize("kind", [lx.CrossEntropyLoss, lambda **k: lx.DiceLoss(sigmoid=True, **k)])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        lx.CrossEntropyLoss,
+        lx.BCEWithLogitsLoss,
+        lx.SigmoidFocalLoss,
+        lambda **k: lx.DiceLoss(sigmoid=True, **k),
+    ],
+)
 def test_resizing_to_probabilities_which_have_a_gradient(kind, rng):
     x, t = rng.normal(size=(2, 3, 5, 4)), rng.random((2, 3, 17, 9))
     value, gradients = kind(resize=True).value_and_grad(x, t, wrt=("input", "target"))
@@ -95,6 +103,99 @@ def test_resizing_to_probabilities_which_have_a_gradient(kind, rng):
     assert_close(gradients[0], expected[1])
     large = interpolated(torch.tensor(x), (17, 9), False).numpy()
     assert_close(gradients[1], kind().grad(large, t, wrt="target"))
+
+
+BINARY = {
+    "bce": (lx.BCEWithLogitsLoss, {}),
+    "smoothed": (lx.BCEWithLogitsLoss, {"label_smoothing": 0.1}),
+    "weighted": (lx.BCEWithLogitsLoss, {"pos_weight": 3}),
+    "focal": (lx.SigmoidFocalLoss, {}),
+    "any gamma": (lx.SigmoidFocalLoss, {"gamma": 0.5, "alpha": None}),
+}
+
+
+@pytest.mark.parametrize("name", BINARY)
+@pytest.mark.parametrize(("small", "large"), SIZES, ids=str)
+def test_resized_binary_losses_are_torchs_interpolate(name, small, large, rng):
+    kind, options = BINARY[name]
+    for channels, reduction, align_corners in ((1, "mean", False), (2, "none", True)):
+        x, t = rng.standard_normal((2, channels, *small)), rng.random((2, channels, *large))
+        if "pos_weight" in options:
+            options = {"pos_weight": rng.random((channels, 1, 1, 1)[: len(small) + 1])}
+        keywords = {"sample_weight": rng.integers(0, 3, t.shape)}
+        keywords["grad_output"] = rng.random(t.shape if reduction == "none" else ())
+        plain = kind(reduction=reduction, **options)
+        expected = in_two_steps(plain, x, t, large, align_corners, **keywords)
+        loss = kind(reduction=reduction, resize=True, align_corners=align_corners, **options)
+        for dtype, tolerance in ((np.float32, None), (np.float64, 1e-11)):
+            found = loss.value_and_grad(x.astype(dtype), t, **keywords)
+            assert_close(found[0], expected[0], tolerance)
+            assert_close(found[1], expected[1], tolerance)
+
+
+def test_resized_dice_plus_bce_is_monais_on_any_layout_and_thread_count(rng, on_threads):
+    x, t = rng.standard_normal((2, 1, 40, 150), np.float32), rng.random((2, 1, 160, 600)) < 0.3
+    loss = lx.DiceLoss(sigmoid=True, per_sample=True, resize=True)
+    loss += lx.BCEWithLogitsLoss(resize=True)
+    leaf = torch.tensor(x, dtype=torch.float64, requires_grad=True)
+    large = interpolated(leaf, t.shape[2:], False)
+    expected = monai.DiceCELoss(sigmoid=True)(large, torch.tensor(t).double())
+    results = on_threads(lambda: loss.value_and_grad(x, t))
+    assert_close(results[0][0], expected.detach())
+    assert_close(results[0][1], torch.autograd.grad(expected, leaf)[0])
+    assert_same_bits(*results, *(loss.value_and_grad(h(x), h(t)) for h in LAYOUTS.values()))
+
+
+def test_what_resized_binary_losses_refuse():
+    loss, x = lx.BCEWithLogitsLoss(resize=True), np.ones((2, 3, 4, 4))
+    for shape in [(2, 8, 8), (2, 1, 8, 8), (1, 3, 8, 8)]:
+        with pytest.raises(ValueError, match=rf"{shape}.* does not fit .*\(2, 3, 4, 4\)"):
+            loss(x, np.zeros(shape))
+    with pytest.raises(ValueError, match=r"target\[1, 2, 7, 0\] is 255"):
+        loss(x, np.pad([[[[255]]]], [(1, 0), (2, 0), (7, 0), (0, 7)]))
+    with pytest.raises(NotImplementedError, match="resize=True has no second"):
+        loss.hvp(x, np.zeros((2, 3, 8, 8)), vector=x)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 700), (3, 4, 50), (2, 130)], ids=str)
+def test_void_pixels_of_a_binary_mask_are_left_out(shape, rng):
+    x, u, mask = rng.normal(size=shape), rng.normal(size=shape), rng.integers(0, 2, shape, "u1")
+    kept = rng.random(shape) < 0.8
+    pixels = (0, *range(2, len(shape)))
+
+    def exact(x):
+        p, t = x.sigmoid() * torch.tensor(kept), torch.tensor(mask * kept)
+        return (1 - (2 * (p * t).sum(pixels) + 0.5) / ((p + t).sum(pixels) + 0.5)).mean()
+
+    value, hvp = torch.autograd.functional.hvp(exact, torch.tensor(x), torch.tensor(u))
+    gradient = torch.autograd.functional.jacobian(exact, torch.tensor(x))
+    loss = lx.DiceLoss(sigmoid=True, ignore_index=255, smooth=0.5)
+    arrays = np.where(kept, x, np.nan), np.where(kept, mask, 255)
+    assert_close(loss(*arrays), value)
+    assert_close(loss.grad(*arrays), gradient)
+    assert_close(loss.grad(*arrays, wrt=("input", "target"))[0], gradient)
+    assert_close(loss.hvp(*arrays, vector=u), hvp)
+
+
+@pytest.mark.parametrize("sigmoid", [False, True])
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+def test_dice_names_a_target_that_is_no_probability(sigmoid, reduction):
+    x, t = np.zeros((2, 2, 3, 600))
+    t[0, 0, 5], t[1, 2, 7] = -1, 254
+    loss = lx.DiceLoss(sigmoid=sigmoid, reduction=reduction, ignore_index=255 if sigmoid else -100)
+    with pytest.raises(ValueError, match=r"target\[0, 0, 5\] is -1"):
+        loss.grad(x, t)
+    with pytest.raises(ValueError, match=r"target\[1, 2, 7\] is 254"):
+        loss(x, t, sample_weight=[0, 1, 1])
+    with pytest.raises(ValueError, match="mask's own 1"):
+        lx.DiceLoss(sigmoid=True, ignore_index=1)(x, x)
+
+
+def test_monai_divides_weighted_classes_by_their_number(rng):
+    x, t = torch.tensor(rng.normal(size=(3, 3, 6))), torch.tensor(rng.integers(0, 3, (3, 1, 6)))
+    weight = np.array([1.0, 2, 4])
+    theirs = monai.DiceLoss(softmax=True, to_onehot_y=True, weight=torch.tensor(weight))(x, t)
+    assert_close(weight.mean() * lx.DiceLoss(per_sample=True, weight=weight)(x, t), theirs, 1e-10)
 
 
 def test_the_large_logits_are_never_held(rng):
@@ -187,12 +288,24 @@ def test_smoothing_many_classes_takes_less_than_the_input(rng):
     assert scratch_bytes(lambda: loss.grad(x, labels)) < x.nbytes
 
 
-def test_a_softmax_over_one_class_warns_and_the_sigmoid_form_trains():
+@pytest.mark.parametrize(
+    ("kind", "words"),
+    [
+        (lx.DiceLoss, r"DiceLoss\(sigmoid=True\)"),
+        (lx.SoftmaxFocalLoss, "SigmoidFocalLoss"),
+        (lx.CrossEntropyLoss, "BCEWithLogitsLoss"),
+        (lx.DistillationLoss, "BCEWithLogitsLoss"),
+        (lambda: lx.CrossEntropyLoss(resize=True), "BCEWithLogitsLoss"),
+        (lambda: lx.DiceLoss(sigmoid=True) + lx.CrossEntropyLoss(), "BCEWithLogitsLoss"),
+    ],
+)
+def test_a_softmax_over_one_class_is_refused(kind, words):
+    with pytest.raises(ValueError, match=f"softmax over one class.*{words}"):
+        kind().grad(np.ones((2, 1, 8, 8)), np.ones((2, 1, 8, 8)))
+
+
+def test_the_sigmoid_form_trains_on_one_channel():
     x, t = [[[-4.0, 4.0]]], [[[1, 0]]]
-    for loss, words in ((lx.DiceLoss(), "sigmoid=True"), (lx.SoftmaxFocalLoss(), "SigmoidFocal")):
-        with pytest.warns(UserWarning, match=words) as caught:
-            loss.grad(x, t)
-        assert caught[0].filename == __file__
     assert np.sign(lx.DiceLoss(sigmoid=True).grad(x, t)).tolist() == [[[-1, 1]]]
     with pytest.raises(ValueError, match=r"mask of the input's shape \(1, 1, 2\)"):
         lx.DiceLoss(sigmoid=True)(x, [[1, 0]])

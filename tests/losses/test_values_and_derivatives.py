@@ -238,6 +238,10 @@ def test_large_gradients_are_summed_back(shape, small, order, rng, on_threads):
     "shape", [(40, 1), (700, 2), (70, 4), (70, 21), (70, 95), (3, 40, 3), (2, 150, 37)], ids=str
 )
 def test_every_number_of_classes(case, shape, rng):
+    if case.refuses_one_class(shape):
+        with pytest.raises(ValueError, match="softmax over one class"):
+            case.loss(shape)(*case.arrays(rng, shape))
+        return
     for dtype in (np.float32, np.float64):
         arrays = case.arrays(rng, shape, dtype)
         if shape[1] > 1:

@@ -107,6 +107,10 @@ class Case:
     def has_diagonal(self):
         return self.kind not in (lx.CosineEmbeddingLoss, lx.TripletMarginLoss)
 
+    def refuses_one_class(self, shape):
+        softmax = self.axis == 1 and self.kind is not lx.NLLLoss and not self.options.get("sigmoid")
+        return softmax and shape[1] == 1
+
     def one_hot(self, arrays):
         """Or None, unless there is one label to a row of classes."""
         if self.makers[1] in (labels, last_labels):
