@@ -1,7 +1,7 @@
 """The loss workloads that asv tracks and that compare.py runs beside torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -112,6 +112,10 @@ def large_labels(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray
     return labels(rng, (*shape[:2], *(4 * length for length in shape[2:])))
 
 
+def large_mask(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+    return mask(rng, (*shape[:2], *(4 * length for length in shape[2:]))).astype(np.float32)
+
+
 def counts(rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
     return rng.poisson(3, shape).astype(np.float32)
 
@@ -146,12 +150,19 @@ class LossWorkload:
     weights: Maker | None = None  # sample_weight
     tuned_target: float | None = None  # tuned torch's time over ours
     limit_target: float | None = None  # our time over the memory limit's
+    plus: "LossWorkload | None" = None  # whose loss is added to this one's
 
     @property
     def needs(self) -> str:
         """A name that lossext has from the commit on which the workload can run."""
+        if self.plus:
+            return self.plus.needs
         new = self.options.keys() & {"resize", "sigmoid"}
         return f"{self.loss}.{new.pop()}" if new else self.loss
+
+    def make(self) -> Any:
+        loss = getattr(lx, self.loss)(**self.options)
+        return loss + self.plus.make() if self.plus else loss
 
     def arrays(self) -> list[np.ndarray]:
         """The loss's arrays, then the vector or the weights if there are any."""
@@ -159,7 +170,7 @@ class LossWorkload:
         return [make(rng, self.shape) for make in (*self.makers, last) if make]
 
     def ours(self, arrays: list[np.ndarray], out: np.ndarray | None = None) -> Callable[[], Any]:
-        loss = getattr(lx, self.loss)(**self.options)
+        loss = self.make()
         if self.second:
             return lambda: loss.double_backward(*arrays[:-1], vector=arrays[-1])[::-1]
         if self.wrt:
@@ -167,6 +178,17 @@ class LossWorkload:
         if self.weights:
             return lambda: loss.value_and_grad(*arrays[:-1], sample_weight=arrays[-1], out=out)
         return lambda: loss.value_and_grad(*arrays, out=out)
+
+    def part_by_part(self, arrays: list[np.ndarray]) -> Callable[[], Any]:
+        """What a sum replaces: its two losses one after the other, and their results added."""
+        assert self.plus
+        first, second = replace(self, plus=None).ours(arrays), self.plus.ours(arrays)
+
+        def call() -> tuple[Any, np.ndarray]:
+            (value, gradient), (other_value, other_gradient) = first(), second()
+            return value + other_value, np.add(gradient, other_gradient, out=gradient)
+
+        return call
 
 
 def _flat(value: Any, gradients: tuple[np.ndarray, ...]) -> tuple[Any, ...]:
@@ -268,6 +290,23 @@ LOSSES: dict[str, LossWorkload] = {
             ("8x21x64x64", (8, 21, 64, 64), normal, 4),
         ]
     },
+    "resized binary Dice plus BCE 8x1x128x128": W(
+        "DiceLoss",
+        (8, 1, 128, 128),
+        (normal, large_mask),
+        5,
+        {"sigmoid": True, "per_sample": True, "resize": True},
+        plus=W(_BCE, (), (), None, {"resize": True}),
+    ),
+    "resized Dice plus CrossEntropy 8x21x64x64": W(
+        "DiceLoss",
+        (8, 21, 64, 64),
+        (normal, large_labels),
+        None,
+        {"per_sample": True, "resize": True},
+        plus=W(_CE, (), (), None, {"resize": True}),
+    ),
+    "Huber 2^22 with 1% NaN": W("HuberLoss", (2**22,), (normal, some_nan), None, tuned_target=1),
     "binary Dice 8x1x512x512": W(
         "DiceLoss", (8, 1, 512, 512), (normal, mask), 3, {"sigmoid": True}
     ),
@@ -338,6 +377,8 @@ CLIFFS: dict[str, LossWorkload] = {
     ),
     "Dice 1x4000000": _odd("DiceLoss", (1, 4_000_000, 1, 1), (normal, labels)),
     "Distillation 1x4000000": _odd("DistillationLoss", (1, 4_000_000), (normal, normal)),
+    "Distillation 8x1000000": _odd("DistillationLoss", (8, 1_000_000), (normal, normal)),
+    "Distillation 32x32768 transposed": _odd("DistillationLoss", (32, 32768), (transposed,) * 2),
     "TripletMargin 1x4000000": _odd(
         "TripletMarginLoss", (1, 4_000_000), (normal,) * 3, wrt=("anchor", "positive", "negative")
     ),

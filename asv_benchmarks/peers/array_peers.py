@@ -13,7 +13,7 @@ Call = Callable[[], Any]
 Arrays = list[np.ndarray]
 
 
-def _is_plain(workload: LossWorkload) -> bool:
+def _has_defaults(workload: LossWorkload) -> bool:
     return not (workload.options or workload.second or workload.weights or workload.wrt)
 
 
@@ -38,7 +38,7 @@ def jax_loss(workload: LossWorkload, arrays: Arrays) -> Call | None:
             x, t, axis
         ),
     }.get(workload.loss)
-    if items is None or not _is_plain(workload):
+    if items is None or not _has_defaults(workload):
         return None
     compiled = jax.jit(jax.value_and_grad(lambda x, t: items(x, t).mean()))
     given = [jnp.array(array) for array in arrays]
@@ -63,7 +63,7 @@ def sklearn_loss(workload: LossWorkload, arrays: Arrays) -> tuple[Call, Call] | 
         "PoissonNLLLoss": (losses.HalfPoissonLoss, 1),
         "CrossEntropyLoss": (losses.HalfMultinomialLoss, 1),
     }.get(workload.loss, (None, 0))
-    if kind is None or not _is_plain(workload) or arrays[0].ndim > 2:
+    if kind is None or not _has_defaults(workload) or arrays[0].ndim > 2:
         return None
     loss, x, t, threads = kind(), arrays[0], arrays[1].astype(np.float32), lossext.get_num_threads()
 
@@ -112,8 +112,8 @@ def _cauchy(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
 
 def _asymmetric_huber(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
     clipped = (d := x - t).clip(-1, 1)
-    slope = clipped + 2 * np.maximum(clipped, 0)
-    return (slope * (d - clipped / 2)).mean(), slope / np.float32(d.size)
+    gradient = clipped + 2 * np.maximum(clipped, 0)
+    return (gradient * (d - clipped / 2)).mean(), gradient / np.float32(d.size)
 
 
 def _negative_binomial(x: np.ndarray, t: np.ndarray) -> tuple[Any, np.ndarray]:
@@ -135,7 +135,7 @@ def numpy_loss(workload: LossWorkload, arrays: Arrays) -> Call | None:
         "NLLLoss": _nll,
         "CrossEntropyLoss": _cross_entropy,
     }.get(workload.loss)
-    return (lambda: function(*arrays)) if function and _is_plain(workload) else None
+    return (lambda: function(*arrays)) if function and _has_defaults(workload) else None
 
 
 def numpy_embedding(workload: EmbeddingWorkload, arrays: Arrays) -> Call | None:

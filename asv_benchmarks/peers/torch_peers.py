@@ -67,9 +67,21 @@ def resized_cross_entropy(x: Tensor, t: Tensor) -> Tensor:
     return F.cross_entropy(F.interpolate(x, t.shape[1:], mode="bilinear"), t)
 
 
+def _monai_dice_ce(sigmoid: bool) -> Callable[..., Tensor]:
+    """After `interpolate`. For one channel, MONAI's cross-entropy is the binary one."""
+    from monai.losses import DiceCELoss
+
+    loss = DiceCELoss(sigmoid=sigmoid, softmax=not sigmoid, to_onehot_y=not sigmoid)
+    return lambda x, t: loss(
+        F.interpolate(x, t.shape[-2:], mode="bilinear"), t if sigmoid else t[:, None]
+    )
+
+
 def _function(workload: LossWorkload, nn: Any) -> Callable[..., Tensor]:
     if formula := workload.options.get("formula"):
         return lambda x, t: formula(x, t, torch).mean()
+    if workload.plus:
+        return _monai_dice_ce("sigmoid" in workload.options)
     if workload.options.get("resize"):  # in the layout that is faster for torch
         return lambda x, t: resized_cross_entropy(
             x.contiguous(memory_format=torch.channels_last), t
