@@ -99,7 +99,6 @@ class Optimizer:
         return dict(self._state)
 
     def __setattr__(self, name: str, value: object) -> None:
-        is_subclass = type(self).__module__ != "lossext.optim"
         if name in _CHECKS and name in self._option_names:
             with self._lock.lock:
                 options = self.options | check_options({name: value})
@@ -107,7 +106,7 @@ class Optimizer:
                 self._use(self.weight, self.steps, options, self._state)
         elif name == "weight":
             raise AttributeError("weight cannot be set; use grow or move_to")
-        elif name in _CHECKS or not (name[0] == "_" or is_subclass or hasattr(type(self), name)):
+        elif name in _CHECKS or not _may_set(type(self), name):
             raise AttributeError(
                 f"{type(self).__name__} has no option {name}; it has {', '.join(self.options)}"
             )
@@ -226,15 +225,18 @@ class Optimizer:
 
     def _use(self, weight: Array, steps: int, options: Options, state: dict[str, Array]) -> None:
         """Take checked values, all of them or none: the rule may need memory for more state."""
-        before, updater = dict(vars(self)), Updater(weight)
-        updater.steps = steps
+        before = dict(vars(self))
+        updater = before.get("_updater")
+        if updater is None or updater.table is not weight:
+            updater = Updater(weight)
         vars(self).update(options, weight=weight, _updater=updater, _state=dict(state))
         try:
             self._use_rule(updater)
-            updater.use_rate(lr=self.lr, weight_decay=self.weight_decay, maximize=self.maximize)
-        except BaseException:
+        except MemoryError:
             vars(self).update(before)
             raise
+        updater.use_rate(lr=self.lr, weight_decay=self.weight_decay, maximize=self.maximize)
+        updater.steps = steps
 
     def _adopt(self, steps: int, options: Options, state: dict[str, Array]) -> None:
         for name, array in state.items():
@@ -291,6 +293,11 @@ class Optimizer:
         return steps, options, arrays
 
 
+def _may_set(kind: type, name: str) -> bool:
+    """A user's subclass may have attributes of its own."""
+    return name.startswith("_") or hasattr(kind, name) or kind.__module__ != "lossext.optim"
+
+
 def _aligned_copy(array: Array, dtype: DTypeLike) -> Array:
     copy = aligned_zeros(array.shape, dtype)
     copy[...] = array
@@ -343,7 +350,7 @@ def check_fusable(name: str, optimizer: object) -> Optimizer:
 
 
 def updaters_of(optimizers: Iterable[Optimizer | None]) -> list[Updater | None]:
-    """The kernels' views of them, which last until an option is set."""
+    """The kernels' views of them, which last until one moves to another table."""
     return [None if each is None else each._updater for each in optimizers]
 
 
