@@ -123,11 +123,12 @@ cdef void stage_entries(const SegmentSum* total, Stage* stage, Py_ssize_t first,
     cdef const Spread* spread = &total.spread
     cdef Terms* terms = &stage.terms
     cdef const int64_t* label
-    cdef Py_ssize_t i, n = end - first
+    cdef Py_ssize_t i, n = end - first, known = n
     stage.first, stage.is_uneven, terms.row = first, False, &stage.row[0]
     terms.weight = <void*>SINGLE_ONES if real is float else <void*>DOUBLE_ONES
     if total.lookup:
-        stage.is_uneven = read_rows(total.lookup, first, n, stage.row)
+        known = min(n + terms.ahead, total.segments.entries - first)  # so prefetching never pauses
+        stage.is_uneven = read_rows(total.lookup, first, known, stage.row)
         if total.lookup.weights.data and n:
             load(&total.lookup.weights, first, n, weight)
             stage.is_uneven, terms.weight = True, weight
@@ -145,7 +146,7 @@ cdef void stage_entries(const SegmentSum* total, Stage* stage, Py_ssize_t first,
         if spread.rank:
             for i in range(n):
                 stage.rank[i] = spread.rank[label[i]]
-    memset(&stage.row[n], 0, MOST_AHEAD * sizeof(int64_t))
+    memset(&stage.row[known], 0, (n + MOST_AHEAD - known) * sizeof(int64_t))
     for i in range(min(n, terms.ahead)):
         prefetch_row(&total.source, terms.row[i])
 
