@@ -78,6 +78,8 @@ class Optimizer:
     lr: float
     weight_decay: float
     maximize: bool
+    _updater: Updater  # the kernels' view of it, which also counts the steps
+    _state: dict[str, Array]
 
     def __init__(self, weight: Array, **options: object) -> None:
         self._option_names, self._lock = tuple(options), StepLock()
