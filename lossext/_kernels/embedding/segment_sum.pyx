@@ -22,7 +22,7 @@ from .grouping cimport (
     distinct_rows_of, enter_ids, give_grouping_memory, group_positions, plan_grouping, sort_by_row,
 )
 from .row_sums cimport SKIP, Sums, Terms, sum_in_float64, sum_segments, write_quotient
-from .rows cimport MOST_AHEAD, bind_table, is_direct, prefetch_row, row_window
+from .rows cimport MOST_AHEAD, bind_table, is_direct, prefetch_for_writing, prefetch_row, row_window
 from .segments cimport MOST_PER_TASK, cut_segments, first_from, start_of
 from .updates cimport (
     MOST_IN_GROUP, UPDATES_AHEAD, begin_step, group_size, prefetch_update, update_rows,
@@ -263,6 +263,8 @@ cdef void sum_range(const SegmentSum* total, Stage* stage, Py_ssize_t first, Py_
             sum_group(total, stage, first, count, row_window(&total.out, first, sums),
                       total.out.stride, OUT_AHEAD * total.out.stride)
         else:
+            for s in range(first, first + count):
+                prefetch_for_writing(&total.out, s)
             sum_group(total, stage, first, count, sums, width * sizeof(real), 0)
             store(&total.out.all, first * width, count * width, sums)
         first += count
