@@ -282,7 +282,7 @@ def distinct_rows(cnp.ndarray ids not None, int64_t table_rows):
     return distinct_rows_of(&groups)
 
 
-def distinct_rows_and_places(cnp.ndarray ids not None, int64_t table_rows):
+def distinct_rows_and_inverse(cnp.ndarray ids not None, int64_t table_rows):
     """Also, for each id in C order, the index of its row among the distinct ones."""
     cdef Grouping groups
     cdef Py_ssize_t k, entry, end

@@ -16,7 +16,7 @@ from ..._core.elementwise import in_c_order
 from ..._embeddings.bags import starts_of
 from ..._embeddings.sparse import SparseRows, in_int64
 from ..._kernels.embedding.bags import Bags, Mode
-from ..._kernels.embedding.grouping import distinct_rows_and_places
+from ..._kernels.embedding.grouping import distinct_rows_and_inverse
 from .partition import Block
 
 PADDING = -1  # among the ids into the replies
@@ -59,7 +59,7 @@ def _route_of_rows(bags: Bags, ids: Array, kept: Array | None, blocks: list[Bloc
     rows = len(bags.table)
     # To ask for all of a small table saves a sort.
     is_small = rows <= min(bags.count, len(ids))
-    distinct, found = (np.arange(rows), ids) if is_small else distinct_rows_and_places(ids, rows)
+    distinct, found = (np.arange(rows), ids) if is_small else distinct_rows_and_inverse(ids, rows)
     if kept is not None:
         found, unpadded = np.full(len(kept), PADDING), found
         found[kept] = unpadded
