@@ -9,6 +9,7 @@ import torch
 from support import sampled
 from support.cases import CASES, each
 from support.helpers import assert_close
+from support.operators import exported, run_as
 
 import lossext as lx
 from lossext._losses.pointwise import PointwiseLoss
@@ -16,12 +17,6 @@ from lossext.torch import as_module, functional, nn
 from lossext.torch._bridge.losses import OPERATIONS
 
 CAUCHY = lx.CustomLoss(lambda x, t: np.log1p((x - t) ** 2))
-
-
-def exported(module, *tensors, **named):
-    program = torch.export.export(module, tensors, named)
-    assert "lossext" not in str(program.graph)
-    return program.module()
 
 
 @each(CASES)
@@ -105,12 +100,7 @@ def test_sampled_modules_match_the_definitions(name, shared, how, rng):
     leaves = [each.requires_grad_() for each in tensors if each.is_floating_point()]
     weight = torch.tensor(rng.uniform(0, 2, len(tensors[0])))
     module = SAMPLED[name](sparse=how == "sparse")
-    if how == "compiled":
-        torch.compiler.reset()
-        module = torch.compile(module, backend="aot_eager", fullgraph=True)
-    elif how == "exported":
-        module = exported(module, *tensors, sample_weight=weight)
-    value = 3 * module(*tensors, sample_weight=weight)
+    value = 3 * run_as(how, module, *tensors, sample_weight=weight)
     expected = 3 * (sampled.plain_items(name, *tensors) * weight).sum() / weight.sum()
     torch.testing.assert_close(value, expected)
     found = torch.autograd.grad(value, leaves)
@@ -139,12 +129,7 @@ def test_segmentation_modules_take_the_numpy_options(name, options, how, rng):
     module = getattr(nn, name)(weight=torch.tensor(weight), **options)
     tensors = torch.tensor(x, requires_grad=True), torch.tensor(labels)
     named = {"sample_weight": torch.tensor(mask)}
-    if how == "compiled":
-        torch.compiler.reset()
-        module = torch.compile(module, backend="aot_eager", fullgraph=True)
-    elif how == "exported":
-        module = exported(module, *tensors, **named)
-    value = module(*tensors, **named)
+    value = run_as(how, module, *tensors, **named)
     assert_close(value.detach(), expected[0])
     assert_close(torch.autograd.grad(2 * value, tensors[0])[0], 2 * expected[1])
 
@@ -221,6 +206,36 @@ def test_an_exported_form_sums_half_types_in_float32_and_refuses_a_wrong_label()
         for label in (3, -1):
             with pytest.raises(RuntimeError, match="out of bounds"):
                 functional.dice_loss(torch.zeros(1, 3), torch.tensor([label]))
+
+
+@each(CASES)
+def test_an_exported_form_takes_nothing_from_an_item_of_weight_0(case, rng):
+    shape = (6, 4)
+    loss, arrays = case.loss(shape), case.arrays(rng, shape)
+    weight = np.ones(case.item_shape(shape))
+    if isinstance(loss, lx.DiceLoss) or weight.shape[:1] != (6,):
+        pytest.skip("its items are not the samples")
+    weight[2] = 0
+    expected = loss.value_and_grad(*arrays, sample_weight=weight)
+    x, *others = tensors = [torch.tensor(array) for array in arrays]
+    for tensor in tensors:
+        tensor[2] = torch.nan if tensor.is_floating_point() else 99
+    with Elsewhere():
+        value = as_module(loss)(x.requires_grad_(), *others, sample_weight=torch.tensor(weight))
+    assert_close(value.detach(), expected[0], 1e-10)
+    assert_close(torch.autograd.grad(value, x)[0], expected[1], 1e-10)
+
+
+def test_an_exported_sampled_loss_is_sparse_if_asked_and_refuses_a_negative_id(rng):
+    query, table, target, negatives = map(torch.tensor, sampled.draw(rng)[:4])
+    with Elsewhere():
+        value = functional.bpr_loss(query, table.requires_grad_(), target, negatives, sparse=True)
+        with pytest.raises(IndexError):
+            functional.bpr_loss(query, table, 0 * target - 1, negatives)
+    found = torch.autograd.grad(value, table)[0]
+    expected = torch.autograd.grad(functional.bpr_loss(query, table, target, negatives), table)[0]
+    assert found.is_sparse
+    torch.testing.assert_close(found.to_dense(), expected)
 
 
 def test_the_added_options_hold_where_the_kernels_are_not_used():

@@ -45,7 +45,9 @@ class LossOperation(Operation):
         own = plan_of(self.loss)
         self.kernel, self.reduction = _with_torch_products(own.kernel), own.reduction
         self.is_reduced = self.reduction is not Reduction.NONE
-        self.promotes_types = any(part._promotes_types for _, part in self.loss._terms)
+        parts = [part for _, part in self.loss._terms]
+        self.promotes_types = any(part._promotes_types for part in parts)
+        self.costly_value = any(plan_of(part).kernel.costly_value for part in parts)
         self.value_type = FLOAT64 if self.in_float64 else FLOAT32
 
     def run(
@@ -103,7 +105,7 @@ class LossOperation(Operation):
             # A loss is scaled up for float16 precisely because its own gradient would underflow.
             if each is not None and each.dtype is float16:
                 return None
-        if not self.kernel.costly_value and tensors[0].numel() > _SMALL:  # type: ignore[union-attr]
+        if not self.costly_value and tensors[0].numel() > _SMALL:  # type: ignore[union-attr]
             return None
         value, gradients = run_kernel(self._compute, _GRADIENT, wanted, True, tensors)
         return from_numpy(np.array(value, self.value_type)), self._in_slots(wanted, gradients)
@@ -113,7 +115,7 @@ class LossOperation(Operation):
             return None
         if (scale := upstream.item()) == 1:
             return gradients
-        if self.kernel.costly_value and scale and math.isfinite(scale):
+        if self.costly_value and scale and math.isfinite(scale):
             return tuple(None if each is None else each.mul_(scale) for each in gradients)
         return None
 
@@ -194,6 +196,9 @@ class LossOperation(Operation):
 
 
 def _with_torch_products(kernel: Kernel) -> Kernel:
+    if plans := getattr(kernel, "plans", None):  # of a sum's parts
+        plans = tuple(replace(plan, kernel=_with_torch_products(plan.kernel)) for plan in plans)
+        return replace(kernel, plans=plans)  # type: ignore[call-arg]
     if hasattr(kernel, "products"):
         return replace(kernel, products=TORCH_PRODUCTS)  # type: ignore[call-arg]
     return kernel

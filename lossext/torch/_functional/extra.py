@@ -48,10 +48,19 @@ def sigmoid_focal_loss(
     *,
     alpha: float | None = 0.25,
     gamma: float = 2.0,
+    resize: bool = False,
+    align_corners: bool = False,
 ) -> Tensor:
     """`lossext.SigmoidFocalLoss`. As in torchvision, an `alpha` of -1 stands for None."""
     balance = None if alpha is None or alpha == -1 else number("alpha", alpha)
-    operation = made(lx.SigmoidFocalLoss, reduction, alpha=balance, gamma=number("gamma", gamma))
+    operation = made(
+        lx.SigmoidFocalLoss,
+        reduction,
+        alpha=balance,
+        gamma=number("gamma", gamma),
+        resize=resize,
+        align_corners=align_corners,
+    )
     return run_anywhere(operation, (input, target))
 
 

@@ -183,20 +183,27 @@ def binary_cross_entropy_with_logits(
     pos_weight: Tensor | None = None,
     *,
     label_smoothing: float = 0.0,
+    resize: bool = False,
+    align_corners: bool = False,
 ) -> Tensor:
-    """torch's function. `label_smoothing` moves the target that share of the way to 1/2."""
+    """torch's function, with the further options of `lossext.BCEWithLogitsLoss`."""
     reduction = reduction_of(reduction, size_average, reduce)
-    _check_binary(input, target, weight=weight, pos_weight=pos_weight)
+    _check_binary(target if resize else input, target, weight=weight, pos_weight=pos_weight)
+    dtype = result_type(target if target.is_floating_point() else input)
+    if not (label_smoothing or resize or align_corners):
+        operation = made(rules.BCEWithLogitsLoss, per_item(reduction), "pos_weight")
+        return operation.run((input, target), dtype, pos_weight, weight)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
-    smoothing = number("label_smoothing", label_smoothing)
     operation = made(
-        rules.BCEWithLogitsLoss, per_item(reduction), "pos_weight", label_smoothing=smoothing
+        rules.BCEWithLogitsLoss,
+        per_item(reduction),
+        "pos_weight",
+        label_smoothing=number("label_smoothing", label_smoothing),
+        resize=bool(resize),
+        align_corners=bool(align_corners),
     )
-    dtype = result_type(target if target.is_floating_point() else input)
-    if smoothing:
-        return run_anywhere(operation, (input, target), pos_weight, weight, dtype)
-    return operation.run((input, target), dtype, pos_weight, weight)
+    return run_anywhere(operation, (input, target), pos_weight, weight, dtype)
 
 
 @drop_in

@@ -36,6 +36,10 @@ class _Unchecked(lx.Loss):
             vars(self)["weight"] = as_float64(weight)
 
 
+def hold_for(loss: lx.Loss) -> bool:
+    return isinstance(loss, _Unchecked)
+
+
 class _AnyWeightsKernel(PointwiseKernel):
     def total_weight(self, weight: Array, shape: Shape) -> float:
         """Weights may be negative, and count once however they are broadcast."""
@@ -43,8 +47,8 @@ class _AnyWeightsKernel(PointwiseKernel):
 
 
 class _Pointwise(_Unchecked, PointwiseLoss):
-    def _make_kernel(self) -> PointwiseKernel:
-        return _AnyWeightsKernel(**vars(super()._make_kernel()))
+    def _pointwise_kernel(self) -> PointwiseKernel:
+        return _AnyWeightsKernel(**vars(super()._pointwise_kernel()))
 
 
 class L1Loss(_Pointwise, lx.L1Loss): ...

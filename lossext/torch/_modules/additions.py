@@ -52,14 +52,28 @@ class SigmoidFocalLoss(_Addition):
     """`lossext.SigmoidFocalLoss`."""
 
     def __init__(
-        self, reduction: str = "mean", *, alpha: float | None = 0.25, gamma: float = 2.0
+        self,
+        reduction: str = "mean",
+        *,
+        alpha: float | None = 0.25,
+        gamma: float = 2.0,
+        resize: bool = False,
+        align_corners: bool = False,
     ) -> None:
         super().__init__(reduction=reduction)
         self.alpha, self.gamma = alpha, gamma
+        self.resize, self.align_corners = resize, align_corners
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        given = input, target, self.reduction
-        return functional.sigmoid_focal_loss(*given, alpha=self.alpha, gamma=self.gamma)
+        return functional.sigmoid_focal_loss(
+            input,
+            target,
+            self.reduction,
+            alpha=self.alpha,
+            gamma=self.gamma,
+            resize=self.resize,
+            align_corners=self.align_corners,
+        )
 
 
 class SoftmaxFocalLoss(Counted, _Addition):

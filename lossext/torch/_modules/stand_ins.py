@@ -67,8 +67,9 @@ class BCELoss(nn.BCELoss, StandInModule):
 
 
 class BCEWithLogitsLoss(nn.BCEWithLogitsLoss, StandInModule):
-    label_smoothing = 0.0  # for a module that `accelerate` took over
-    _extra_options = ("label_smoothing",)
+    # For a module that `accelerate` took over.
+    label_smoothing, resize, align_corners = 0.0, False, False
+    _extra_options = "label_smoothing", "resize", "align_corners"
 
     def __init__(
         self,
@@ -79,9 +80,12 @@ class BCEWithLogitsLoss(nn.BCEWithLogitsLoss, StandInModule):
         pos_weight: Tensor | None = None,
         *,
         label_smoothing: float = 0.0,
+        resize: bool = False,
+        align_corners: bool = False,
     ) -> None:
         super().__init__(weight, size_average, reduce, reduction, pos_weight)
         self.label_smoothing = label_smoothing
+        self.resize, self.align_corners = resize, align_corners
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         given = input, target, self.weight, None, None, self.reduction, self.pos_weight
