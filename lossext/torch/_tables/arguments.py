@@ -71,7 +71,8 @@ def as_arrays(features: TensorFeatures, copy: bool) -> Features:
 
 def _as_array(name: str, part: Any, copy: bool) -> Any:
     if isinstance(part, Tensor):
-        if not kernels_take((part,)):
+        is_usual = type(part) is Tensor and part.dtype is torch.int64 and part.is_cpu
+        if not (is_usual or kernels_take((part,))):
             raise TypeError(f"{name!r} needs plain, real tensors on the CPU, not {part.type()}")
         return to_array(part).copy() if copy else to_array(part)
     return np.array(part) if copy and getattr(part, "ndim", 0) > 0 else part

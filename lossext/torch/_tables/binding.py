@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from ... import optim
+from ..._core.arrays import Array
 from ..._embeddings.optimizer import Optimizer
-from .._bridge.tensors import kernels_take, to_array, to_tensor
+from .._bridge.tensors import to_array, to_tensor
 
 Group = dict[str, Any]  # of a torch optimizer: the table, its "name", its "rule" and the options
 State = dict[str, Any]  # "step", and a tensor for each array of the rule
@@ -29,42 +30,39 @@ def option_names(group: Group) -> list[str]:
 
 
 class Binding:
-    """The group and the state are the truth, and torch's tools change them, and move the table's
-    memory, without notice. A binding is used only while `is_current`.
+    """The group and the state are the truth, and torch's tools change them without notice. So a
+    binding is used only while `follow` finds that it fits them.
 
     Making one checks the options and the state. `self.state` is then the state as the kernels
     need it: the same tensors, unless those had another type or layout or were missing.
     """
 
-    def __init__(self, table: Tensor, group: Group, state: Mapping[str, Any]) -> None:
-        if not kernels_take([table]):
-            raise TypeError(
-                f"the Tables' optimizer needs plain tensors on the CPU, not on {table.device}; "
-                "use one of torch.optim there"
-            )
+    def __init__(self, table: Array, group: Group, state: Mapping[str, Any]) -> None:
         self._read_options = itemgetter(*(names := option_names(group)))
         options = {name: _as_number(group[name]) for name in names}
-        self.rule: Optimizer = getattr(optim, group["rule"])(to_array(table.detach()), **options)
-        precision = torch.promote_types(table.dtype, torch.float32)
+        self.rule: Optimizer = getattr(optim, group["rule"])(table, **options)
+        precision = torch.float64 if table.itemsize == 8 else torch.float32
         tensors = {
             key: value.detach().to("cpu", precision).contiguous()
             for key, value in state.items()
             if key != "step"
         }
         if state:
-            arrays = {key: to_array(tensor) for key, tensor in tensors.items()}
+            arrays = {key: to_array(tensor.detach()) for key, tensor in tensors.items()}
             if group["rule"] == "SGD":  # whose momentum may have been turned on since
                 arrays = self.rule.state | arrays
             self.rule.resume(int(state.get("step", 0)), self.rule.options, arrays)
         self._options = tuple(options.values())
         self.state = state_of(self.rule) | tensors
-        self._memory = _memory_of(table, self.state)
+        self._addresses = [(k, v, v.data_ptr()) for k, v in self.state.items() if k != "step"]
 
-    def is_current(self, table: Tensor, state: State) -> bool:
-        return state.get("step") == self.rule.steps and _memory_of(table, state) == self._memory
-
-    def follow(self, group: Group) -> bool:
-        """Take the options that a scheduler has set. False if that needs a new binding."""
+    def follow(self, table: Array, group: Group, state: State) -> bool:
+        """Take the options that a scheduler has set. False if a new binding is needed."""
+        if table is not self.rule.weight or state.get("step") != self.rule.steps:
+            return False
+        for key, tensor, address in self._addresses:
+            if state.get(key) is not tensor or tensor.data_ptr() != address:
+                return False
         options = self._read_options(group)
         if options == self._options:
             return True
@@ -75,11 +73,6 @@ class Binding:
                 setattr(self.rule, name, _as_number(value))
         self._options = tuple(map(_as_number, options))
         return True
-
-
-def _memory_of(table: Tensor, state: State) -> tuple[object, ...]:
-    addresses = [each.data_ptr() for key, each in state.items() if key != "step"]
-    return table.data_ptr(), table.dtype, table.shape, table.stride(), addresses
 
 
 def _as_number(option: Any) -> Any:

@@ -24,7 +24,7 @@ from .._bridge.operators import run_kernel
 from .._bridge.tensors import to_array
 
 _MOST_RECORDS = 16  # each holds a whole upstream gradient, so further ones are summed
-_ACCUMULATING = threading.Lock()  # several threads may run backward passes into one table
+ACCUMULATING = threading.Lock()  # several threads may run backward passes into one table
 _aten = torch.ops.aten
 
 
@@ -83,7 +83,7 @@ class LazyGradient(Tensor):
     table_name: str
     records: tuple[Record, ...]
     written: Tensor | None
-    table_version: int  # at the last backward pass or step
+    table_version: int | None  # at the last backward pass, until a step
 
     __torch_function__ = no_torch_function  # type: ignore[assignment]
 
@@ -160,21 +160,23 @@ def written_out(gradient: Tensor) -> Tensor:
 
 
 def accumulate(table: Tensor, name: str, record: Record) -> bool:
-    """Add the record's gradient to `table.grad`. False if that must be left to autograd."""
+    """Add the record's gradient to `table.grad`. False if that must be left to autograd.
+
+    The caller holds ACCUMULATING.
+    """
     if not (table.is_leaf and table.requires_grad) or has_hooks(table):
         return False
-    with _ACCUMULATING:
-        before = table.grad
-        if before is None:
-            table.grad = LazyGradient.of(table, name, (record,))
-        elif type(before) is LazyGradient and before.table_name == name:
-            before.records += (record,)
-            before.table_version = version_of(table)
-            if len(before.records) > _MOST_RECORDS and record.is_local:
-                before.written = before.write_out().coalesce()
-        elif before.is_sparse:
-            table.grad = lazy = LazyGradient.of(table, name, (record,))
-            lazy.written = written_out(before)
-        else:
-            return False
+    before = table.grad
+    if before is None:
+        table.grad = LazyGradient.of(table, name, (record,))
+    elif type(before) is LazyGradient and before.table_name == name:
+        before.records += (record,)
+        before.table_version = version_of(table)
+        if len(before.records) > _MOST_RECORDS and record.is_local:
+            before.written = before.write_out().coalesce()
+    elif before.is_sparse:
+        table.grad = lazy = LazyGradient.of(table, name, (record,))
+        lazy.written = written_out(before)
+    else:
+        return False
     return True

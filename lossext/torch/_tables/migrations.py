@@ -17,6 +17,7 @@ from ..._embeddings.tables import Tables
 from .._bridge.tensors import to_tensor
 from .binding import group_of, option_names, state_of
 from .claims import Claims
+from .views import Views
 from .weights import Weights
 
 
@@ -121,6 +122,7 @@ def module_pickle_of_0_2(state: dict[str, Any]) -> dict[str, Any]:
         "_modules": {"weights": weights, **state["_modules"]},
         "_layout": Layout(widths, stored["shared"], stored["modes"], None),
         "_claims": claims,
+        "_views": Views(),
         "_half_type": None,
         "_last_record": None,
     }

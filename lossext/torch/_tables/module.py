@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Callable, Mapping
+from itertools import compress
 from types import MappingProxyType
 from typing import Any, NoReturn, Self
 
@@ -18,7 +19,7 @@ from ..._embeddings.features import Layout, naming, parts_of
 from ..._kernels.embedding.bags import Bags
 from .._bridge.internals import accumulates_everywhere, in_forward_mode, in_transform
 from .._bridge.operators import Context, run_kernel
-from .._bridge.tensors import REAL_TENSORS, to_array, to_tensor
+from .._bridge.tensors import to_array, to_tensor
 from .._functional.routing import is_capturing
 from . import migrations
 from .arguments import (
@@ -32,9 +33,10 @@ from .arguments import (
     numpy_types,
 )
 from .claims import Claims
-from .gradient import Record, accumulate
+from .gradient import ACCUMULATING, Record, accumulate
 from .optimizer import TablesOptimizer
 from .portable import pool_in_torch
+from .views import Views, can_view
 from .weights import Weights
 
 
@@ -102,6 +104,7 @@ class Tables(torch.nn.Module):
         frozen = [name for name, table in parameters.items() if not table.requires_grad]
         self._claims = Claims(self.weights, undecided=frozen if optimizer is None else ())
         self._optimizer = self._make_optimizer(rules) if rules else None
+        self._views = Views()
         self._half_type: torch.dtype | None = None  # of the result, once `to` has asked for one
         self._last_record: Callable[[], Record | None] | None = None
 
@@ -126,8 +129,7 @@ class Tables(torch.nn.Module):
     @torch.compiler.disable(reason="Tables need a graph break; leave fullgraph off")  # type: ignore[untyped-decorator]
     def _lookup(self, features: TensorFeatures) -> Tensor:
         tables = self.weights.in_order()
-        on_kernels = all(type(each) in REAL_TENSORS and each.is_cpu for each in tables)
-        if not on_kernels or in_transform() or in_forward_mode():
+        if not can_view(tables) or in_transform() or in_forward_mode():
             return self._in_torch(features)
         if not torch.is_grad_enabled():
             return to_tensor(run_kernel(self._pool, tables, features, False)[0])
@@ -137,8 +139,7 @@ class Tables(torch.nn.Module):
         self._last_record = None
         self._claims.note_lookup()
         learned = learned_weights(features)
-        pooled: Tensor = _Lookup.apply(self, features, tuple(learned), *tables, *learned.values())
-        return pooled
+        return _record_lookup(self, features, tuple(learned), *tables, *learned.values())
 
     def _in_torch(self, features: TensorFeatures) -> Tensor:
         layout, tables = self._layout, self.weights.in_order()
@@ -161,7 +162,7 @@ class Tables(torch.nn.Module):
         self, tables: list[Tensor], features: TensorFeatures, remember: bool
     ) -> tuple[Array, list[Bags], Any]:
         """The pooled rows, the lookups that gave them, and whatever else `_record` needs."""
-        lookups = self._layout.check(as_arrays(features, remember), list(map(to_array, tables)))
+        lookups = self._layout.check(as_arrays(features, remember), self._views.of(tables))
         return self._layout.pool(lookups, remember=remember), lookups, None
 
     def _record(self, ctx: Context, upstream: Tensor, wanted: tuple[bool, ...]) -> Record:
@@ -177,6 +178,9 @@ class Tables(torch.nn.Module):
         """Tables that were made in a half type give float32. After `to`, they give its type."""
         dtype = fn(torch.empty(0, dtype=self._half_type or torch.float64, device="cpu")).dtype
         self._half_type = dtype if dtype.itemsize == 2 else None
+        self._views = Views()  # which would keep the old memory
+        if self._optimizer is not None:
+            self._optimizer.release_memory()
         return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -243,8 +247,7 @@ class _Lookup(torch.autograd.Function):
         layout, tables = module._layout, list(tensors[: len(tensors) - len(learned)])
         ctx.module, ctx.tables = module, tables
         ctx.learned = [layout.names.index(name) for name in learned]
-        if learned:  # whose gradient reads the rows, so these must stay alive and unchanged
-            tables = [each.detach() for each in tables]
+        if learned:  # whose gradient reads the rows, so these must not change
             ctx.save_for_backward(*[tables[layout.table_of[k]] for k in ctx.learned])
         pooled, ctx.lookups, ctx.routes = run_kernel(module._pool, tables, features, True)
         return to_tensor(pooled)
@@ -263,18 +266,21 @@ class _Lookup(torch.autograd.Function):
         return gradients
 
 
+# `apply` without its Python part, which serves only torch.func.
+_record_lookup: Callable[..., Tensor] = super(torch.autograd.Function, _Lookup).apply
+
+
 def _backward(ctx: Context, upstream: Tensor, may_defer: bool = False) -> tuple[Tensor | None, ...]:
     """With `may_defer`, a gradient that would only go to a table's `grad` is put there lazily."""
     module, upstream = ctx.module, upstream.detach()
     layout, wanted = module._layout, ctx.needs_input_grad[3 : 3 + len(ctx.tables)]
     record = module._record(ctx, upstream, wanted)
     module._last_record = weakref.ref(record)
-    gradients: list[Tensor | None] = [None, None, None]
-    for name, table, is_wanted in zip(layout.names, ctx.tables, wanted, strict=False):
-        if not is_wanted or (may_defer and accumulate(table, name, record)):
-            gradients.append(None)
-        else:
-            gradients.append(record.for_autograd(name, table))
+    gradients: list[Tensor | None] = [None] * (3 + len(wanted))
+    with ACCUMULATING:
+        for k, table in compress(enumerate(ctx.tables), wanted):
+            if not (may_defer and accumulate(table, layout.names[k], record)):
+                gradients[3 + k] = record.for_autograd(layout.names[k], table)
     for k in ctx.learned:
         columns = to_array(upstream)[:, layout.columns[layout.names[k]]]
         gradients.append(to_tensor(run_kernel(weights_gradient, ctx.lookups[k], columns)))

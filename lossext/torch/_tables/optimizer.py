@@ -1,12 +1,14 @@
 """The optimizer of a tables module, which steps all the tables at once."""
 
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..._core.arrays import Array
 from ..._embeddings.features import naming
 from ..._embeddings.optimizer import Optimizer
 from .._bridge.gradients import to_rows
@@ -17,6 +19,7 @@ from . import migrations
 from .binding import Binding, Group, State, group_of, option_names, state_of
 from .claims import Claims
 from .gradient import LazyGradient, Record, written_out
+from .views import Views, can_view
 from .weights import Weights
 
 
@@ -30,7 +33,7 @@ class TablesOptimizer(torch.optim.Optimizer):
         for name, rule in rules.items():
             self.state[weights[name]] = state_of(rule)
         self.weights, self.claims = weights, claims
-        self._bindings: dict[str, Binding] = {}
+        self.release_memory()
 
     def __getstate__(self) -> dict[str, object]:
         return super().__getstate__() | {"weights": self.weights, "claims": self.claims}
@@ -39,7 +42,12 @@ class TablesOptimizer(torch.optim.Optimizer):
         if "_tables" in state:
             state = migrations.optimizer_pickle_of_0_2(state)
         super().__setstate__(state)
-        self._bindings = {}
+        self.release_memory()
+
+    def release_memory(self) -> None:
+        """Drop the kernels' views of the tables. The next step makes new ones."""
+        self._bindings: dict[str, Binding] = {}
+        self._views = Views()
 
     def add_param_group(self, param_group: Group) -> None:
         if hasattr(self, "weights"):
@@ -65,69 +73,84 @@ class TablesOptimizer(torch.optim.Optimizer):
         return loss
 
     def _step(self) -> None:
-        self.claims.check_own_step([group["name"] for group in self.param_groups])
-        # The tables that were looked up together, and whose gradients nothing has read.
-        fused: dict[tuple[Record, ...], dict[str, Optimizer]] = {}
-        written, stepped = [], {}
-        for group, table in zip(self.param_groups, self._tables(), strict=True):
+        names, tables = [group["name"] for group in self.param_groups], self._tables()
+        self.claims.check_own_step(names)
+        # The tables whose gradients nothing has read, by the backward passes that gave them.
+        fused: dict[tuple[Record, ...], dict[str, Optimizer]] = defaultdict(dict)
+        written, stepped = [], []
+        for group, table, array in zip(
+            self.param_groups, tables, self._arrays(tables), strict=True
+        ):
             if (grad := table.grad) is None:
                 continue
-            name, rule = group["name"], self._bind(group, table).rule
-            if type(grad) is LazyGradient and grad.written is None and _can_fuse(grad, name):
-                fused.setdefault(grad.records, {})[name] = rule
+            name, state = group["name"], self.state[table]
+            rule = self._bind(array, group, state)
+            is_unread = type(grad) is LazyGradient and grad.written is None
+            if is_unread and grad.table_name == name and _of_one_module(grad.records):
+                fused[grad.records][name] = rule
             else:
                 written.append((rule, _as_step(name, table, grad)))
-            stepped[name] = table, rule
+            stepped.append((name, table, grad, rule, state))
         upstreams = [[record.upstream() for record in records] for records in fused]
-        self.claims.note_own_step(list(stepped))
+        self.claims.note_own_step([each[0] for each in stepped])
         try:
             for (records, rules), parts in zip(fused.items(), upstreams, strict=True):
                 _step_fused(records, rules, np.concatenate(parts) if parts[1:] else parts[0])
             for rule, gradient in written:
                 rule.step(gradient)
         finally:
-            torch.autograd.graph.increment_version([table for table, _ in stepped.values()])
-            for table, rule in stepped.values():
-                self.state[table]["step"] = rule.steps
-                if type(grad := table.grad) is LazyGradient:
-                    grad.table_version = version_of(table)
+            torch.autograd.graph.increment_version([each[1] for each in stepped])
+            for _, _, grad, rule, state in stepped:
+                state["step"] = rule.steps
+                if type(grad) is LazyGradient:
+                    grad.table_version = None
 
     def _tables(self) -> list[Tensor]:
         """Each group's table. It follows the module, in which a parameter may be replaced."""
-        tables = []
-        for group in self.param_groups:
-            (table,), held = group["params"], self.weights.parameter(group["name"])
-            if held is not table and held is not None:
-                state = self.state.pop(table, {})
-                if held.shape == table.shape:
-                    self.state[held] = state
-                group["params"], table = [held], held
-            tables.append(table)
-        if len(set(map(id, tables))) < len(tables):
+        groups = self.param_groups
+        tables = [group["params"][0] for group in groups]
+        if self.weights.holds([group["name"] for group in groups], tables):
+            return tables
+        held = [self.weights.parameter(group["name"]) for group in groups]
+        new = [table if each is None else each for each, table in zip(held, tables, strict=True)]
+        if len(set(new)) < len(new):
             raise ValueError(
                 "two tables are one parameter, and would be stepped twice; use shared="
             )
-        return tables
+        states = [self.state.pop(table, {}) for table in tables]
+        for group, before, table, state in zip(groups, tables, new, states, strict=True):
+            group["params"], self.state[table] = (
+                [table],
+                state if table.shape == before.shape else {},
+            )
+        return new
 
-    def _bind(self, group: Group, table: Tensor) -> Binding:
-        name, state = group["name"], self.state[table]
-        binding = self._bindings.get(name)
+    def _arrays(self, tables: list[Tensor]) -> list[Array]:
+        if not can_view(tables):
+            raise TypeError(
+                "the Tables' optimizer needs plain tensors on the CPU; use one of torch.optim"
+            )
+        return self._views.of(tables)
+
+    def _bind(self, table: Array, group: Group, state: State) -> Optimizer:
+        binding = self._bindings.get(name := group["name"])
         try:
-            if not (binding and binding.is_current(table, state) and binding.follow(group)):
+            if binding is None or not binding.follow(table, group, state):
                 binding = self._bindings[name] = Binding(table, group, state)
                 state.update(binding.state)
         except (TypeError, ValueError):
             self._bindings.pop(name, None)
             with naming("table", name):
                 raise
-        return binding
+        return binding.rule
 
     # ---- the state dict
 
     def state_dict(self) -> dict[str, Any]:
-        for group, table in zip(self.param_groups, self._tables(), strict=True):
-            if table.is_cpu:
-                self._bind(group, table)  # which makes any state that is missing
+        if can_view(tables := self._tables()):
+            arrays = self._arrays(tables)
+            for group, table, array in zip(self.param_groups, tables, arrays, strict=True):
+                self._bind(array, group, self.state[table])  # which makes any missing state
         stored = super().state_dict()
         # Under a key that is a number, torch.distributed.checkpoint loads only tensors.
         stored["state"] = {
@@ -149,14 +172,13 @@ class TablesOptimizer(torch.optim.Optimizer):
                 count = len(stored["param_groups"])
                 raise ValueError(f"the state is of {count} tables, not of {len(tables)}")
             groups = []
-            for table, own, group in zip(
-                tables, self.param_groups, stored["param_groups"], strict=True
-            ):
+            parts = tables, self._arrays(tables), self.param_groups, stored["param_groups"]
+            for table, array, own, group in zip(*parts, strict=True):
                 with naming("table", own["name"]):
                     groups.append(_checked_group(own, group))
                     state = stored["state"].get(group["params"][0])
                     state = self._own_part(own, state) if state else self.state[table]
-                    states.append(Binding(table, groups[-1], state).state)
+                    states.append(Binding(array, groups[-1], state).state)
             return {"state": {}, "param_groups": groups}
 
         def take(_: object) -> None:
@@ -176,10 +198,9 @@ class TablesOptimizer(torch.optim.Optimizer):
         return stored
 
 
-def _can_fuse(grad: LazyGradient, name: str) -> bool:
-    """The gradient may have been set from another module's table."""
-    layouts = {record.layout for record in grad.records}
-    return grad.table_name == name and len(layouts) == 1
+def _of_one_module(records: tuple[Record, ...]) -> bool:
+    """A parameter may be a table of several."""
+    return len(records) == 1 or len({record.layout for record in records}) == 1
 
 
 def _step_fused(records: tuple[Record, ...], rules: dict[str, Optimizer], upstream: Any) -> None:
@@ -189,10 +210,10 @@ def _step_fused(records: tuple[Record, ...], rules: dict[str, Optimizer], upstre
     first.layout.step(in_order, lookups, upstream)
 
 
-def _as_step(name: str, table: Tensor, grad: Tensor) -> Any:
+def _as_step(name: str, table: Tensor, grad: Any) -> Any:
     """A gradient as `lossext.optim` takes it."""
     was_read = type(grad) is LazyGradient and grad.written is not None
-    if was_read and cast(LazyGradient, grad).table_version != version_of(table):
+    if was_read and grad.table_version not in (None, version_of(table)):
         raise RuntimeError(
             f"table {name!r} was changed in place after its gradient was read, as if it had been "
             "stepped already; leave it out of that update, or change it after this step"

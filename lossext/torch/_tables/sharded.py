@@ -16,7 +16,7 @@ from ..._embeddings.features import Features, Layout
 from ..._kernels.embedding.bags import Bags
 from .._bridge.internals import parameters_of_running_ddp
 from .._bridge.operators import Context
-from .._bridge.tensors import to_array, to_tensor
+from .._bridge.tensors import to_tensor
 from .arguments import (
     Given,
     Optimizers,
@@ -141,7 +141,7 @@ class ShardedTables(Tables):
             return as_arrays(features, remember), set(learned_weights(features) if remember else ())
 
         facts = ["a lookup", *_facts_of_tables(self.weights)]
-        lookups, routes = self._sharding.fetch(list(map(to_array, tables)), read_features, facts)
+        lookups, routes = self._sharding.fetch(self._views.of(tables), read_features, facts)
         return self._sharding.in_replies.pool(lookups, remember=remember), lookups, routes
 
     def _record(self, ctx: Context, upstream: Tensor, wanted: tuple[bool, ...]) -> Record:

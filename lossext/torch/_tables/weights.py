@@ -1,6 +1,7 @@
 """The submodule that holds the tables as parameters."""
 
 from collections.abc import Iterator, Mapping
+from operator import is_
 from typing import Any
 
 import torch
@@ -60,6 +61,11 @@ class Weights(torch.nn.EmbeddingBag, Mapping[str, Tensor]):
     def parameter(self, name: str) -> Parameter | None:
         """None for a table that is pruned or parametrized."""
         return self._parameters.get(self._attributes[name])
+
+    def holds(self, names: list[str], tables: list[Tensor]) -> bool:
+        """Whether these are the parameters of those names."""
+        held = map(self._parameters.get, map(self._attributes.__getitem__, names))
+        return all(map(is_, held, tables))
 
     def in_order(self) -> list[Tensor]:
         """`list(self.values())`, which takes longer than a small lookup."""
