@@ -5,6 +5,7 @@ import io
 import weakref
 from functools import partial
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
@@ -235,6 +236,28 @@ def test_any_name_will_do():
     other.load_state_dict(module.state_dict())
     features = dict.fromkeys(names, torch.tensor([2]))
     assert torch.equal(torch.export.export(other, (features,)).module()(features), module(features))
+
+
+def test_a_read_only_table_is_never_written(tmp_path):
+    np.save(tmp_path / "table.npy", np.eye(3, 2, dtype=np.float32).copy("F"))
+    mapped = np.load(tmp_path / "table.npy", mmap_mode="r")
+    for table in (mapped, mapped[1:]):
+        module = nn.Tables({"a": table})
+        assert module({"a": torch.arange(len(table))}).tolist() == table.tolist()
+        module.load_state_dict({"weights.a": torch.full(table.shape, 7.0)})
+        with pytest.raises(ValueError, match="read-only"):
+            nn.Tables({"a": table}, optimizer=lx.optim.SGD)
+    assert mapped.tolist() == np.eye(3, 2).tolist()
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.trace", "ignore::torch.jit.TracerWarning")
+def test_tables_without_an_optimizer_can_be_traced():
+    module = nn.Tables({"a": (5, 2)}, padding_idx=-1)
+    with pytest.raises(ValueError, match="without an optimizer"):
+        module.optimizer.step()
+    traced = torch.jit.trace(module, ({"a": torch.tensor([[1, 2]])},))
+    features = {"a": torch.tensor([[0, -1], [3, 4]])}
+    torch.testing.assert_close(traced(features), module(features))
 
 
 def test_resetting_gives_the_first_values():

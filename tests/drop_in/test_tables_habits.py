@@ -278,6 +278,18 @@ def parametrizing(model):
     return seen
 
 
+@habit
+def pruning(model):
+    is_ours = isinstance(model.tables, nn.Tables)
+    where = (model.tables.weights, "user") if is_ours else (model.tables.user, "weight")
+    prune.l1_unstructured(*where, 0.5)
+    seen = train(model)
+    prune.remove(*where)
+    if is_ours:  # which has put "user" last, so the same for the other
+        prune.remove(prune.identity(model.tables.weights, "item"), "item")
+    return seen
+
+
 # ---- optimizers
 
 
@@ -502,13 +514,6 @@ def test_transforms_that_the_twin_lacks():
     torch.testing.assert_close(ensemble[0], gradients[0])
 
 
-def test_pruning_keeps_rows_at_zero_or_is_an_error():
-    model = Model(our_tables())
-    prune.l1_unstructured(model.tables.weights, "user", 0.5)
-    train(model, [0])
-    assert (model.tables(batch(1))[:, :4] == 0).any()
-
-
 # ---- each table is stepped once
 
 
@@ -579,6 +584,12 @@ def test_what_is_refused_says_what_to_do():
     (gradient,) = torch.autograd.grad(model(batch(0)), tables_of(model)[0], create_graph=True)
     with pytest.raises(RuntimeError, match="differentiate twice"):
         gradient.to_dense().sum().backward()
+    pooled = tables(batch(0))
+    with pytest.raises(NotImplementedError, match=r"torch\.func"):
+        torch.autograd.grad(pooled, tables_of(model), pooled[None], is_grads_batched=True)
+    torch.nn.utils.parametrizations.weight_norm(tables.weights, "user")
+    with pytest.raises(ValueError, match="computed from other parameters"):
+        tables.optimizer.step()
     tied = nn.Tables({"a": (3, 2), "b": (3, 2)}, optimizer=lx.optim.SGD)
     tied.weights["b"] = tied.weights["a"]
     with pytest.raises(ValueError, match="shared="):

@@ -1,5 +1,6 @@
 """The module's tables, types and features, as the NumPy layer takes them."""
 
+import mmap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -39,8 +40,19 @@ def as_parameter(given: Given, array: Array) -> Parameter:
     """On the memory of `array`. A parameter stays itself, so it may be tied to another module's."""
     if isinstance(given, Parameter):
         return given
-    tensor = given.detach() if isinstance(given, Tensor) else to_tensor(array)
+    tensor = given.detach() if isinstance(given, Tensor) else to_tensor(_writable(array))
     return Parameter(tensor, trains_by_default(given))
+
+
+def _writable(array: Array) -> Array:
+    """torch has no read-only tensors, and a write to such memory would end the process. A file may
+    be too large to copy, so it is mapped again, with private pages."""
+    if array.flags.writeable:
+        return array
+    if isinstance(array, np.memmap) and isinstance(array.base, mmap.mmap) and array.filename:
+        order: Any = "C" if array.flags.c_contiguous else "F"
+        return np.memmap(array.filename, array.dtype, "c", array.offset, array.shape, order)
+    return array.copy()
 
 
 def learned_weights(features: TensorFeatures) -> dict[str, Tensor]:

@@ -17,7 +17,7 @@ from ..._embeddings import tables as core
 from ..._embeddings.bags import weights_gradient
 from ..._embeddings.features import Layout, naming, parts_of
 from ..._kernels.embedding.bags import Bags
-from .._bridge.internals import accumulates_everywhere, in_forward_mode, in_transform
+from .._bridge.internals import accumulates_everywhere, has_storage, in_forward_mode, in_transform
 from .._bridge.operators import Context, run_kernel
 from .._bridge.tensors import to_array, to_tensor
 from .._functional.routing import is_capturing
@@ -38,6 +38,10 @@ from .optimizer import TablesOptimizer
 from .portable import pool_in_torch
 from .views import Views, can_view
 from .weights import Weights
+
+
+class _NoOptimizer(ValueError, AttributeError):
+    """torch's tools read every attribute of a module, and pass over only an AttributeError."""
 
 
 class Tables(torch.nn.Module):
@@ -111,8 +115,13 @@ class Tables(torch.nn.Module):
     @property
     def optimizer(self) -> torch.optim.Optimizer:
         if self._optimizer is None:
-            raise ValueError("these Tables were made without an optimizer")
+            raise AttributeError  # which `__getattr__` words
         return self._optimizer
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "optimizer":
+            raise _NoOptimizer("these Tables were made without an optimizer")
+        return super().__getattr__(name)
 
     @property
     def columns(self) -> Mapping[str, slice]:
@@ -255,6 +264,8 @@ class _Lookup(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Context, upstream: Tensor) -> tuple[Tensor | None, ...]:
         _ = ctx.saved_tensors  # raises torch's errors for changed rows, or for a freed graph
+        if not has_storage(upstream):
+            raise NotImplementedError("Tables take no batched gradients; use torch.func")
         if not torch.is_grad_enabled():
             return _backward(ctx, upstream, may_defer=accumulates_everywhere())
         if ctx.learned:

@@ -29,7 +29,9 @@ class TablesOptimizer(torch.optim.Optimizer):
     def __init__(self, weights: Weights, rules: Mapping[str, Optimizer], claims: Claims) -> None:
         groups = [group_of(name, weights[name], rule) for name, rule in rules.items()]
         first = next(iter(rules.values())).options
-        super().__init__(groups, {k: first[k] for k in first if all(k in each for each in groups)})
+        defaults = {key: first[key] for key in first if all(key in each for each in groups)}
+        super().__init__(groups[:1], defaults)
+        self.param_groups += groups[1:]  # torch would compare each with all before it
         for name, rule in rules.items():
             self.state[weights[name]] = state_of(rule)
         self.weights, self.claims = weights, claims
@@ -113,6 +115,14 @@ class TablesOptimizer(torch.optim.Optimizer):
             return tables
         held = [self.weights.parameter(group["name"]) for group in groups]
         new = [table if each is None else each for each, table in zip(held, tables, strict=True)]
+        parameters = set(self.weights.parameters())
+        if lost := [
+            group["name"] for group, each in zip(groups, new, strict=True) if each not in parameters
+        ]:
+            raise ValueError(
+                f"table {lost[0]!r} is now computed from other parameters; train those with an "
+                "optimizer of torch.optim"
+            )
         if len(set(new)) < len(new):
             raise ValueError(
                 "two tables are one parameter, and would be stepped twice; use shared="

@@ -69,11 +69,16 @@ class Weights(torch.nn.EmbeddingBag, Mapping[str, Tensor]):
 
     def in_order(self) -> list[Tensor]:
         """`list(self.values())`, which takes longer than a small lookup."""
+        if self._forward_pre_hooks:  # by which pruning computes a table
+            self()
         held = self._parameters
         return [
             self[name] if (table := held.get(key)) is None else table
             for name, key in self._attributes.items()
         ]
+
+    def forward(self) -> None:  # type: ignore[override]
+        """`Tables` does the lookups."""
 
     def first_row(self, name: str) -> int:
         """The number of the parameter's first row in the whole table."""
