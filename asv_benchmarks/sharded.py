@@ -43,7 +43,8 @@ def measure_steps(rank: int, peer: str, rounds: int) -> list[str]:
     steps = module_step(MANY_IDS, arrays, tables), PEERS[peer](MANY_IDS, arrays)
     if peer == "TorchRec":  # the second lookup shows the first step
         for _ in range(2):
-            ours, theirs = (step()[0].detach() for step in steps)
+            ours, by_name = (step()[0] for step in steps)
+            theirs = torch.cat([by_name[name] for name in tables.columns], 1)
             assert (ours - theirs).abs().mean() < 1e-4 * theirs.abs().mean(), "the peer differs"
     times: list[list[float]] = [[], []]
     sent_before = tables._sharding.ranks.bytes_sent

@@ -62,16 +62,21 @@ def torchrec_step(workload: TablesWorkload, arrays: Arrays) -> Call:
     model = torchrec.distributed.DistributedModelParallel(
         bags, device=torch.device("cpu"), plan=ShardingPlan({"": plan}), sharders=[sharder]
     )
-    batches, upstream = cycle(list(map(jagged, arrays[0]))), torch.tensor(arrays[1])
-
+    batches = list(map(jagged, arrays[0]))
+    # Its result has the features in the order of their owners, so its upstream gradient does too.
+    edges = np.cumsum([width for _, width in workload.shapes])
+    columns = dict(zip(names, np.hsplit(arrays[1], edges), strict=False))
+    with torch.no_grad():
+        order = model(batches[0]).wait().keys()
+    upstream, in_turn = torch.tensor(np.hstack([columns[name] for name in order])), cycle(batches)
     firsts = workload.make().weights
     for key, table in model.state_dict().items():
         for shard in table.local_shards():
             shard.tensor.copy_(torch.from_numpy(firsts[key.split(".")[-2]]))
 
-    def step() -> list[torch.Tensor]:
-        pooled = model(next(batches)).wait().values()
-        pooled.backward(upstream)
+    def step() -> list[Any]:
+        pooled = model(next(in_turn)).wait()
+        pooled.values().backward(upstream)
         return [pooled]
 
     return step
