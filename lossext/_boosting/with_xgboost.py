@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import xgboost
 from sklearn.base import is_classifier
-from sklearn.utils import _safe_indexing
+from sklearn.utils import _safe_indexing, get_tags
 
 from .._core.arrays import Array
 from .hessians import POISSON_STEP
@@ -38,7 +39,7 @@ _OBJECTIVES = {
 
 
 def fit(estimator: Estimator, fit: Fit) -> Estimator:
-    options, given = {"verbose": False} | fit.options, estimator.get_params()
+    options, given = dict(fit.options), estimator.get_params()
     _check(given, fit)
     earlier = options["xgb_model"] = _booster(options.get("xgb_model"))
     if earlier is not None:
@@ -49,16 +50,18 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     if fit.problem.traits.poisson and given["max_delta_step"] is None:
         working.set_params(max_delta_step=POISSON_STEP)
     training = training_for(fit.problem, fit.sets, start, _host(working, earlier, start))
-    rounds, callbacks = _Rounds(fit, training, estimator), given["callbacks"] or ()
-    has_patience = given["early_stopping_rounds"] is not None or any(map(stops_early, callbacks))
-    if len(fit.sets) > 1 and training.host.adds_trees and not has_patience:
-        working.set_params(early_stopping_rounds=PATIENCE)
+    can_stop = len(fit.sets) > 1 and training.host.adds_trees
+    callbacks = _callbacks(given, options.pop("verbose", False), can_stop)
+    rounds = _Rounds(fit, training, estimator, callbacks)
     working.set_params(
         objective=rounds.objective,
         eval_metric=rounds.seen,
         disable_default_eval_metric=True,
-        callbacks=[rounds, *callbacks],
+        early_stopping_rounds=None,
+        callbacks=[rounds],
     )
+    # Older versions look this up for a metric, and scikit-learn 1.8 no longer sets it.
+    working._estimator_type = get_tags(estimator).estimator_type
     # XGBoost shows the training rows' scores only to a metric. It knows those rows by identity.
     sets = [*fit.sets[1:], fit.sets[0]]
     margins = [np.zeros((len(rows.labels), *start.shape), np.float32) for rows in sets]
@@ -70,10 +73,10 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
         eval_set=[(rows.features, rows.labels) for rows in sets],
         sample_weight_eval_set=[rows.weight for rows in sets],
         base_margin_eval_set=margins,
+        verbose=False,
         **options,
     )
-    for name in vars(working).keys() - {*given, "kwargs"}:
-        setattr(estimator, name, vars(working)[name])
+    _copy_fit(working, estimator)
     return finish(estimator, fit.problem.native_link(fit.calibrated), start, training.steps)
 
 
@@ -96,13 +99,15 @@ def finish(
         given.pop("num_class", None)
 
     native = (type(estimator) if link else xgboost.XGBRegressor)(**given)
+    _copy_fit(estimator, native)
+    native._estimator_type = get_tags(native).estimator_type
     # XGBoost's reader does not decode \u, which JSON must use for control characters.
-    native.load_model(bytearray(json.dumps(whole, ensure_ascii=False), "utf-8"))
+    text = bytearray(json.dumps(whole, ensure_ascii=False), "utf-8")
+    native.objective, native._Booster = (
+        name,
+        xgboost.Booster({"n_jobs": native.n_jobs}, model_file=text),
+    )
     native.get_booster().feature_names = booster.feature_names
-    kept = "base_score", "booster", "feature_types", "enable_categorical"
-    vars(native).update({name: given[name] for name in kept})
-    if hasattr(estimator, "evals_result_"):
-        native.evals_result_ = estimator.evals_result_
     return native
 
 
@@ -127,6 +132,24 @@ def _check(given: Mapping[str, Any], fit: Fit) -> None:
             "a TrainingCheckPoint would lack the start and the steps, which are written when "
             "training ends; fit in parts with xgb_model=, and save estimator_ after each"
         )
+
+
+def _callbacks(given: Mapping[str, Any], verbose: int, can_stop: bool) -> list[Any]:
+    """With those that XGBoost would add, in its order."""
+    callbacks, patience = list(given["callbacks"] or ()), given["early_stopping_rounds"]
+    if patience is None and can_stop and not any(map(stops_early, callbacks)):
+        patience = PATIENCE
+    if verbose:
+        callbacks.append(xgboost.callback.EvaluationMonitor(period=int(verbose)))
+    if patience:
+        callbacks.append(xgboost.callback.EarlyStopping(rounds=patience))
+    return callbacks
+
+
+def _copy_fit(fitted: Estimator, other: Estimator) -> None:
+    """All that it holds but its options."""
+    for name in vars(fitted).keys() - {*fitted.get_params(), "kwargs"}:
+        setattr(other, name, vars(fitted)[name])
 
 
 def _with_callbacks(estimator: Estimator) -> Estimator:
@@ -222,9 +245,13 @@ def _rewrite(booster: dict[str, Any], start: Array, steps: Mapping[int, Step]) -
 class _Rounds(xgboost.callback.TrainingCallback):
     """In a round XGBoost grows its trees, calls the metric on each set in turn, and then its
     callbacks. The metric only collects the scores, since XGBoost would round its value to six
-    decimals. This first callback chooses the step, and writes the log that the others read."""
+    decimals. This callback chooses the step and writes the log. It then calls those that read the
+    log, which older versions of XGBoost would call in any order."""
 
-    def __init__(self, fit: Fit, training: Training, estimator: Estimator) -> None:
+    def __init__(
+        self, fit: Fit, training: Training, estimator: Estimator, callbacks: list[Any]
+    ) -> None:
+        self._callbacks = callbacks
         self._fit, self._training, self._estimator = fit, training, estimator
         self._seen: list[Array] = []
         asked = as_list(estimator.eval_metric)
@@ -242,6 +269,15 @@ class _Rounds(xgboost.callback.TrainingCallback):
         self._seen.append(scores)
         return 0.0
 
+    def before_training(self, model: Any) -> Any:
+        return reduce(lambda model, each: each.before_training(model), self._callbacks, model)
+
+    def after_training(self, model: Any) -> Any:
+        return reduce(lambda model, each: each.after_training(model), self._callbacks, model)
+
+    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        return any(each.before_iteration(model, epoch, evals_log) for each in self._callbacks)
+
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         (*held_out, of_training), self._seen = self._seen, []
         self._booster, self._index = model, model.num_boosted_rounds() - 1
@@ -253,7 +289,7 @@ class _Rounds(xgboost.callback.TrainingCallback):
             del log[self.seen.__name__]
             for name, value in (self._evaluate(each, rows, scores) for each in self._metrics):
                 log.setdefault(name, []).append(value)
-        return False
+        return any(each.after_iteration(model, epoch, evals_log) for each in self._callbacks)
 
     def learning_rate(self) -> float:
         booster = json.loads(self._booster.save_config())["learner"]["gradient_booster"]

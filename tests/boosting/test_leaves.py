@@ -22,8 +22,9 @@ DECILE = lx.PinballLoss(quantile=0.9)
 
 def leaves_of(model, x):
     fitted = model.estimator_
-    found = fitted.apply(x) if hasattr(fitted, "apply") else fitted.predict(x, pred_leaf=True)
-    return found.reshape(x.shape[0], -1)
+    if hasattr(fitted, "get_booster"):
+        fitted, x = fitted.get_booster(), xgboost.DMatrix(x, enable_categorical=True)
+    return fitted.predict(x, pred_leaf=True)
 
 
 @each_library

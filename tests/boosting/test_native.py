@@ -185,8 +185,9 @@ def test_training_continues_from_the_best_round(library):
 def test_we_and_the_library_continue_each_others_models(library):
     argument = "init_model" if library == "LightGBM" else "xgb_model"
     name, loss = "poisson" if library == "LightGBM" else "count:poisson", lx.PoissonNLLLoss()
+    start = {"base_score": 150} if library == "XGBoost" else {}
     barely = booster(library, objective=name, n_estimators=1, learning_rate=1e-9)
-    theirs = booster(library, objective=name, n_estimators=5).fit(X, Y)
+    theirs = booster(library, objective=name, n_estimators=5, **start).fit(X, Y)
     continued = Regressor(barely, loss).fit(X[:99], Y[:99], **{argument: theirs})
     assert continued.predict(X) == pytest.approx(theirs.predict(X), rel=1e-5)
     ours = Regressor(booster(library, n_estimators=5), loss).fit(X, Y)

@@ -43,7 +43,7 @@ def assert_same_model(ours, theirs, tolerance=1e-4):
     assert found == pytest.approx(expected, rel=tolerance, abs=1e-4)
 
 
-pytestmark = pytest.mark.filterwarnings("ignore:The argument 'eval_set' is deprecated")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(eval_set'|XGBRFRegressor`) is deprecated")
 
 
 @pytest.mark.parametrize(
@@ -163,6 +163,12 @@ def median_error(labels, predictions):
     ],
 )
 def test_metrics_are_those_of_our_predictions(library, y, loss, options, asked):
+    if (
+        library == "XGBoost"
+        and xgboost.__version__ < "3"
+        and (loss or median_error in options["eval_metric"])
+    ):
+        pytest.skip("its own Tweedie starts elsewhere, and it takes no function in a list")
     fit = {"eval_metric": asked} if asked else {}
     ours, theirs = twins(library, y, loss, fit, early_stopping_rounds=3, n_estimators=40, **options)
     (found,), (expected,) = curves(ours), curves(theirs)
@@ -204,6 +210,12 @@ def test_callbacks_stop_early_as_on_the_built_in_objective():
     ours, theirs = twins("XGBoost", Y, callbacks=[stop], n_estimators=99)
     assert_same_model(ours, theirs)
     assert ours.estimator_.get_booster().num_boosted_rounds() == best_round(theirs) + 1
+
+
+def test_xgboost_prints_the_true_metric_when_asked(capsys):
+    model = Regressor(booster("XGBoost", n_estimators=1), lx.L1Loss())
+    (curve,) = curves(model.fit(X, Y, eval_set=[(X, Y)], verbose=True))
+    assert capsys.readouterr().out.split() == ["[0]", f"validation_0-loss:{curve['loss'][0]:.5f}"]
 
 
 def test_features_are_described_as_for_the_built_in_objective():

@@ -111,6 +111,14 @@ def test_a_score_is_the_best_one_for_its_probability():
         assert best.x == pytest.approx(score, abs=1e-4)
 
 
+@each_library
+def test_a_loss_of_probabilities_stays_in_its_domain(library):
+    y = Y > 140
+    model = Classifier(booster(library, "Classifier"), lx.BCELoss()).fit(X, y, eval_set=[(X, y)])
+    assert (np.diff(curves(model)[0]["loss"]) <= 0).all()
+    assert model.score(X, y) > 0.8
+
+
 def test_a_loss_whose_scores_tell_no_probability_still_classifies():
     model = Classifier(booster("LightGBM", "Classifier"), lx.L1Loss()).fit(X, Y > 140)
     assert model.score(X, Y > 140) > 0.7  # half are of each class

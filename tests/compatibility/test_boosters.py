@@ -46,7 +46,7 @@ def predictions(model, x):
 
 
 @pytest.mark.parametrize("file", sorted(STORED.glob("boosters-*.gz")), ids=lambda f: f.stem)
-@pytest.mark.filterwarnings("ignore:.*(serialized model|Trying to unpickle)")
+@pytest.mark.filterwarnings("ignore:.*(serialized model|Trying to unpickle|is deprecated)")
 def test_stored_estimators_predict_the_same_and_become_native(file):
     for stored, x, expected, labels in pickle.loads(gzip.decompress(file.read_bytes())):
         model = pickle.loads(stored)
