@@ -231,8 +231,8 @@ class Classifier(ClassifierMixin, _Booster):
         a pointwise loss, whose target is 0 for the first class and 1 for the second
         (`SoftMarginLoss` gets -1 and 1). Sums of either kind work too.
     link : {"identity", "logit"}, optional
-        How a pointwise loss's raw score relates to the second class's probability. It is found from
-        the loss, or else is the logit.
+        How a pointwise loss's raw score relates to the second class's probability. It is needed
+        only if neither that nor the probabilities can be told from the loss.
 
     Attributes
     ----------

@@ -94,9 +94,10 @@ class Problem:
         if self.classes > 2:
             scores = scores[:, None] * (np.arange(self.classes) == 1)
         calibrated, linked = (self.predictions(scores, each) for each in (True, False))
-        return bool((np.diff(calibrated[:, 1]) > 1e-9).all()) and not np.allclose(
-            calibrated, linked
-        )
+        if (np.diff(calibrated[:, 1]) > 1e-9).all():
+            return not np.allclose(calibrated, linked)
+        self.objective.inverse_link(linked)  # raises if the link is unclear too
+        return False
 
     def native_link(self, calibrated: bool) -> str | None:
         """The link of the library's objective that gives `predictions`, if there is one."""

@@ -60,6 +60,7 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
         early_stopping_rounds=None,
         callbacks=[rounds],
     )
+    working.set_params(**dict.fromkeys(given.keys() & _OF_OBJECTIVES.split()))  # or it would warn
     # Older versions look this up for a metric, and scikit-learn 1.8 no longer sets it.
     working._estimator_type = get_tags(estimator).estimator_type
     # XGBoost shows the training rows' scores only to a metric. It knows those rows by identity.

@@ -119,6 +119,11 @@ def test_a_loss_of_probabilities_stays_in_its_domain(library):
     assert model.score(X, y) > 0.8
 
 
+def test_a_loss_with_neither_a_link_nor_probabilities_is_refused():
+    with pytest.raises(ValueError, match="pass link="):
+        Classifier(booster("LightGBM", "Classifier"), lx.HingeEmbeddingLoss()).fit(X, Y > 140)
+
+
 def test_a_loss_whose_scores_tell_no_probability_still_classifies():
     model = Classifier(booster("LightGBM", "Classifier"), lx.L1Loss()).fit(X, Y > 140)
     assert model.score(X, Y > 140) > 0.7  # half are of each class
