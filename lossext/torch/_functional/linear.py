@@ -96,7 +96,10 @@ def _can_chunk(
         fits &= not is_differentiated(target)
     if linear_weight.ndim == 2 and not label_smoothing and fits:
         return True
-    warn("linear_cross_entropy: ``options`` ignored; chunks need plain labels and a 2-D weight", 3)
+    warn(
+        "linear_cross_entropy: ``options`` ignored; chunks need unsmoothed labels and a 2-D weight",
+        3,
+    )
     return False
 
 
