@@ -19,6 +19,12 @@ class Boosting:
     objective: str
     options: dict[str, float] = field(default_factory=dict)
 
+    def checked_fits(self) -> tuple[Fit, Fit]:
+        """Refitted leaves give another model than the library's, which must be no worse."""
+        ours, theirs = self.fits()
+        assert ours()[0] < 1.01 * theirs()[0], "the peer's model is better"
+        return ours, theirs
+
     def fits(self) -> tuple[Fit, Fit]:
         """Ours and the built-in one. Each gives its loss on some rows that it has not seen."""
         import lightgbm

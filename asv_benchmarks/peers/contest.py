@@ -141,7 +141,7 @@ def _towers_pair(peer: str, workload: TwoTowers) -> Pair | None:
 
 
 def _boosting_pair(peer: str, workload: Boosting) -> Pair | None:
-    return _agreed(*workload.fits(), 0.9) if peer == "its own objective" else None
+    return (*workload.checked_fits(), 0.7) if peer == "its own objective" else None
 
 
 _PAIRS = {
