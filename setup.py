@@ -19,8 +19,6 @@ KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated", f"numpy-{numpy.__version__}")
 # A module with this line has no vector loops, so one build serves every processor.
 BUILT_ONCE = "# built once"
-# Their loops of two or three instructions would spend as long on counting as on arithmetic.
-UNROLLED = {"interpreter"}
 
 MSVC = sys.platform == "win32"
 # Contraction is off so that an expression has the same bits in every loop that it is inlined in;
@@ -112,8 +110,7 @@ def variants(name: str, source: Path) -> list[Extension]:
         return [extension(name, source, flags), copy_in("late", package, source, flags)]
     if BUILT_ONCE in cython.read_text("utf-8").splitlines():
         return [extension(name, source, [])]
-    own = ["-funroll-loops"] if source.stem in UNROLLED and not MSVC else []
-    return [copy_in(isa, package, source, flags + own) for isa, flags in INSTRUCTION_SETS.items()]
+    return [copy_in(isa, package, source, flags) for isa, flags in INSTRUCTION_SETS.items()]
 
 
 def sources() -> list[Extension]:

@@ -37,6 +37,10 @@ class OfInputAndTarget(Loss):
     _names = ("input", "target")
 
 
+class OfAnyArrays(OfInputAndTarget):
+    """An instance may have other arrays, so type checkers let any through."""
+
+
 @_with_array_names
 class OfTwoInputs(Loss):
     _names = ("input1", "input2", "target")

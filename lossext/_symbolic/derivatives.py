@@ -58,10 +58,27 @@ class _Rules:
                 return self.inverse(a)
             case "log1p":
                 return self.inverse(apply("add", self.one, a))
-            case "sigmoid":
-                return self.sigmoid_derivative(a)
-            case "tanh":  # 4 sigmoid'(2a), since 1 - y^2 cancels in the tails
-                return self.multiple(4, self.sigmoid_derivative(self.multiple(2, a)))
+            case "expit":
+                return apply("expit_derivative", a)
+            case "expit_derivative":  # y (1 - 2 expit(a)), which would cancel near 0
+                return self.multiple(-1, self.chain(y, apply("tanh", self.multiple(0.5, a))))
+            case "tanh":
+                return apply("tanh_derivative", a)
+            case "tanh_derivative":
+                return self.multiple(-2, self.chain(y, apply("tanh", a)))
+            case "gammaln":
+                return apply("digamma", a)
+            case "digamma":
+                return apply("trigamma", a)
+            case "erf" | "erfc":  # 2 exp(-a^2) / sqrt(pi), and its negative
+                factor = (2 if operation == "erf" else -2) / math.sqrt(math.pi)
+                return self.multiple(factor, apply("gaussian", a, self.one))
+            case "ndtr":
+                return self.multiple(1 / math.sqrt(math.tau), apply("gaussian", a, constant(0.5)))
+            case "log_ndtr":  # the density over ndtr
+                return apply("inverse_mills", a)
+            case "inverse_mills":
+                return apply("inverse_mills_derivative", a)
         return self.zero  # of sign
 
     def of_two_operands(self, operation: str, y: int, a: int, b: int, da: int, db: int) -> int:
@@ -78,9 +95,13 @@ class _Rules:
             case "power":  # b a^(b - 1) da + y log(a) db
                 d_base = chain(b, raise_to(self.graph, a, self.subtract(b, self.one)))
                 return add(chain(da, d_base), chain(db, chain(y, apply("log", a))))
-            case "logaddexp":  # sigmoid(a - b) da + sigmoid(b - a) db
-                shares = [apply("sigmoid", self.subtract(*pair)) for pair in ((a, b), (b, a))]
+            case "logaddexp":  # expit(a - b) da + expit(b - a) db
+                shares = [apply("expit", self.subtract(*pair)) for pair in ((a, b), (b, a))]
                 return add(chain(da, shares[0]), chain(db, shares[1]))
+            case "xlogy":  # log(b) da + a db / b
+                return add(chain(da, apply("log", b)), chain(db, chain(a, self.inverse(b))))
+            case "gaussian":  # exp(-b a^2), for a constant b
+                return chain(da, chain(self.multiple(-2 * self.graph.steps[b].constant, a), y))
             case "minimum" | "maximum":  # a tie shares the derivative, as in torch
                 a_wins = apply("less", a, b) if operation == "minimum" else apply("less", b, a)
                 mean = chain(self.graph.constant(0.5), add(da, db))
@@ -90,11 +111,6 @@ class _Rules:
     def inverse(self, a: int) -> int:
         value = self.graph.value_of(a)
         return self.graph.constant(1 / value) if value else self.apply("divide", self.one, a)
-
-    def sigmoid_derivative(self, a: int) -> int:
-        """sigmoid(a) sigmoid(-a)."""
-        opposite = self.apply("sigmoid", self.apply("negative", a))
-        return self.apply("multiply", self.apply("sigmoid", a), opposite)
 
     # These leave out what zeros, ones and constants make needless.
 

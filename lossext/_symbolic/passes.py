@@ -23,7 +23,7 @@ class Pass(NamedTuple):
 
 
 def find_passes(graph: Graph, results: Collection[int]) -> dict[int, Pass]:
-    """The pass for each index that still needs one, in order. x, t and constants need none."""
+    """The pass for each index that still needs one, in order. Arrays and constants need none."""
     indices = graph.needed_for(results)
     uses = Counter([*results, *(each for index in indices for each in graph.steps[index].operands)])
     passes: dict[int, Pass] = {}
@@ -47,7 +47,7 @@ def _as_copy(graph: Graph, step: Step) -> Pass | None:
     """None unless the step is one value, scaled and shifted."""
     first, last = step.operands[:1], step.operands[-1:]
     match step.operation, *map(graph.value_of, step.operands):
-        case "negative", None:
+        case "negative", _:
             return Pass("copy", first, scale=-1.0)
         case "multiply", None, float(constant):
             return Pass("copy", first, scale=constant)

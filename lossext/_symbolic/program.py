@@ -1,17 +1,18 @@
 """An expression and its derivatives as programs for the kernels' interpreter."""
 
 from collections import Counter
+from functools import partial
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 from .._kernels.pointwise.formula import PointwiseFormula
-from .._kernels.pointwise.interpreter import FIRST_TERM_ROW, FIRST_WORK_ROW, Operation, interpreted
+from .._kernels.pointwise.interpreter import FIRST_TERM_ROW, Interpreted, Operation
 from .derivatives import differentiate
-from .graph import Expression, Graph, T, X
+from .graph import Expression, Graph
 from .passes import Pass, find_passes
+from .special import expand
 
-# The terms, and those of each kind of Mode, as _kernels/pointwise/formula.pxd numbers them.
-_LOSS, _DX, _DT, _DXX, _DXT, _DTT = 0, 1, 2, 4, 5, 7
-_WANTED = (_LOSS,), (_LOSS, _DX), (_LOSS, _DX, _DT), (_DX, _DXX), (_DX, _DT, _DXX, _DXT, _DTT)
+_FIRST_GRADIENT = 1  # among the terms
 
 
 class Instruction(NamedTuple):
@@ -20,40 +21,62 @@ class Instruction(NamedTuple):
     operands: tuple[int, ...]  # rows
     scale: float
     shift: float
+    arrays: int  # has a bit for each array that the result depends on
+
+
+class Program(NamedTuple):
+    instructions: list[Instruction]
+    constants: list[float]  # of rows -1, -2 and so on
 
 
 def compile_expression(expression: Expression) -> PointwiseFormula:
+    return Interpreted(len(expression.names), partial(write_program, expression))
+
+
+def write_program(expression: Expression, wanted: int) -> Program:
+    """`wanted` has a bit for each term, as _kernels/pointwise/formula.pxd numbers them."""
     graph = Graph(expression.steps)
-    terms = {_LOSS: expression.result}
-    for term, of, variable in (
-        (_DX, _LOSS, X),
-        (_DT, _LOSS, T),
-        (_DXX, _DX, X),
-        (_DXT, _DX, T),
-        (_DTT, _DT, T),
-    ):
-        terms[term] = differentiate(graph, terms[of], variable)
-    indices = graph.needed_for(terms.values())
-    constants = [index for index in indices if graph.value_of(index) is not None]
-    given = {X: 0, T: 1} | {index: -1 - k for k, index in enumerate(constants)}
-    programs = [_program(graph, {term: terms[term] for term in each}, given) for each in _WANTED]
-    return interpreted(list(programs), [graph.steps[index].constant for index in constants])
+    every_term = [
+        arrays
+        for order in range(3)
+        for arrays in combinations_with_replacement(range(graph.arrays), order)
+    ]
+    terms = {term: expression.result for term in range(len(every_term)) if wanted >> term & 1}
+    for term in terms:
+        for array in every_term[term]:
+            terms[term] = differentiate(graph, terms[term], array)
+    graph, results = expand(graph, list(terms.values()))
+    constants = [index for index in graph.needed_for(results) if graph.value_of(index) is not None]
+    given = {index: index for index in range(graph.arrays)}
+    given |= {index: -1 - k for k, index in enumerate(constants)}
+    return Program(
+        _instructions(
+            graph, dict(zip(terms, results, strict=True)), given, FIRST_TERM_ROW + len(every_term)
+        ),
+        [graph.steps[index].constant for index in constants],
+    )
 
 
-def _program(graph: Graph, terms: dict[int, int], given: dict[int, int]) -> list[Instruction]:
-    """`given` has the rows of x, t and the constants. Any other value takes a work row until its
-    last use, so that the rows are few and stay in cache."""
+def _instructions(
+    graph: Graph, terms: dict[int, int], given: dict[int, int], first_free: int
+) -> list[Instruction]:
+    """`given` has the rows of the arrays and the constants. Any other value takes a free row until
+    its last use, so that the rows are few and stay in cache."""
     passes = find_passes(graph, terms.values())
     rows = given | _term_rows(passes, terms, len(graph.steps))
     kept = set(rows)
     last_use = {operand: index for index, each in passes.items() for operand in each.operands}
-    free = list(reversed(range(FIRST_WORK_ROW, FIRST_WORK_ROW + len(passes))))
+    free = list(reversed(range(first_free, first_free + len(passes))))
+    arrays = Counter({index: 1 << index for index in range(graph.arrays)})
     program = []
     for index, (operation, operands, scale, shift) in passes.items():
         # Taken before the operands' rows are freed: a loop in place might not vectorise.
         rows[index] = rows[index] if index in kept else free.pop()
         read = tuple(rows[operand] for operand in operands)
-        program.append(Instruction(Operation[operation.upper()], rows[index], read, scale, shift))
+        for operand in operands:
+            arrays[index] |= arrays[operand]
+        code = Operation[operation.upper()]
+        program.append(Instruction(code, rows[index], read, scale, shift, arrays[index]))
         free += [rows[each] for each in sorted(set(operands) - kept) if last_use[each] == index]
     return program
 
@@ -65,7 +88,11 @@ def _term_rows(passes: dict[int, Pass], terms: dict[int, int], unused: int) -> d
     rows: dict[int, int] = {}
     for term, index in terms.items():
         own = passes.get(index)
-        if not own or index in rows or (term == _DX and not _takes_factor(own, uses[index])):
+        if (
+            not own
+            or index in rows
+            or (term == _FIRST_GRADIENT and not _takes_factor(own, uses[index]))
+        ):
             passes[unused + term] = Pass("copy", (index,))
             index = unused + term
         rows[index] = FIRST_TERM_ROW + term

@@ -1,5 +1,6 @@
 """Calling a user's function on symbols, which record what NumPy is asked to do with them."""
 
+import inspect
 import math
 import numbers
 from collections.abc import Callable
@@ -8,7 +9,17 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from .graph import COMPARISONS, MOST_STEPS, OPERAND_COUNTS, Expression, Graph, T, X, raise_to
+from .graph import (
+    COMPARISONS,
+    MOST_ARRAYS,
+    MOST_STEPS,
+    OPERAND_COUNTS,
+    TWO_ARRAYS,
+    Expression,
+    Graph,
+    array_steps,
+    raise_to,
+)
 
 _MIRRORED = {"greater": "less", "greater_equal": "less_equal"}
 # On conditions, which are held as 0 and 1. NumPy adds two of them as "or".
@@ -19,17 +30,46 @@ _LOGICAL = {
 
 
 def trace(function: Callable[..., object]) -> Expression:
-    graph = Graph()
-    result = function(Symbol(graph, X), Symbol(graph, T))
+    parameters = _array_parameters(function)
+    names = tuple(each.name for each in parameters) if len(parameters) > 2 else TWO_ARRAYS
+    if len(names) > MOST_ARRAYS:
+        raise ValueError(
+            f"a formula may have at most {MOST_ARRAYS} arrays, not {len(names)}: {', '.join(names)}"
+        )
+    graph = Graph(array_steps(len(names)), MOST_STEPS)
+    symbols = [Symbol(graph, index) for index in range(len(names))]
+    keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
+    positional = len(names) - len(keywords)
+    named = dict(zip(keywords, symbols[positional:], strict=True))
+    result = function(*symbols[:positional], **named)
     if not isinstance(result, Symbol):
-        raise TypeError(f"a formula must return a function of its two arguments, not {result!r}")
-    return Expression.of(graph, _index(graph, result))
+        raise TypeError(f"a formula must return a function of its arguments, not {result!r}")
+    return Expression.of(names, graph, _index(graph, result))
+
+
+def _array_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    """Those without a default, so that `lambda x, t, delta=1: ...` has two arrays."""
+    try:
+        signature = inspect.signature(function, follow_wrapped=False)
+        if any(each.kind is each.VAR_POSITIONAL for each in signature.parameters.values()):
+            signature = inspect.signature(function)  # of what a decorator passes them on to
+    except ValueError:  # a compiled function, such as np.subtract
+        return []
+    parameters = signature.parameters.values()
+    if len(parameters) < 2 and not any(each.kind is each.VAR_POSITIONAL for each in parameters):
+        raise TypeError(f"a formula must take from 2 to {MOST_ARRAYS} arrays, not {signature}")
+    return [
+        each
+        for each in parameters
+        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]
 
 
 def _refuse(what: str) -> NoReturn:
     raise TypeError(
-        f"a formula cannot use {what}. It may use arithmetic, comparisons, and NumPy's where, "
-        "clip, abs, minimum, maximum, sqrt, square, exp, expm1, log, log1p, logaddexp and tanh"
+        f"a formula cannot use {what}. It may use arithmetic, comparisons, NumPy's where, clip, "
+        "abs, minimum, maximum, sqrt, square, exp, expm1, log, log1p, logaddexp and tanh, and "
+        "scipy.special's gammaln, erf, erfc, ndtr, log_ndtr, expit, log_expit and xlogy"
     )
 
 
@@ -61,8 +101,6 @@ class Symbol(NDArrayOperatorsMixin):
     """Stands for an array. The mixin turns Python's operators into NumPy's functions."""
 
     def __init__(self, graph: Graph, index: int, is_condition: bool = False) -> None:
-        if len(graph.steps) > MOST_STEPS:
-            raise ValueError(f"a formula may have at most {MOST_STEPS} operations and constants")
         self.graph, self.index, self.is_condition = graph, index, is_condition
 
     def __array_ufunc__(
@@ -122,6 +160,11 @@ class Symbol(NDArrayOperatorsMixin):
             name, indices[1] = "multiply", graph.constant(1 / graph.steps[indices[1]].constant)
         if name == "fabs":
             name, of_conditions = "absolute", False
+        if name == "log_expit":  # -log(1 + exp(-x))
+            softplus = graph.apply(
+                "logaddexp", graph.constant(0), graph.apply("negative", *indices)
+            )
+            name, indices = "negative", [softplus]
         if name in ("power", "float_power"):
             return Symbol(graph, raise_to(graph, *indices))
         if of_conditions and name in _LOGICAL:
@@ -129,18 +172,29 @@ class Symbol(NDArrayOperatorsMixin):
         if of_conditions and name in ("invert", "logical_not"):
             name, indices = "equal", [indices[0], graph.constant(0)]
         if name not in OPERAND_COUNTS:
-            _refuse(f"np.{name}")
+            _refuse(f"np.{name}" if hasattr(np, name) else name)
         is_condition = name in COMPARISONS or (of_conditions and name in ("where", "absolute"))
         return Symbol(graph, graph.apply(name, *indices), is_condition)
 
     def __bool__(self) -> NoReturn:
         _refuse("Python's `if`, `and`, `or`, `not`, `min` or `max`, which choose for all items")
 
+    def __getitem__(self, *arguments: object) -> NoReturn:
+        _refuse("indexing, since it sees one item at a time: give each column a parameter")
+
+    __setitem__ = __getitem__
+
+    def __len__(self) -> NoReturn:
+        _refuse("`len`, since it sees one item at a time")
+
+    def __index__(self) -> NoReturn:
+        _refuse("an array as an index")
+
     def __float__(self) -> NoReturn:
         _refuse("`float` or the `math` module")
 
     def __array__(self, *arguments: object, **keywords: object) -> NoReturn:
-        _refuse("np.array, or any function that calls it")
+        _refuse("np.array, or indexing or any other function that calls it")
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):

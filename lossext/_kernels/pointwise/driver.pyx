@@ -4,7 +4,10 @@ Items are visited in the order of the leading array's memory, and cut into tasks
 task works through them a block at a time: it reads the arrays, runs the formula's loop, and weighs
 and writes its terms. The tasks' sums are added in order.
 
-The derivative of a broadcast array is a sum over its repeats, which takes a second pass.
+The derivative of a broadcast array is a sum over its repeats. A scalar's is summed as the values
+are, and any other takes a second pass.
+
+A set of arrays is an int with a bit for each.
 """
 
 import numpy as np
@@ -21,7 +24,7 @@ from ..._core.batch cimport Batch, new_batch
 from ..arrays.formulas cimport ARRAYS, Bounds, Options, any_outside, is_outside
 from ..arrays.intake cimport float_type, largest
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, ceil_div, frame_like, load, read,
-                                window, write)
+                                store, window, write)
 from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
 from ..arrays.repeats cimport RepeatSum, plan_repeats, sum_repeats
 from ..arrays.request cimport (DIAGONAL, HVP, VALUE, BoundRequest, Request, bind_request,
@@ -29,19 +32,23 @@ from ..arrays.request cimport (DIAGONAL, HVP, VALUE, BoundRequest, Request, bind
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum, is_moderate
 from ..simd.vmath cimport fma, magnitude, real, times
-from .formula cimport (ALL_GRADIENTS, ALL_HESSIANS, DX, DXX, INPUT_GRADIENT, INPUT_HESSIAN,
-                       LOSS_ONLY, STRIDE, TERMS, WHOLE, Block, Loops, Mode, PointwiseFormula)
+from .formula cimport (ALL_GRADIENTS, ALL_HESSIANS, DX, DXX, INPUT_GRADIENT, INPUT_HESSIAN, LOSS,
+                       LOSS_ONLY, MOST_ARRAYS, STRIDE, WHOLE, Block, Loops, Mode, PointwiseFormula,
+                       TermSet, hessian_term, mark_nans)
 
 cnp.import_array()
 
-# Rows of a thread's scratch memory. The formula's terms and work rows come last.
+# Rows of a thread's scratch memory. The formula's own rows follow those of its arrays.
 cdef enum:
-    ARRAY_ROW = 0
-    VECTOR_ROW = ARRAY_ROW + ARRAYS
-    WEIGHT_ROW = VECTOR_ROW + ARRAYS
-    FACTOR_ROW = WEIGHT_ROW + 1
-    RESULT_ROW = FACTOR_ROW + 1
-    TERM_ROW = RESULT_ROW + 1
+    WEIGHT_ROW, FACTOR_ROW, RESULT_ROW
+    ARRAY_ROW  # the first of two for each array: its items, and its vector's
+
+# What a call has for each array.
+cdef struct Operands:
+    Operand array
+    Operand vector
+    Operand out  # receives the derivative of the request's order
+    Operand gradient  # where DIAGONAL asks for that too
 
 cdef struct PointwiseCall:
     Loops loops
@@ -49,12 +56,15 @@ cdef struct PointwiseCall:
     const Bounds* bounds  # of each array; NULL once they have been checked
     Mode mode
     BoundRequest request
-    Operand array[ARRAYS]
-    Operand vector[ARRAYS]
-    Operand out[ARRAYS]  # receive the derivatives of the request's order
-    Operand gradient  # with respect to x, where DIAGONAL asks for that too
-    int summed  # in a second pass, the array whose derivative goes to sum_repeats
+    Operands* operands
+    int arrays  # how many were given
+    int formula_arrays  # how many the terms are numbered for
+    int uniform  # the arrays that repeat one number
+    int wrt  # the arrays whose derivatives this pass finds
+    int scalars  # those of them that are summed in `scalar_sums`
+    double* scalar_sums  # (tasks, arrays)
     Py_ssize_t size
+    int team
     char* scratch
     Py_ssize_t thread_bytes
     Outcome* outcomes
@@ -108,32 +118,46 @@ cpdef double evaluate(PointwiseFormula formula, tuple arrays, cnp.ndarray lead,
     """
     cdef PointwiseCall call
     cdef Frame frame
-    cdef cnp.ndarray out
-    cdef int k
+    cdef Py_ssize_t size
+    cdef int k, whole = 0, scalars = 0, repeated = 0
     frame_like(&frame, lead)
-    bind_inputs(&call, formula, arrays, request, &frame)
     cdef tuple outs = request.products if is_second_order(request.order) else request.gradients
-    if request.order == DIAGONAL:
-        bind(&call.gradient, slot(request.gradients, 0), &frame)
     for k in range(len(outs)):
-        out = outs[k]
-        if out is not None and cnp.PyArray_SIZE(out) == frame.size:
-            bind(&call.out[k], out, &frame)
-    call.mode = mode_for(&call, call.out[0].data != NULL, call.out[1].data or call.out[2].data)
+        if outs[k] is not None:
+            size = cnp.PyArray_SIZE(<cnp.ndarray>outs[k])
+            if size == frame.size:
+                whole |= 1 << k
+            elif size == 1 and frame.size:
+                scalars |= 1 << k
+            else:
+                repeated |= 1 << k
 
     cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
-    cdef int team = team_size(tasks, frame.size * (1 + formula.work_rows // 2))
-    _owner = allocate(team * call.thread_bytes + tasks * sizeof(Outcome), <void**>&call.scratch)
-    call.outcomes = <Outcome*>(call.scratch + team * call.thread_bytes)
+    _owner = prepare(&call, formula, arrays, request, &frame, whole | scalars, tasks)
+    call.scalars = scalars
+    for k in range(call.arrays):
+        if call.wrt >> k & 1:
+            bind(&call.operands[k].out, outs[k], &frame)
+        if request.order == DIAGONAL:
+            bind(&call.operands[k].gradient, slot(request.gradients, k), &frame)
     with nogil:
-        run(run_task, &call, tasks, team)
+        run(run_task, &call, tasks, call.team)
     value = conclude(call.outcomes, tasks, request.divisor, &frame)
 
-    for k in range(len(outs)):
-        out = outs[k]
-        if out is not None and cnp.PyArray_SIZE(out) != frame.size:
-            sum_derivative(formula, arrays, request, frame, k, out)
+    for k in range(call.arrays):
+        if scalars >> k & 1:
+            store_scalar_sum(&call, k, tasks)
+        elif repeated >> k & 1:
+            sum_derivative(formula, arrays, request, frame, k, outs[k])
     return value
+
+
+cdef void store_scalar_sum(const PointwiseCall* call, int array, Py_ssize_t tasks) noexcept:
+    cdef double total = 0
+    cdef Py_ssize_t task
+    for task in range(tasks):
+        total += call.scalar_sums[task * call.arrays + array]
+    store(&call.operands[array].out, 0, 1, &total)
 
 
 cdef int sum_derivative(PointwiseFormula formula, tuple arrays, Request request, Frame frame,
@@ -145,33 +169,73 @@ cdef int sum_derivative(PointwiseFormula formula, tuple arrays, Request request,
         out[...] = np.zeros((), out.dtype)
         return 0
     plan_repeats(&cut, &frame, out)
-    bind_inputs(&call, formula, arrays, request, &frame)
+    _owner = prepare(&call, formula, arrays, request, &frame, 1 << array, cut.tasks)
     bind(&call.request.values, None, &frame)
-    call.bounds, call.summed, call.mode = NULL, array, mode_for(&call, True, array > 0)
-    cdef int team = team_size(cut.tasks, frame.size)
-    _owner = allocate(team * call.thread_bytes, <void**>&call.scratch)
-    return sum_repeats(&cut, find_terms, &call, team)
+    call.bounds = NULL
+    return sum_repeats(&cut, find_terms, &call, call.team)
 
 
-cdef void bind_inputs(PointwiseCall* call, PointwiseFormula formula, tuple arrays, Request request,
-                      const Frame* frame) noexcept:
+cdef object prepare(PointwiseCall* call, PointwiseFormula formula, tuple arrays, Request request,
+                    const Frame* frame, int wrt, Py_ssize_t tasks):
+    """Set up a pass but for its outputs, and return the owner of its memory."""
+    cdef Operands* own
     cdef int k
+    cdef TermSet terms = needed_terms(request, formula.arrays, wrt)
+    formula = formula.with_terms(terms)
     call.loops, call.options, call.bounds = formula.loops, &formula.options, formula.bounds
-    call.size = frame.size
-    call.thread_bytes = (TERM_ROW + TERMS + formula.work_rows) * STRIDE * sizeof(double)
+    call.arrays, call.formula_arrays, call.size = len(arrays), formula.arrays, frame.size
+    call.mode, call.wrt, call.scalars, call.uniform = mode_for(terms), wrt, 0, 0
     bind_request(&call.request, request, frame)
-    bind(&call.gradient, None, frame)
-    for k in range(ARRAYS):
-        bind(&call.array[k], slot(arrays, k), frame)
-        bind(&call.vector[k], slot(request.vectors, k), frame)
-        bind(&call.out[k], None, frame)
+
+    call.team = team_size(tasks, frame.size * formula.cost)
+    call.thread_bytes = (ARRAY_ROW + 2 * call.arrays + formula.rows) * STRIDE * sizeof(double)
+    owner = allocate(call.team * call.thread_bytes + call.arrays * sizeof(Operands)
+                     + tasks * (sizeof(Outcome) + call.arrays * sizeof(double)),
+                     <void**>&call.scratch)
+    call.operands = <Operands*>(call.scratch + call.team * call.thread_bytes)
+    call.outcomes = <Outcome*>(call.operands + call.arrays)
+    call.scalar_sums = <double*>(call.outcomes + tasks)
+
+    for k in range(call.arrays):
+        own = &call.operands[k]
+        bind(&own.array, arrays[k], frame)
+        bind(&own.vector, slot(request.vectors, k), frame)
+        own.out.data = own.gradient.data = NULL
+        call.uniform |= (own.array.ndim == 1 and own.array.strides[0] == 0) << k
+    return owner
 
 
-cdef Mode mode_for(const PointwiseCall* call, bint wrt_input, bint wrt_others) noexcept:
-    if is_second_order(call.request.order):
-        wrt_others = wrt_others or call.vector[1].data or call.vector[2].data
-        return ALL_HESSIANS if wrt_others else INPUT_HESSIAN
-    return ALL_GRADIENTS if wrt_others else INPUT_GRADIENT if wrt_input else LOSS_ONLY
+cdef inline TermSet only(int term) noexcept nogil:
+    return <TermSet>1 << term
+
+
+cdef TermSet needed_terms(Request request, int arrays, int wrt) noexcept:
+    """For the request's value, and its derivatives with respect to the set `wrt`."""
+    cdef TermSet terms = 0
+    cdef int j, k
+    if not is_second_order(request.order):
+        return only(LOSS) | <TermSet>wrt << DX
+    for k in range(arrays):
+        if request.order == DIAGONAL:
+            if k == 0 or slot(request.gradients, k) is not None:
+                terms |= only(DX + k)
+            if wrt >> k & 1:
+                terms |= only(hessian_term(arrays, k, k))
+        elif slot(request.vectors, k) is not None:
+            terms |= only(DX + k)
+            for j in range(arrays):
+                if wrt >> j & 1:
+                    terms |= only(hessian_term(arrays, j, k))
+    return terms or only(DX)
+
+
+cdef Mode mode_for(TermSet terms) noexcept:
+    """The cheapest that has these terms."""
+    if not terms & only(LOSS):
+        return ALL_HESSIANS if terms & ~(only(DX) | only(DXX)) else INPUT_HESSIAN
+    if terms == only(LOSS):
+        return LOSS_ONLY
+    return INPUT_GRADIENT if terms == only(LOSS) | only(DX) else ALL_GRADIENTS
 
 
 # ---- tasks and blocks
@@ -180,6 +244,10 @@ cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef const PointwiseCall* call = <PointwiseCall*>context
     cdef Outcome outcome = fresh_outcome()
     cdef Py_ssize_t start = task * TASK, end = min(start + TASK, call.size)
+    cdef int k
+    if call.scalars:
+        for k in range(call.arrays):
+            call.scalar_sums[task * call.arrays + k] = 0
     while start < end and not outcome.failed:
         run_block(call, thread, start, min(end - start, <Py_ssize_t>BLOCK), &outcome, NULL)
         start += BLOCK
@@ -205,8 +273,8 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
     """Compute n items. Returns False if float32 did not hold them."""
     cdef const BoundRequest* request = &call.request
     cdef Block block
-    cdef real* vector[ARRAYS]
-    cdef real* terms = scratch + TERM_ROW * STRIDE
+    cdef real* vector[MOST_ARRAYS]
+    cdef real* terms = term_rows(call, scratch)
     cdef real* value = terms
     cdef const real* weight = NULL
     cdef const real* factor = NULL
@@ -214,9 +282,11 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
     cdef int k
 
     # 1. Read.
-    for k in range(ARRAYS):
-        block.array[k] = block.array[0] if k and not call.array[k].data else read_padded(
-            &call.array[k], start, n, scratch + (ARRAY_ROW + k) * STRIDE)
+    for k in range(call.arrays):
+        block.array[k] = read_padded(&call.operands[k].array, start, n,
+                                     scratch + (ARRAY_ROW + 2 * k) * STRIDE)
+    if call.arrays < ARRAYS:  # which a compiled formula always has
+        block.array[2] = block.array[0]
     if request.weight.data:
         weight = read(&request.weight, start, n, scratch + WEIGHT_ROW * STRIDE)
     if request.order != VALUE:
@@ -226,12 +296,13 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
 
     # 2. Run the formula. In the commonest call its own loop writes the finished gradient.
     block.mode, block.in_float64, block.n = call.mode, sizeof(real) == 8, ceil_div(n, WHOLE) * WHOLE
-    block.options, block.terms = call.options, terms
+    block.options, block.terms, block.uniform = call.options, terms, call.uniform
     block.loss, block.gradient, block.scale = value, terms + DX * STRIDE, 1
-    cdef bint finished = (call.mode == INPUT_GRADIENT and is_whole and not (factor or to_sum)
-                          and request.scale != 0 and not request.accumulate)
+    cdef bint finished = (call.mode == INPUT_GRADIENT and is_whole and request.scale != 0
+                          and not (factor or to_sum) and not call.scalars
+                          and not request.accumulate)
     if finished:
-        block.gradient = window(&call.out[0], start, <real*>block.gradient)
+        block.gradient = window(&call.operands[0].out, start, <real*>block.gradient)
         block.scale = request.scale
     call.loops(&block)
     # Checked second, since the formula can compute while it waits for memory.
@@ -246,7 +317,7 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
     if weight:
         apply_factors(weight, <real>1, value, n, value)
     cdef double total = block_sum(value, n)
-    if block.saw_nan and total != total and not overflowed(&block, value, n):
+    if block.saw_nan and total != total and not overflowed(&block, call.arrays, value, n):
         outcome.total.plain = total
     elif sizeof(real) == 4 and not is_moderate(total):
         return False
@@ -257,10 +328,14 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
     if request.values.data:
         write(&request.values, start, n, value)
     if finished:
-        write(&call.out[0], start, n, <real*>block.gradient)
+        write(&call.operands[0].out, start, n, <real*>block.gradient)
     elif request.order != VALUE:
         write_derivatives(call, scratch, &vector[0], factor, start, n, to_sum)
     return True
+
+
+cdef inline real* term_rows(const PointwiseCall* call, real* scratch) noexcept nogil:
+    return scratch + (ARRAY_ROW + 2 * call.arrays) * STRIDE
 
 
 cdef inline const real* read_padded(const Operand* array, Py_ssize_t start, Py_ssize_t n,
@@ -290,16 +365,15 @@ cdef bint within_bounds(const PointwiseCall* call, const Block* block, const rea
     return not outcome.failed
 
 
-cdef bint overflowed(const Block* block, const real* value, Py_ssize_t n) noexcept nogil:
+cdef bint overflowed(const Block* block, int arrays, const real* value,
+                     Py_ssize_t n) noexcept nogil:
     """Whether an item that holds no NaN has a value that is not finite."""
-    cdef const real* x = <const real*>block.array[0]
-    cdef const real* t = <const real*>block.array[1]
-    cdef const real* z = <const real*>block.array[2]
+    cdef real marks[BLOCK]
     cdef Py_ssize_t i
     cdef int count = 0
+    mark_nans(block, arrays, &marks[0])
     for i in range(n):
-        count += ((x[i] == x[i]) & (t[i] == t[i]) & (z[i] == z[i])
-                  & (not magnitude(value[i]) < <real>INFINITY))
+        count += (marks[i] == 0) & (not magnitude(value[i]) < <real>INFINITY)
     return count != 0
 
 
@@ -316,12 +390,13 @@ cdef void apply_factors(const real* factor, real scale, const real* x, Py_ssize_
             to[i] = times(scale, x[i])
 
 
-cdef void along_vectors(real** vector, real** terms, Py_ssize_t n, real* to) noexcept nogil:
+cdef void along_vectors(int arrays, real** vector, real** terms, Py_ssize_t n,
+                        real* to) noexcept nogil:
     """The sum of vector * term over the arrays that have a vector."""
     cdef Py_ssize_t i
     cdef int k
     cdef bint first = True
-    for k in range(ARRAYS):
+    for k in range(arrays):
         if vector[k] and first:
             first = False
             for i in range(n):
@@ -334,28 +409,29 @@ cdef void along_vectors(real** vector, real** terms, Py_ssize_t n, real* to) noe
 cdef void find_jvp(const PointwiseCall* call, real* scratch, Py_ssize_t start, Py_ssize_t n,
                    real** vector, real* to) noexcept nogil:
     """Read the vectors, and find their dot product with each item's gradient."""
-    cdef real* gradients[ARRAYS]
+    cdef real* gradients[MOST_ARRAYS]
     cdef int k
-    for k in range(ARRAYS):
-        gradients[k] = scratch + (TERM_ROW + DX + k) * STRIDE
+    for k in range(call.arrays):
+        gradients[k] = term_rows(call, scratch) + (DX + k) * STRIDE
         vector[k] = NULL
-        if call.vector[k].data:
-            vector[k] = read(&call.vector[k], start, n, scratch + (VECTOR_ROW + k) * STRIDE)
-    along_vectors(vector, &gradients[0], n, to)
+        if call.operands[k].vector.data:
+            vector[k] = read(&call.operands[k].vector, start, n,
+                             scratch + (ARRAY_ROW + 2 * k + 1) * STRIDE)
+    along_vectors(call.arrays, vector, &gradients[0], n, to)
 
 
 cdef real* find_derivative(const PointwiseCall* call, real* terms, real** vector, int array,
                            Py_ssize_t n) noexcept nogil:
     """The row that holds an array's derivative of the request's order, before any factor."""
-    cdef real* hessians[ARRAYS]
+    cdef real* hessians[MOST_ARRAYS]
     cdef real* row = terms + (DX + array) * STRIDE
-    cdef int j
+    cdef int k
     if call.request.order == DIAGONAL:
-        return terms + DXX * STRIDE
+        return terms + hessian_term(call.formula_arrays, array, array) * STRIDE
     if call.request.order == HVP:
-        for j in range(ARRAYS):  # the term of arrays j and `array`, in the upper triangle
-            hessians[j] = terms + (DXX + j + array + (min(j, array) > 0)) * STRIDE
-        along_vectors(vector, &hessians[0], n, row)
+        for k in range(call.arrays):
+            hessians[k] = terms + hessian_term(call.formula_arrays, k, array) * STRIDE
+        along_vectors(call.arrays, vector, &hessians[0], n, row)
     return row
 
 
@@ -378,19 +454,26 @@ cdef void write_scaled(const PointwiseCall* call, const Operand* out, const real
 cdef void write_derivatives(const PointwiseCall* call, real* scratch, real** vector,
                             const real* factor, Py_ssize_t start, Py_ssize_t n,
                             double* to_sum) noexcept nogil:
-    cdef real* terms = scratch + TERM_ROW * STRIDE
+    """In a second pass, `to_sum` receives the one derivative that there is."""
+    cdef real* terms = term_rows(call, scratch)
     cdef real* buffer = scratch + RESULT_ROW * STRIDE
+    cdef const real* derivative
+    cdef double own[BLOCK]
+    cdef double* summands = to_sum if to_sum else &own[0]
     cdef Py_ssize_t i
     cdef int k
-    if to_sum:
-        apply_factors(factor, <real>call.request.scale,
-                      find_derivative(call, terms, vector, call.summed, n), n, buffer)
+    for k in range(call.arrays):
+        if call.operands[k].gradient.data:
+            write_scaled(call, &call.operands[k].gradient, factor, terms + (DX + k) * STRIDE, start,
+                         n, scratch)
+        if not call.wrt >> k & 1:
+            continue
+        derivative = find_derivative(call, terms, vector, k, n)
+        if not (to_sum or call.scalars >> k & 1):
+            write_scaled(call, &call.operands[k].out, factor, derivative, start, n, scratch)
+            continue
+        apply_factors(factor, <real>call.request.scale, derivative, n, buffer)
         for i in range(n):
-            to_sum[i] = buffer[i]
-        return
-    if call.gradient.data:
-        write_scaled(call, &call.gradient, factor, terms + DX * STRIDE, start, n, scratch)
-    for k in range(ARRAYS):
-        if call.out[k].data:
-            write_scaled(call, &call.out[k], factor, find_derivative(call, terms, vector, k, n),
-                         start, n, scratch)
+            summands[i] = buffer[i]
+        if not to_sum:
+            call.scalar_sums[start // TASK * call.arrays + k] += block_sum(summands, n)

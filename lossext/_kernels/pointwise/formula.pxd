@@ -7,8 +7,9 @@
 # In the formulas' docstrings, L_x stands for dL/dx and L_xt for d2L/dxdt.
 
 from libc.math cimport NAN
+from libc.stdint cimport uint64_t
 
-from ..arrays.formulas cimport ARRAYS, Formula, Options
+from ..arrays.formulas cimport Formula, Options
 from ..arrays.outcomes cimport BLOCK
 from ..simd.vmath cimport isunordered, real, select
 
@@ -16,8 +17,15 @@ cdef extern from *:
     # Memory that nothing else in the function reaches, so a loop needs no version for overlaps.
     ctypedef void* Apart "void *__restrict"
 
+# The terms of three arrays: the loss, its gradients, and the upper triangle of its Hessian. An
+# interpreted formula has from 2 to MOST_ARRAYS arrays, and its terms follow the same order.
 cdef enum:
     LOSS, DX, DT, DZ, DXX, DXT, DXZ, DTT, DTZ, DZZ, TERMS
+
+cdef enum:
+    MOST_ARRAYS = 8
+
+ctypedef uint64_t TermSet  # has a bit for each term
 
 cdef enum:
     # A block holds a multiple of this many items, so a loop needs no scalar version for the rest.
@@ -25,7 +33,7 @@ cdef enum:
     # Off a power of two, so that the terms of one item fall in different cache sets.
     STRIDE = BLOCK + 16
 
-# The terms that a loop keeps.
+# The terms that a compiled loop keeps.
 cdef enum Mode:
     LOSS_ONLY
     INPUT_GRADIENT  # LOSS and DX
@@ -38,8 +46,9 @@ cdef struct Block:
     bint in_float64
     Py_ssize_t n
     const Options* options
-    const void* array[ARRAYS]
-    void* terms  # TERMS rows of STRIDE, and then the formula's `work_rows`
+    const void* array[MOST_ARRAYS]
+    int uniform  # has a bit for each array that repeats one number
+    void* terms  # the formula's `rows`, each of STRIDE items
     void* loss  # where the LOSS term goes
     void* gradient  # where INPUT_GRADIENT puts scale * DX
     double scale
@@ -53,10 +62,35 @@ ctypedef void (*Terms64)(double x, double t, double z, const void* options,
 
 cdef class PointwiseFormula(Formula):
     cdef Loops loops
-    cdef int work_rows
+    cdef int arrays  # that its terms are numbered for
+    cdef int rows  # of scratch memory: one for each term, and then any for its own use
+    cdef int cost  # of an item, beside that of a compiled formula
+
+    cdef PointwiseFormula with_terms(self, TermSet terms)
 
 
 cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size, tuple domains=*)
+
+
+cdef inline int hessian_term(int arrays, int j, int k) noexcept nogil:
+    """The second derivative with respect to arrays j and k."""
+    cdef int row = min(j, k)
+    return DX + arrays + row * (2 * arrays - row - 1) // 2 + max(j, k)
+
+
+cdef inline int term_count(int arrays) noexcept nogil:
+    return hessian_term(arrays, arrays - 1, arrays - 1) + 1
+
+
+cdef inline void mark_nans(const Block* block, int arrays, real* marks) noexcept nogil:
+    """NaN for each item that has a NaN in any array, and 0 for the others."""
+    cdef const real* x
+    cdef Py_ssize_t i
+    cdef int k
+    for k in range(arrays):
+        x = <const real*>block.array[k]
+        for i in range(block.n & -<Py_ssize_t>WHOLE):
+            marks[i] = select(x[i] != x[i], x[i], marks[i] if k else <real>0)
 
 
 cdef inline void _loop(Block* block, Mode mode, int arrays, Terms32 in_float32, Terms64 in_float64,

@@ -1,12 +1,14 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import IntEnum
 
 from .formula import PointwiseFormula
 
 FIRST_TERM_ROW: int
-FIRST_WORK_ROW: int
 
 class Operation(IntEnum):
     COPY = ...
 
-def interpreted(programs: list[Sequence[object]], constants: list[float]) -> PointwiseFormula: ...
+class Interpreted(PointwiseFormula):
+    def __init__(
+        self, arrays: int, write: Callable[[int], tuple[Sequence[object], Sequence[float]]]
+    ) -> None: ...

@@ -8,38 +8,45 @@ derivatives included. A condition is a row of 0 and 1.
 from libc.math cimport INFINITY, NAN, copysign, floor
 
 from ..arrays.operands cimport CACHE_LINE, allocate
+from ..arrays.outcomes cimport BLOCK
 from ..simd.logistic cimport P, PARTS, logistic
-from ..simd.vmath cimport (at_least, exp, exp_and_expm1, exp_nonpositive, expm1_small, isunordered,
-                           log, log1p, log1p_unit, magnitude, prefetch, prefetch_write, real, root,
-                           select, times)
-from .formula cimport (ALL_HESSIANS, DT, DX, LOSS, STRIDE, TERMS, Block, PointwiseFormula,
-                       make_formula)
+from ..simd.vmath cimport (at_least, at_most, exp, exp_and_expm1, exp_nonpositive, expm1_small, fma,
+                           isunordered, log, log1p, log1p_unit, magnitude, prefetch, prefetch_write,
+                           real, root, select, times)
+from . cimport special
+from .formula cimport (DT, DX, LOSS, MOST_ARRAYS, STRIDE, WHOLE, Apart, Block, PointwiseFormula,
+                       TermSet, make_formula, mark_nans, term_count)
 
 cpdef enum Operation:
-    COPY, ADD, SUBTRACT, MULTIPLY, DIVIDE, NEGATIVE, SQUARE, SQRT, POWER
-    ABSOLUTE, SIGN, MINIMUM, MAXIMUM
-    EXP, EXPM1, LOG, LOG1P, LOGADDEXP, TANH, SIGMOID
+    COPY, ADD, SUBTRACT, MULTIPLY, SQUARE, ABSOLUTE, SIGN, MINIMUM, MAXIMUM
     LESS, LESS_EQUAL, EQUAL, NOT_EQUAL, WHERE
     CHAIN  # a product of the chain rule: 0 if either factor is, even if the other is not finite
+    # From here on, the arithmetic takes longer than the loads and stores.
+    DIVIDE, SQRT, POWER, EXP, EXPM1, LOG, LOG1P, LOGADDEXP, TANH, EXPIT, GAUSSIAN
+    GAMMALN, DIGAMMA, TRIGAMMA, NORMAL_EXCESS, SMALL_ERF  # in the order of special.Special
 
-# Rows 0 and 1 are x and t, and rows -1, -2 and so on each repeat a constant.
+# The first rows are the arrays, and rows -1, -2 and so on each repeat a constant. The terms' rows
+# are followed by rows for intermediate values.
 cpdef enum:
-    FIRST_TERM_ROW = 2
-    FIRST_WORK_ROW = FIRST_TERM_ROW + TERMS
+    FIRST_TERM_ROW = MOST_ARRAYS
+
+cdef enum:
+    FETCHED_LINES = 4  # of each array at a time
 
 # result = operation(operands) scale + shift
 cdef struct Instruction:
     Operation operation
     int result
     int operands[3]
+    int arrays  # has a bit for each array that the result depends on
     double scale, shift
 
-# One program for each kind of Mode, end to end.
-cdef struct Programs:
+cdef struct Program:
     const Instruction* instructions
     const float* constants32
     const double* constants64
-    int starts[ALL_HESSIANS + 2]
+    TermSet terms
+    int length, arrays
 
 
 cdef inline double power(double base, double exponent) noexcept nogil:
@@ -72,6 +79,17 @@ cdef inline real sigmoid(real x) noexcept nogil:
     return parts[P]
 
 
+cdef inline real gaussian(real x, real rate) noexcept nogil:
+    """exp(-rate x^2), for a rate of 1 or 1/2. exp would magnify the rounding of x^2, so x is split
+    into a head, whose square is exact, and the rest."""
+    cdef real limit = 15 if real is float else 40  # beyond which the result is 0
+    cdef real rounder = 49152.0 if real is float else 6442450944.0  # to 2^-8 or 2^-20
+    cdef real size = at_most(magnitude(x), limit), head = (size + rounder) - rounder
+    cdef real square = size * size, lost = fma(size - head, size + head, head * head - square)
+    cdef real rounded = exp_nonpositive(-rate * square)
+    return fma(-rate * lost, rounded, rounded)
+
+
 cdef inline real apply(Operation operation, real a, real b, real c) noexcept nogil:
     if operation == COPY:
         return a
@@ -83,8 +101,6 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
         return a * b
     elif operation == DIVIDE:
         return a / b
-    elif operation == NEGATIVE:
-        return -a
     elif operation == SQUARE:
         return a * a
     elif operation == SQRT:
@@ -111,8 +127,10 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
         return logaddexp(a, b)
     elif operation == TANH:
         return tanh(a)
-    elif operation == SIGMOID:
+    elif operation == EXPIT:
         return sigmoid(a)
+    elif operation == GAUSSIAN:
+        return gaussian(a, b)
     elif operation == LESS:
         return select(a < b, <real>1, <real>0)
     elif operation == LESS_EQUAL:
@@ -127,7 +145,7 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
 
 
 cdef inline real* row(const Block* block, real* terms, int number) noexcept nogil:
-    cdef const Programs* programs = <Programs*>block.options
+    cdef const Program* program = <Program*>block.options
     if number >= FIRST_TERM_ROW + DT:
         return terms + (number - FIRST_TERM_ROW) * STRIDE
     if number >= FIRST_TERM_ROW:
@@ -135,120 +153,165 @@ cdef inline real* row(const Block* block, real* terms, int number) noexcept nogi
     if number >= 0:
         return <real*>block.array[number]
     if real is float:
-        return <real*>programs.constants32 + (-1 - number) * STRIDE
+        return <real*>program.constants32 + (-1 - number) * STRIDE
     else:
-        return <real*>programs.constants64 + (-1 - number) * STRIDE
+        return <real*>program.constants64 + (-1 - number) * STRIDE
 
 
-cdef inline void loop(Operation operation, const Instruction* instruction, const Block* block,
-                      real* terms) noexcept nogil:
-    cdef const real* a = row(block, terms, instruction.operands[0])
-    cdef const real* b = row(block, terms, instruction.operands[1])
-    cdef const real* c = row(block, terms, instruction.operands[2])
-    cdef real* result = row(block, terms, instruction.result)
-    cdef real scale = <real>instruction.scale, shift = <real>instruction.shift
-    cdef Py_ssize_t i
-    if instruction.result == FIRST_TERM_ROW + DX:
-        scale = <real>(instruction.scale * block.scale)
-    if scale == 1 and shift == 0:
-        for i in range(block.n):
-            result[i] = apply(operation, a[i], b[i], c[i])
-    else:
-        for i in range(block.n):
+cdef inline void loop(Operation operation, const real* a, const real* b, const real* c,
+                      Py_ssize_t n, real scale, real shift, Apart to) noexcept nogil:
+    """A short operation also has a loop that does not scale. Its inner loop, of a fixed length, is
+    unrolled, or it would spend as long on counting as on arithmetic."""
+    cdef real* result = <real*>to
+    cdef Py_ssize_t group, lane, i
+    if operation > DIVIDE:
+        for i in range(n & -<Py_ssize_t>WHOLE):
             result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
+    elif scale == 1 and shift == 0:
+        for group in range(n // WHOLE):
+            for lane in range(WHOLE):
+                i = group * WHOLE + lane
+                result[i] = apply(operation, a[i], b[i], c[i])
+    else:
+        for group in range(n // WHOLE):
+            for lane in range(WHOLE):
+                i = group * WHOLE + lane
+                result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
+
+
+cdef inline void loops(Operation operation, const real* a, const real* b, const real* c,
+                       Py_ssize_t n, real scale, real shift, real* to) noexcept nogil:
+    """Each branch names its operation again, so that it compiles to a loop of its own."""
+    cdef Py_ssize_t i
+    if operation == COPY:
+        loop(COPY, a, b, c, n, scale, shift, to)
+    elif operation == ADD:
+        loop(ADD, a, b, c, n, scale, shift, to)
+    elif operation == SUBTRACT:
+        loop(SUBTRACT, a, b, c, n, scale, shift, to)
+    elif operation == MULTIPLY:
+        loop(MULTIPLY, a, b, c, n, scale, shift, to)
+    elif operation == SQUARE:
+        loop(SQUARE, a, b, c, n, scale, shift, to)
+    elif operation == ABSOLUTE:
+        loop(ABSOLUTE, a, b, c, n, scale, shift, to)
+    elif operation == SIGN:
+        loop(SIGN, a, b, c, n, scale, shift, to)
+    elif operation == MINIMUM:
+        loop(MINIMUM, a, b, c, n, scale, shift, to)
+    elif operation == MAXIMUM:
+        loop(MAXIMUM, a, b, c, n, scale, shift, to)
+    elif operation == LESS:
+        loop(LESS, a, b, c, n, scale, shift, to)
+    elif operation == LESS_EQUAL:
+        loop(LESS_EQUAL, a, b, c, n, scale, shift, to)
+    elif operation == EQUAL:
+        loop(EQUAL, a, b, c, n, scale, shift, to)
+    elif operation == NOT_EQUAL:
+        loop(NOT_EQUAL, a, b, c, n, scale, shift, to)
+    elif operation == WHERE:
+        loop(WHERE, a, b, c, n, scale, shift, to)
+    elif operation == CHAIN:
+        loop(CHAIN, a, b, c, n, scale, shift, to)
+    elif operation == DIVIDE:
+        loop(DIVIDE, a, b, c, n, scale, shift, to)
+    elif operation == SQRT:
+        loop(SQRT, a, b, c, n, scale, shift, to)
+    elif operation == POWER:
+        loop(POWER, a, b, c, n, scale, shift, to)
+    elif operation == EXP:
+        loop(EXP, a, b, c, n, scale, shift, to)
+    elif operation == EXPM1:
+        loop(EXPM1, a, b, c, n, scale, shift, to)
+    elif operation == LOG:
+        loop(LOG, a, b, c, n, scale, shift, to)
+    elif operation == LOG1P:
+        loop(LOG1P, a, b, c, n, scale, shift, to)
+    elif operation == LOGADDEXP:
+        loop(LOGADDEXP, a, b, c, n, scale, shift, to)
+    elif operation == TANH:
+        loop(TANH, a, b, c, n, scale, shift, to)
+    elif operation == EXPIT:
+        loop(EXPIT, a, b, c, n, scale, shift, to)
+    elif operation == GAUSSIAN:
+        loop(GAUSSIAN, a, b, c, n, scale, shift, to)
+    else:
+        special.apply_special(<special.Special>(<int>operation - <int>GAMMALN), a, n, to)
+        if scale != 1 or shift != 0:
+            for i in range(n & -<Py_ssize_t>WHOLE):
+                to[i] = to[i] * scale + shift
 
 
 cdef void execute(const Instruction* instruction, const Block* block, real* terms) noexcept nogil:
-    """Each branch names its operation again, so that it compiles to a loop of its own."""
-    if instruction.operation == COPY:
-        loop(COPY, instruction, block, terms)
-    elif instruction.operation == ADD:
-        loop(ADD, instruction, block, terms)
-    elif instruction.operation == SUBTRACT:
-        loop(SUBTRACT, instruction, block, terms)
-    elif instruction.operation == MULTIPLY:
-        loop(MULTIPLY, instruction, block, terms)
-    elif instruction.operation == DIVIDE:
-        loop(DIVIDE, instruction, block, terms)
-    elif instruction.operation == NEGATIVE:
-        loop(NEGATIVE, instruction, block, terms)
-    elif instruction.operation == SQUARE:
-        loop(SQUARE, instruction, block, terms)
-    elif instruction.operation == SQRT:
-        loop(SQRT, instruction, block, terms)
-    elif instruction.operation == POWER:
-        loop(POWER, instruction, block, terms)
-    elif instruction.operation == ABSOLUTE:
-        loop(ABSOLUTE, instruction, block, terms)
-    elif instruction.operation == SIGN:
-        loop(SIGN, instruction, block, terms)
-    elif instruction.operation == MINIMUM:
-        loop(MINIMUM, instruction, block, terms)
-    elif instruction.operation == MAXIMUM:
-        loop(MAXIMUM, instruction, block, terms)
-    elif instruction.operation == EXP:
-        loop(EXP, instruction, block, terms)
-    elif instruction.operation == EXPM1:
-        loop(EXPM1, instruction, block, terms)
-    elif instruction.operation == LOG:
-        loop(LOG, instruction, block, terms)
-    elif instruction.operation == LOG1P:
-        loop(LOG1P, instruction, block, terms)
-    elif instruction.operation == LOGADDEXP:
-        loop(LOGADDEXP, instruction, block, terms)
-    elif instruction.operation == TANH:
-        loop(TANH, instruction, block, terms)
-    elif instruction.operation == SIGMOID:
-        loop(SIGMOID, instruction, block, terms)
-    elif instruction.operation == LESS:
-        loop(LESS, instruction, block, terms)
-    elif instruction.operation == LESS_EQUAL:
-        loop(LESS_EQUAL, instruction, block, terms)
-    elif instruction.operation == EQUAL:
-        loop(EQUAL, instruction, block, terms)
-    elif instruction.operation == NOT_EQUAL:
-        loop(NOT_EQUAL, instruction, block, terms)
-    elif instruction.operation == WHERE:
-        loop(WHERE, instruction, block, terms)
-    else:
-        loop(CHAIN, instruction, block, terms)
+    cdef real* result = row(block, terms, instruction.result)
+    cdef real first, scale = <real>instruction.scale
+    cdef Py_ssize_t i
+    if instruction.result == FIRST_TERM_ROW + DX:
+        scale = <real>(instruction.scale * block.scale)
+    # A function of scalars alone, such as a learned dispersion, is the same for every item.
+    cdef bint is_uniform = (instruction.operation >= DIVIDE
+                            and not instruction.arrays & ~block.uniform)
+    loops(instruction.operation, <const real*>row(block, terms, instruction.operands[0]),
+          <const real*>row(block, terms, instruction.operands[1]),
+          <const real*>row(block, terms, instruction.operands[2]),
+          <Py_ssize_t>WHOLE if is_uniform else block.n, scale, <real>instruction.shift, result)
+    if is_uniform:
+        first = result[0]
+        for i in range(block.n & -<Py_ssize_t>WHOLE):
+            result[i] = first
+
+
+cdef inline bint any_nan(const real* x, const real* t, Py_ssize_t n) noexcept nogil:
+    cdef Py_ssize_t i, half = n // WHOLE * (WHOLE // 2)
+    cdef int found = 0
+    for i in range(half):
+        found |= -(isunordered(x[i], t[i]) | isunordered(x[half + i], t[half + i]))
+    return found != 0
+
+
+cdef inline void fetch_lines(const Block* block, int arrays, Py_ssize_t offset,
+                             Py_ssize_t ahead) noexcept nogil:
+    """FETCHED_LINES of the gradient from this byte on, and of each array `ahead` bytes later."""
+    cdef int array, line
+    for line in range(FETCHED_LINES):
+        prefetch_write(<char*>block.gradient + offset + line * CACHE_LINE)
+    for array in range(arrays):
+        for line in range(FETCHED_LINES):
+            prefetch(<const char*>block.array[array] + ahead + offset + line * CACHE_LINE)
 
 
 cdef inline void run_program(Block* block, real* terms) noexcept nogil:
-    cdef const Programs* programs = <Programs*>block.options
-    cdef const real* x = <const real*>block.array[0]
-    cdef const real* t = <const real*>block.array[1]
-    cdef Py_ssize_t i
-    cdef int k, nans = 0, mode = block.mode
-    for i in range(block.n):
-        nans += isunordered(x[i], t[i])
-    block.saw_nan = nans != 0
+    cdef const Program* program = <Program*>block.options
+    cdef int k
+    block.saw_nan = False
+    for k in range(0, program.arrays, 2):
+        block.saw_nan |= any_nan(<const real*>block.array[k],
+                                 <const real*>block.array[min(k + 1, program.arrays - 1)], block.n)
     # Memory would otherwise be idle while the program runs, so each instruction fetches a share of
     # the next block's arrays and of this one's gradient.
-    cdef int first = programs.starts[mode], end = programs.starts[mode + 1]
-    cdef Py_ssize_t line = CACHE_LINE // sizeof(real), fetched = 0
-    for k in range(first, end):
-        while fetched * (end - first) < block.n * (k + 1 - first):
-            prefetch(x + block.n + fetched)
-            prefetch(t + block.n + fetched)
-            prefetch_write(<real*>block.gradient + fetched)
-            fetched += line
-        execute(&programs.instructions[k], block, terms)
-    if nans:
+    cdef Py_ssize_t size = block.n * sizeof(real), fetched = 0
+    for k in range(program.length):
+        while fetched * program.length < size * (k + 1):
+            fetch_lines(block, program.arrays, fetched, size)
+            fetched += FETCHED_LINES * CACHE_LINE
+        execute(&program.instructions[k], block, terms)
+    if block.saw_nan:
         spread_nans(block, terms)
 
 
 cdef void spread_nans(const Block* block, real* terms) noexcept nogil:
     """A NaN reaches every term of its item, even those whose program does not look at it."""
-    cdef const real* x = <const real*>block.array[0]
-    cdef const real* t = <const real*>block.array[1]
+    cdef const Program* program = <Program*>block.options
+    cdef real marks[BLOCK]
     cdef real* term
     cdef Py_ssize_t i
     cdef int k
-    for k in range(TERMS):
-        term = row(block, terms, FIRST_TERM_ROW + k)
-        for i in range(block.n):
-            term[i] = select(isunordered(x[i], t[i]), <real>NAN, term[i])
+    mark_nans(block, program.arrays, &marks[0])
+    for k in range(term_count(program.arrays)):
+        if program.terms >> k & 1:
+            term = row(block, terms, FIRST_TERM_ROW + k)
+            for i in range(block.n & -<Py_ssize_t>WHOLE):
+                term[i] = select(marks[i] == 0, term[i], <real>NAN)
 
 
 cdef void program_loops(Block* block) noexcept nogil:
@@ -258,26 +321,46 @@ cdef void program_loops(Block* block) noexcept nogil:
         run_program(block, <float*>block.terms)
 
 
-def interpreted(list programs, list constants):
-    """`programs` has a list of lossext._symbolic.program.Instruction for each kind of Mode."""
+cdef class Interpreted(PointwiseFormula):
+    """Has a program for each set of terms that it has been asked for. `write` takes such a TermSet,
+    and returns a lossext._symbolic.program.Program."""
+
+    cdef object write
+    cdef dict programs
+
+    def __init__(self, int arrays, write):
+        assert 2 <= arrays <= MOST_ARRAYS
+        self.arrays, self.write, self.programs = arrays, write, {}
+
+    cdef PointwiseFormula with_terms(self, TermSet terms):
+        found = self.programs.get(terms)
+        if found is None:  # if two threads get here, both use the one that is kept
+            instructions, constants = self.write(terms)
+            found = self.programs.setdefault(terms,
+                                             assemble(self.arrays, terms, instructions, constants))
+        return found
+
+
+cdef PointwiseFormula assemble(int arrays, TermSet terms, list instructions, list constants):
     cdef Instruction* to
-    cdef Programs options
-    cdef int mode, k, last_row = FIRST_WORK_ROW - 1
-    instructions = allocate(sum(map(len, programs)) * sizeof(Instruction), <void**>&to)
-    options.instructions, options.starts[0] = to, 0
-    for mode in range(ALL_HESSIANS + 1):
-        for each in programs[mode]:
-            to.operation, to.result = each.operation, each.result
-            to.scale, to.shift = each.scale, each.shift
-            for k in range(3):
-                to.operands[k] = each.operands[k] if k < len(each.operands) else 0
-            last_row = max(last_row, to.result)
-            to += 1
-        options.starts[mode + 1] = to - options.instructions
-    repeated = (repeat_each(constants, <float**>&options.constants32),
-                repeat_each(constants, <double**>&options.constants64))
-    cdef PointwiseFormula formula = make_formula(program_loops, &options, sizeof(options))
-    formula.owner, formula.work_rows = (instructions, repeated), last_row + 1 - FIRST_WORK_ROW
+    cdef Program program
+    cdef int k, rows = term_count(arrays), passes = 0
+    owner = allocate(len(instructions) * sizeof(Instruction), <void**>&to)
+    program.instructions, program.length = to, len(instructions)
+    program.arrays, program.terms = arrays, terms
+    for each in instructions:
+        to.operation, to.result, to.arrays = each.operation, each.result, each.arrays
+        to.scale, to.shift = each.scale, each.shift
+        for k in range(3):
+            to.operands[k] = each.operands[k] if k < len(each.operands) else 0
+        rows = max(rows, to.result + 1 - FIRST_TERM_ROW)
+        passes += 4 if to.operation > DIVIDE else 1
+        to += 1
+    repeated = (repeat_each(constants, <float**>&program.constants32),
+                repeat_each(constants, <double**>&program.constants64))
+    cdef PointwiseFormula formula = make_formula(program_loops, &program, sizeof(program))
+    formula.owner, formula.arrays = (owner, repeated), arrays
+    formula.rows, formula.cost = rows, 1 + passes // 4
     return formula
 
 

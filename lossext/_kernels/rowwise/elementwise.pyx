@@ -6,7 +6,7 @@ from libc.string cimport memcpy, memset
 from ..arrays.formulas cimport ARRAYS, Options
 from ..arrays.request cimport VALUE
 from ..pointwise.formula cimport (ALL_GRADIENTS, DT, DX, INPUT_GRADIENT, LOSS_ONLY, STRIDE, WHOLE,
-                                  Block, Loops, PointwiseFormula)
+                                  TERMS, Block, Loops, PointwiseFormula)
 from .tiles cimport RowFormula, Tile, make_formula
 
 cdef struct Wrapped:
@@ -61,8 +61,8 @@ cdef void on_tile(const Tile* tile) noexcept nogil:
 
 
 def on_tiles(PointwiseFormula formula not None):
-    """For a built-in formula, which needs no work rows."""
-    assert not formula.work_rows
+    """For a built-in formula, which needs no rows beyond its terms."""
+    assert formula.rows == TERMS
     cdef Wrapped wrapped = Wrapped(formula.loops, &formula.options)
     cdef RowFormula on_rows = make_formula(on_tile, 0, &wrapped, sizeof(wrapped), formula.domains)
     on_rows.owner = formula
