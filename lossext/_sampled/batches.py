@@ -28,9 +28,10 @@ def stable_batch_size(
     if negatives.ndim == 1 and not isinstance(loss, SampledSoftmaxLoss):
         size = _MOST_AS_ROW // 4
     batches = -(-items // size)
-    firsts = np.linspace(0, batches - 1, min(batches, batches // 32 + 4, _SAMPLES)).astype(int)
-    chosen = (size * firsts[:, None] + np.arange(size)).ravel()
+    spacing = batches // min(batches, batches // 32 + 4, _SAMPLES)
+    chosen = (np.arange(0, items, size * spacing)[:, None] + np.arange(size)).ravel()
     chosen = chosen[chosen < items]
+    order = np.arange(len(chosen))
 
     rows = np.column_stack([target[chosen], *([negatives[chosen]] if negatives.ndim == 2 else [])])
     if starts is None:
@@ -43,16 +44,17 @@ def stable_batch_size(
         ids = queries[np.arange(lengths.sum()) + shifts.repeat(lengths)]
     shares = 1 / lengths.repeat(lengths)  # of each id in its bag's mean
     while size > 1 and (
-        _most_uses(chosen[:, None] // size, rows, None) > _MOST_AS_ROW
-        or _most_uses(chosen.repeat(lengths) // size, ids, shares) > _MOST_AS_QUERY
+        _most_uses(order[:, None] // size, rows, None) > _MOST_AS_ROW
+        or _most_uses(order.repeat(lengths) // size, ids, shares) > _MOST_AS_QUERY
     ):
         size //= 2
     return size
 
 
 def _most_uses(batches: Array, ids: Array, shares: Array | None) -> float:
-    """Of any one id in one batch."""
-    keys = ((batches.astype(np.uint64) << 32) + ids.astype(np.uint64)).ravel()
-    if shares is None:
-        return float(np.unique(keys, return_counts=True)[1].max(initial=0))
-    return float(np.bincount(np.unique(keys, return_inverse=True)[1], shares).max(initial=0))
+    """Of any one id in one batch; or a little more, since a few ids share a counter."""
+    if not ids.size:
+        return 0
+    counters = 2 * (ids.size // (batches.flat[-1] + 1)) + 61  # for each batch
+    keys = batches * counters + ids.astype(np.int64) % counters
+    return float(np.bincount(keys.ravel(), shares).max())

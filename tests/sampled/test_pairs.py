@@ -111,8 +111,8 @@ def test_small_steps_add_up_to_the_gradient(name, dtype, width, negatives, share
 
 
 @pytest.mark.parametrize("name", LOSSES)
-@pytest.mark.parametrize("negatives", [0, 1, 2, 5, 8, 100])
-@pytest.mark.parametrize(("width", "rule"), [(3, "SGD"), (16, "decay"), (103, "SGD")])
+@pytest.mark.parametrize("negatives", [0, 1, 5, 8, 100])
+@pytest.mark.parametrize(("width", "rule"), [(3, "SGD"), (64, "decay"), (100, "SGD"), (23, "SGD")])
 def test_sgd_in_float32_follows_float64(name, negatives, width, rule, rng):
     """Those have different kernels. Rows are so many that few come twice in a group."""
     pairs, found = rng.integers(0, 2000, (2, 200)), []

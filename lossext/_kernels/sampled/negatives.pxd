@@ -65,24 +65,30 @@ cdef inline void list_rows(Group* group, Py_ssize_t negatives) noexcept nogil:
             first += per_set
 
 
+cdef inline size_t select_address(bint condition, size_t yes, size_t no) noexcept nogil:
+    """Both are computed first, which makes the choice a conditional move."""
+    return yes if condition else no
+
+
 cdef inline void skip_stored(Group* group, Py_ssize_t negatives, Py_ssize_t known,
                              const index* indptr, const index* indices) noexcept nogil:
     """Each pair looks for its negatives among its query's indices. The binary searches go in step,
     so none has a branch of its own. `known` pairs can be read, and later ones' indices are fetched.
     """
     cdef const index* first[TILE_ITEMS]
-    cdef Py_ssize_t last[TILE_ITEMS]
-    cdef Py_ssize_t low[TILE_ITEMS]
+    cdef const index* last[TILE_ITEMS]
+    cdef const index* low[TILE_ITEMS]
+    cdef size_t at
     cdef const index* own
     cdef index nothing = SKIP
     cdef int64_t* rows
-    cdef Py_ssize_t k, c, j, at, count, step, lengths = 1, size = group.size
+    cdef Py_ssize_t k, c, j, count, step, lengths = 1, size = group.size
     for k in range(size):
         own = indptr + group.pairs[k].query
         count = max(<Py_ssize_t>own[1] - own[0], 0)
         first[k] = indices + own[0] if count else &nothing
-        last[k] = max(count - 1, 0)
-        lengths |= last[k]
+        last[k] = first[k] + max(count - 1, 0)
+        lengths |= last[k] - first[k]
         prefetch(indptr + group.pairs[min(k + 2 * size, known - 1)].query)
         own = indptr + group.pairs[min(k + size, known - 1)].query
         for j in range(6):
@@ -92,14 +98,15 @@ cdef inline void skip_stored(Group* group, Py_ssize_t negatives, Py_ssize_t know
     for c in range(negatives):
         rows, step = group.rows + (1 + c) * size, lengths
         for k in range(size):
-            low[k] = 0
+            low[k] = first[k]
         while step:
             for k in range(size):
-                at = min(low[k] + step, last[k])
-                low[k] = max(low[k], at & -<Py_ssize_t>(first[k][at] <= rows[k]))
+                at = min(<size_t>low[k] + step * sizeof(index), <size_t>last[k])
+                low[k] = <const index*>select_address((<const index*>at)[0] <= rows[k], at,
+                                                      <size_t>low[k])
             step >>= 1
         for k in range(size):
-            rows[k] |= -<int64_t>(first[k][low[k]] == rows[k])  # SKIP has every bit set
+            rows[k] |= -<int64_t>(low[k][0] == rows[k])  # SKIP has every bit set
 
 
 cdef inline void skip_excluded(Group* group, Py_ssize_t negatives, Py_ssize_t known,

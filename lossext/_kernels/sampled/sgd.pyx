@@ -55,21 +55,24 @@ cdef inline void step_columns(float* query, float** rows, const float* g, Py_ssi
     store(query + at, add_scaled(decayed(q, of_query, decays), of_query.gradient, grad_query))
 
 
+cdef inline void prefetch_column(const float** rows, Py_ssize_t at) noexcept nogil:
+    cdef int k
+    for k in range(3):
+        prefetch_write(rows[k] + at)
+
+
 cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_t classes,
                            Rates of_query, Rates of_rows, bint decays, Py_ssize_t width,
-                           const float* next_query, const float* next_target) noexcept nogil:
-    """It also fetches the two rows of a later pair, a line at a time."""
+                           const float** later) noexcept nogil:
+    """It also fetches three `later` rows, a line at a time."""
     cdef Py_ssize_t at = 0
-    prefetch_write(next_query + width - 1)
-    prefetch_write(next_target + width - 1)
+    prefetch_column(later, width - 1)
     while at + 16 <= width:
-        prefetch_write(next_query + at)
-        prefetch_write(next_target + at)
+        prefetch_column(later, at)
         step_columns(query, rows, g, classes, of_query, of_rows, decays, at, line_of(0))
         at += 16
     if at < width:
-        prefetch_write(next_query + at)
-        prefetch_write(next_target + at)
+        prefetch_column(later, at)
     while at + 4 <= width:
         step_columns(query, rows, g, classes, of_query, of_rows, decays, at, quad_of(0))
         at += 4
@@ -79,28 +82,32 @@ cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_
 
 
 cdef inline void step_pairs(const Model* model, const Group* group, const Group* upcoming,
-                            const float* grad_dots, Py_ssize_t classes, bint decays,
-                            float** addresses) noexcept nogil:
+                            const float* grad_dots, Py_ssize_t classes, Py_ssize_t width,
+                            bint decays, float** addresses) noexcept nogil:
     """Each pair also fetches its share of the upcoming group's rows."""
     cdef Addresses queries = addresses_of(&model.queries)
     cdef Addresses table = addresses_of(&model.scoring.table)
     cdef Rates of_query = rates_of(&model.update[<int>QUERIES], group.lr_scale)
     cdef Rates of_rows = rates_of(&model.update[<int>ROWS], group.lr_scale)
-    cdef Py_ssize_t k, c, draw, size = group.size, width = model.queries.width
+    cdef Py_ssize_t k, c, draw, size = group.size
     cdef float* rows[MOST_CLASSES]
     cdef float g[MOST_CLASSES]
-    cdef const Pair* later
+    cdef const float* later[3]
+    cdef const Pair* pair
     for k in range(size):
-        later = upcoming.pairs + k if k < upcoming.size else group.pairs + k
-        draw = k
+        pair = upcoming.pairs + k if k < upcoming.size else group.pairs + k
+        later[0] = <float*>row_address(queries, pair.query)
+        later[1] = <float*>row_address(table, pair.target)
+        later[2] = <float*>row_address(table,
+                                       upcoming.drawn[k] if k < upcoming.draws else pair.target)
+        draw = k + size
         while draw < upcoming.draws:
             prefetch_at(table, upcoming.drawn[draw], True)
             draw += size
         for c in range(classes):  # copies, which no store to a row can change
             rows[c], g[c] = addresses[k * classes + c], grad_dots[c * size + k]
         step_pair(<float*>row_address(queries, group.pairs[k].query), rows, g, classes, of_query,
-                  of_rows, decays, width, <float*>row_address(queries, later.query),
-                  <float*>row_address(table, later.target))
+                  of_rows, decays, width, later)
 
 
 cdef inline void step_bias(const Update* update, const Group* group, const Group* upcoming,
@@ -121,29 +128,35 @@ cdef inline void step_bias(const Update* update, const Group* group, const Group
 
 cdef void step_in_place(const Model* model, const Group* group, const Group* upcoming,
                         const float* grad_dots, char* scratch) noexcept nogil:
-    """With a constant for `classes`, the rows' addresses and grad_dots stay in registers."""
+    """With a constant for `classes`, the rows' addresses and factors stay in registers, and with
+    one for the width the loops unroll. The constants are the defaults of BPR and of word2vec."""
     cdef float** addresses = <float**>(scratch + row_bytes(&model.queries))
-    cdef Py_ssize_t classes = model.scoring.classes
-    if classes == 2:  # as BPR has
-        step_pairs(model, group, upcoming, grad_dots, 2, True, addresses)
-    elif (classes == 6 and not model.update[<int>QUERIES].weight_decay
-          and not model.update[<int>ROWS].weight_decay):  # as word2vec has
-        step_pairs(model, group, upcoming, grad_dots, 6, False, addresses)
+    cdef Py_ssize_t classes = model.scoring.classes, width = model.queries.width
+    cdef bint decays = (model.update[<int>QUERIES].weight_decay != 0
+                        or model.update[<int>ROWS].weight_decay != 0)
+    if classes == 2 and width == 64:
+        step_pairs(model, group, upcoming, grad_dots, 2, 64, True, addresses)
+    elif classes == 2:
+        step_pairs(model, group, upcoming, grad_dots, 2, width, True, addresses)
+    elif classes == 6 and width == 100 and not decays:
+        step_pairs(model, group, upcoming, grad_dots, 6, 100, False, addresses)
+    elif classes == 6 and not decays:
+        step_pairs(model, group, upcoming, grad_dots, 6, width, False, addresses)
     else:
-        step_pairs(model, group, upcoming, grad_dots, classes, True, addresses)
+        step_pairs(model, group, upcoming, grad_dots, classes, width, True, addresses)
     if model.trains[<int>BIAS]:
         step_bias(&model.update[<int>BIAS], group, upcoming, grad_dots, classes)
 
 
 cdef inline void find_dots(const Model* model, const Group* group, Py_ssize_t classes,
-                           char* scratch, float* dots) noexcept nogil:
+                           Py_ssize_t width, char* scratch, float* dots) noexcept nogil:
     """Also notes the rows' addresses. `dots` is (classes, pairs)."""
     cdef Addresses queries = addresses_of(&model.queries)
     cdef Addresses table = addresses_of(&model.scoring.table)
     cdef const float** rows = <const float**>(scratch + row_bytes(&model.queries))
     cdef const float* query
     cdef float some[6]
-    cdef Py_ssize_t k, c, j, size = group.size, width = model.queries.width
+    cdef Py_ssize_t k, c, j, size = group.size
     cdef int64_t row
     for k in range(size):
         query = <float*>row_address(queries, group.pairs[k].query)
@@ -168,12 +181,13 @@ cdef inline void find_dots(const Model* model, const Group* group, Py_ssize_t cl
 cdef bint score_in_place(const Model* model, const Group* group, const Items* items, char* scratch,
                          float* scoring_scratch) noexcept nogil:
     """Returns whether every dot product is finite."""
-    if model.scoring.classes == 2:
-        find_dots(model, group, 2, scratch, scoring_scratch)
-    elif model.scoring.classes == 6:
-        find_dots(model, group, 6, scratch, scoring_scratch)
+    cdef Py_ssize_t classes = model.scoring.classes, width = model.queries.width
+    if classes == 2 and width == 64:
+        find_dots(model, group, 2, 64, scratch, scoring_scratch)
+    elif classes == 6 and width == 100:
+        find_dots(model, group, 6, 100, scratch, scoring_scratch)
     else:
-        find_dots(model, group, model.scoring.classes, scratch, scoring_scratch)
+        find_dots(model, group, classes, width, scratch, scoring_scratch)
     return score_dots(&model.scoring, items, 0, group.size, scoring_scratch)
 
 
