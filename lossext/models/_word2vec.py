@@ -141,7 +141,8 @@ class Word2Vec(Model):
                 raise ValueError(
                     f"word2vec's formats need distinct words without white space, unlike {name!r}"
                 )
-        encoded, numbers = [name.encode() for name in names], b" ".join([b"%.9g"] * self.width)
+        encoded = [name.encode() for name in names]
+        numbers = b" ".join([b"%.9g"] * self.vectors.shape[1])
         with open(path, "wb") as file:
             file.write(b"%d %d\n" % self.vectors.shape)
             for word, vector in zip(encoded, self.vectors.astype("<f4", copy=False), strict=True):
