@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch  # before lossext, so that it loads OpenMP with its own settings
 from benchmarks.embedding_workloads import EMBEDDINGS, EmbeddingWorkload
+from benchmarks.likelihood_workloads import LIKELIHOODS, Likelihood
 from benchmarks.loss_workloads import CLIFFS, LOSSES, LossWorkload
 from benchmarks.measures import ratio, scratch_bytes
 from benchmarks.sampled_workloads import SAMPLED, TwoTowers
@@ -23,6 +24,7 @@ SECTIONS: dict[str, dict[str, Any]] = {
     "Whole jobs": SAMPLED | specialists.REMATCHES | BOOSTING,
     "Many tables": TABLES,
     "Losses": LOSSES,
+    "Your own likelihood": LIKELIHOODS,
     "Other types, options and shapes": CLIFFS,
     "Embeddings": EMBEDDINGS,
     "Through `lossext.torch`": PROGRAMS,
@@ -90,6 +92,13 @@ def _loss_pair(peer: str, workload: LossWorkload) -> Pair | None:
     return None
 
 
+def _likelihood_pair(peer: str, workload: Likelihood) -> Pair | None:
+    if peer != "NumPy":
+        return None
+    arrays = workload.arrays()
+    return _agreed(workload.ours(arrays), lambda: workload.by_hand(*arrays), workload.target)
+
+
 def _embedding_pair(peer: str, workload: EmbeddingWorkload) -> Pair | None:
     make, target = {
         "eager torch": (torch_peers.torch_embedding, workload.target),
@@ -146,6 +155,7 @@ def _boosting_pair(peer: str, workload: Boosting) -> Pair | None:
 
 _PAIRS = {
     Boosting: _boosting_pair,
+    Likelihood: _likelihood_pair,
     LossWorkload: _loss_pair,
     EmbeddingWorkload: _embedding_pair,
     Program: _program_pair,
