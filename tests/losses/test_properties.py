@@ -64,7 +64,8 @@ def test_any_holder_and_type_gives_the_reference(case, data):
 
     if not clean[0].size or not case.divisor(clean, *keywords.values()):
         assert not widened(gradient).any()
-        assert loss.reduction != "mean" or np.isnan(value)
+        has_items = case.kind is lx.DiceLoss and case.divisor(clean, *keywords.values())
+        assert loss.reduction != "mean" or (value == 0 if has_items else np.isnan(value))
         return
     tensors, weight = list(map(torch.tensor, clean)), keywords.get("sample_weight")
     items = case.torch_items(tensors[0].requires_grad_(), *tensors[1:])
@@ -190,6 +191,8 @@ def check_against_the_formula(case, loss, weight, given, drawn):
 @given(data=st.data())
 def test_out_anywhere_near_the_input(case, data):
     loss, (x, *others), keywords = draw_call(data, case, empty=False)
+    if case.refuses_one_class(x.shape):
+        return
     memory, start = np.zeros(3 * x.size), data.draw(st.integers(0, 2 * x.size))
     inside = memory[x.size : 2 * x.size].reshape(x.shape)
     inside[...], out = x, memory[start : start + x.size].reshape(x.shape)
