@@ -2,7 +2,7 @@
 
 A path moves through states that alternate between the blank and the sequence's labels. alpha[t, s]
 is the log of the summed probability of the paths that reach state s at step t, and beta is the same
-from the end. L = -alpha at the last states, and the gradient by a class's score at a step is minus
+from the end. L = -alpha at the last states, and the gradient of a class's score at a step is minus
 the sum of exp(alpha + beta + L) over that class's states.
 
 The forward pass cuts time into spans. It keeps the last span of the lattice, and the row before

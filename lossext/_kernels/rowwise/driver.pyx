@@ -18,7 +18,7 @@ from ..arrays.request cimport GRADIENT, HVP, Labels, Request, bind_labels, bind_
 from ..runtime.threads cimport run, team_size
 from .one_tile cimport do_tile
 from .tiles cimport ITEM_ARRAYS, ITEMS, RowFormula
-from .transfer cimport ABSENT, IN_PLACE, Tiled, lies_as_tile, lies_transposed
+from .transfer cimport ABSENT, IN_PLACE, SHARING_ROWS, Tiled, lies_as_tile, lies_transposed
 
 cnp.import_array()
 
@@ -28,7 +28,6 @@ cdef enum:
     NARROWEST = 16  # items across a tile
     MANY_STREAMS = 96  # classes
     SUMMED_ITEMS = 1024  # to a task that keeps sums by class, so that those stay small
-    SHARING_ROWS = 4  # to a tile of long rows that share their cache lines
     # Of a thread's scratch memory, in bytes:
     MOST_ACROSS = 8_000_000  # for vectors that go across items
     ALWAYS_ALLOWED = 1_000_000  # however small the input

@@ -6,6 +6,9 @@ cdef enum:
     ABSENT = -2
     IN_PLACE = -1
 
+cdef enum:
+    SHARING_ROWS = 4  # to a tile of long rows that share their cache lines
+
 cdef struct Layout:
     Py_ssize_t items, classes
     bint by_item

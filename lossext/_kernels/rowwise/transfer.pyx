@@ -1,7 +1,9 @@
 """Moving tiles between arrays and a thread's scratch memory."""
 
+from libc.string cimport memcpy
+
 from ..arrays.operands cimport CACHE_LINE, bind_memory, holds, load, locate, store
-from ..simd.vmath cimport times
+from ..simd.vmath cimport prefetch, times
 
 cdef extern from "simd/transpose.h" nogil:
     void lx_transpose(const void* source, Py_ssize_t rows, Py_ssize_t columns, void* to,
@@ -9,6 +11,7 @@ cdef extern from "simd/transpose.h" nogil:
 
 cdef enum:
     STRIDED_CLASSES = 256  # whose cache lines stay near while all the items of a tile use them
+    AHEAD = 24  # classes
 
 
 cdef void transpose(const real* source, Py_ssize_t rows, Py_ssize_t columns,
@@ -60,11 +63,33 @@ cdef inline real* first_run(const Layout* layout, const Operand* operand, Py_ssi
     return <real*>(operand.data + offset)
 
 
+cdef inline void move_sharing(real* first, Py_ssize_t stride, Py_ssize_t width, real* values,
+                              bint storing) noexcept nogil:
+    """SHARING_ROWS items that lie side by side, with `stride` elements from class to class."""
+    cdef real of_class[SHARING_ROWS]
+    cdef Py_ssize_t r, c
+    for c in range(width):
+        prefetch(first + (c + AHEAD) * stride)
+        if storing:
+            for r in range(SHARING_ROWS):
+                of_class[r] = values[r * width + c]
+            memcpy(first + c * stride, of_class, sizeof(of_class))
+        else:
+            memcpy(of_class, first + c * stride, sizeof(of_class))
+            for r in range(SHARING_ROWS):
+                values[r * width + c] = of_class[r]
+
+
 cdef void move_items(const Operand* operand, const Tile* tile, Py_ssize_t start, real* values,
                      bint storing) noexcept nogil:
     """Load or store a tile that lies by item. Strided items may share their cache lines, so those
     advance together."""
     cdef Py_ssize_t r, n, first = 0, rows = tile.rows, width = tile.width, block = STRIDED_CLASSES
+    if (rows == SHARING_ROWS and holds(operand, values) and operand.ndim == 2
+            and operand.shape[1] == width and operand.strides[0] == sizeof(real)):
+        move_sharing(<real*>operand.data + start, operand.strides[1] // <Py_ssize_t>sizeof(real),
+                     width, values, storing)
+        return
     start *= width
     if rows == 1 or width <= block or operand.strides[operand.ndim - 1] == operand.itemsize:
         rows, width, block = 1, rows * width, rows * width
