@@ -4,7 +4,7 @@ The large logits exist only a tile at a time. Along each spatial axis, a pixel b
 neighbouring logits; the gradient goes back to them with the same two shares.
 
 The pixels are cut into boxes, and a box into strips as wide as a tile. Going down a strip, the
-two source rows in use are held *stretched* to its width. Each tile is then a plain blend of the
+two source rows in use are held *stretched* to its width. Each tile is then a blend of the
 two, and its gradient is added to two stretched rows of sums. So the irregular work, stretching
 a row and folding its sums back, happens once per source row and not once per row of pixels.
 
@@ -33,8 +33,8 @@ cdef enum:
     Z, Y, X, AXES  # with fewer spatial axes, the first have length 1
 
 cdef enum:
-    BOX_HEIGHT = 32  # in pixels, roughly
-    BOX_WIDTH = 256  # and twice that for few classes
+    BOX_HEIGHT = 32  # in pixels, roughly; both sides are twice as long for few classes
+    BOX_WIDTH = 256
     AHEAD = 8  # classes
     FEW = 8  # classes, from which a pixel's are worth a vector
     APART = 16  # pixels that seldom share a column
@@ -378,9 +378,10 @@ cdef Py_ssize_t cut_boxes(ResizedCall* resized, const Frame* sources, const Fram
                           int spatial_axes, bint align_corners) noexcept:
     """Returns the number of boxes in a sample."""
     cdef Py_ssize_t box_pixels[AXES]
-    cdef Py_ssize_t boxes = 1, width = BOX_WIDTH * (2 if resized.call.layout.classes < FEW else 1)
+    cdef Py_ssize_t boxes = 1, times_longer = 2 if resized.call.layout.classes < FEW else 1
+    cdef Py_ssize_t height = times_longer * BOX_HEIGHT, width = times_longer * BOX_WIDTH
     cdef int a, k
-    box_pixels[:] = [1, BOX_HEIGHT, width if spatial_axes > 1 else BOX_HEIGHT * width]
+    box_pixels[:] = [1, height, width if spatial_axes > 1 else BOX_HEIGHT * width]
     for a in range(AXES):
         k = items.ndim - AXES + a  # among the items' axes
         resized.axis[a] = make_axis(1, 1, align_corners, 1)
