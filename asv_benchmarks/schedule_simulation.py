@@ -19,7 +19,8 @@ DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")  # from Debian's package dic
 
 def simulated_time(tasks: np.ndarray, threads: int) -> int:
     """In pairs. As in the kernel, a free thread takes the next task, and waits until it can run."""
-    free_at, finished_at = [0] * threads, []
+    free_at = [0] * threads
+    finished_at: list[int] = []
     for start, end, _, *after in tasks.tolist():
         ready = max([free_at[0], *(finished_at[task] for task in after if task >= 0)])
         finished_at.append(ready + end - start)

@@ -188,4 +188,5 @@ def sorted_csr(matrix: SparseMatrix) -> tuple[Array, Array]:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     dtype = np.result_type(matrix.indptr, matrix.indices, np.int32)
-    return np.require(matrix.indptr, dtype, "CA"), np.require(matrix.indices, dtype, "CA")
+    indptr, indices = (np.require(a, dtype, ["C", "A"]) for a in (matrix.indptr, matrix.indices))
+    return indptr, indices

@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._core.arrays import Array, as_indices
+from .._core.arrays import Array, Shape, as_indices
 from .._core.checks import check_integer
 from .._embeddings.bags import cut_bags
 from .._embeddings.lookup import check_ids
@@ -139,7 +139,8 @@ def _cut_queries(ids: Array, offsets: ArrayLike | None, target: Array) -> tuple[
 def _for_each_item(scoring: Scoring, batch_size: int) -> Scoring:
     """Broadcast 1-D negatives, so that in C order they are each item's in turn."""
     target, negatives = scoring.target, scoring.negatives
-    items, shape = len(target), (len(target), negatives.shape[-1])
+    items = len(target)
+    shape: Shape = items, negatives.shape[-1]
     if negatives.shape == target.shape and np.array_equal(in_int64(negatives), in_int64(target)):
         padded = np.append(in_int64(target), np.full(-items % batch_size, -1))
         negatives = padded.reshape(-1, 1, batch_size)
