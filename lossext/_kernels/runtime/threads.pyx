@@ -7,7 +7,7 @@ thread runs a task never shows in the result.
 
 from . import openmp
 
-from .interface cimport Member, Runtime, call_with_room
+from .interface cimport Runtime, run_with_room
 
 
 cdef extern from "runtime/pool.h" nogil:
@@ -60,17 +60,10 @@ cdef int team_size(Py_ssize_t tasks, Py_ssize_t work) noexcept nogil:
     return <int>min(useful, <Py_ssize_t>pool) if pool > 1 and runtime.can_start(pool) else 1
 
 
-cdef void run_alone(void* context) noexcept nogil:
-    cdef const Member* own = <Member*>context
-    cdef Py_ssize_t index
-    for index in range(own.tasks):
-        own.task(own.job, index, 0)
-
-
-cdef void run(Task task, void* job, Py_ssize_t tasks, int team) noexcept nogil:
-    cdef Member alone = Member(task, job, tasks, 1, 0, NULL)
-    if team == 1 or not runtime.share(task, job, tasks, team, available()):
-        call_with_room(run_alone, &alone)
+cdef void run(Task task, void* context, Py_ssize_t tasks, int team) noexcept nogil:
+    """Run tasks 0 to tasks - 1 in any order, by the prange of openmp.pyx."""
+    if team == 1 or not runtime.share(task, context, tasks, team, available()):
+        run_with_room(task, context, 0, tasks, 0)
 
 
 cdef struct Queue:
@@ -79,7 +72,7 @@ cdef struct Queue:
     long long taken
 
 
-cdef void serve_queue(void* context, Py_ssize_t index, int member) noexcept nogil:
+cdef void serve_queue(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Queue* queue = <Queue*>context
     cdef const Work* work = queue.works
     cdef Py_ssize_t before = 0, ticket
@@ -90,11 +83,12 @@ cdef void serve_queue(void* context, Py_ssize_t index, int member) noexcept nogi
             work += 1
             if work == queue.works + queue.count:
                 return
-        work.task(work.job, ticket - before, member)
+        work.task(work.context, ticket - before, thread)
 
 
 cdef void run_one_by_one(const Work* works, Py_ssize_t count, int team) noexcept nogil:
-    """For tasks that differ in cost: a thread takes one at a time, in order."""
+    """For tasks that differ in cost, or wait for earlier ones: a thread takes one at a time, in
+    order. OpenMP's dynamic schedule cannot keep to a team that is smaller than its pool."""
     cdef Queue queue = Queue(works, count, 0)
     cdef Py_ssize_t k, tasks = 0
     for k in range(count):
@@ -105,37 +99,16 @@ cdef void run_one_by_one(const Work* works, Py_ssize_t count, int team) noexcept
 
 
 cdef void run_all(const Work* works, Py_ssize_t count, int team) noexcept nogil:
-    """Several jobs in one parallel region."""
+    """Several works in one parallel region."""
     if count == 1:
-        run(works.task, works.job, works.tasks, <int>max(1, min(<Py_ssize_t>team, works.tasks)))
+        run(works.task, works.context, works.tasks, <int>max(1, min(<Py_ssize_t>team, works.tasks)))
     else:
         run_one_by_one(works, count, team)
 
 
-cdef struct Bands:
-    const Work* works
-    Py_ssize_t count, bands
-
-
-cdef void serve_band(void* context, Py_ssize_t band, int member) noexcept nogil:
-    cdef const Bands* all = <Bands*>context
-    cdef const Work* work
-    cdef Py_ssize_t k, index
-    for k in range(all.count):
-        work = &all.works[k]
-        for index in range(band * work.tasks // all.bands, (band + 1) * work.tasks // all.bands):
-            work.task(work.job, index, member)
-
-
-cdef void run_in_bands(const Work* works, Py_ssize_t count, int team) noexcept nogil:
-    """Several jobs side by side. Each thread takes a band: the same share of every job's tasks."""
-    cdef Bands all = Bands(works, count, team)
-    run(serve_band, &all, team, team)
-
-
 cdef struct Stages:
     Task task
-    void* job
+    void* context
     Py_ssize_t tasks, per_stage
     char gap[64]  # keeps the counters off the cache line of what is only read
     long long taken
@@ -143,7 +116,7 @@ cdef struct Stages:
     long long finished
 
 
-cdef void serve_stages(void* context, Py_ssize_t index, int member) noexcept nogil:
+cdef void serve_stages(void* context, Py_ssize_t index, int thread) noexcept nogil:
     cdef Stages* stages = <Stages*>context
     cdef Py_ssize_t spins, ticket = lx_fetch_add(&stages.taken, 1)
     while ticket < stages.tasks:
@@ -152,16 +125,16 @@ cdef void serve_stages(void* context, Py_ssize_t index, int member) noexcept nog
             spins += 1
             if spins > SPINS:
                 lx_yield()
-        stages.task(stages.job, ticket, member)
+        stages.task(stages.context, ticket, thread)
         lx_fetch_add(&stages.finished, 1)
         ticket = lx_fetch_add(&stages.taken, 1)
 
 
-cdef void run_in_stages(Task task, void* job, Py_ssize_t stages, int team) noexcept nogil:
+cdef void run_in_stages(Task task, void* context, Py_ssize_t stages, int team) noexcept nogil:
     """Many short stages of `team` tasks in one parallel region. A task starts once all those of
     earlier stages have finished. Unlike a barrier, this works with however many threads start."""
     cdef Stages state
-    state.task, state.job, state.tasks, state.per_stage = task, job, stages * team, team
+    state.task, state.context, state.tasks, state.per_stage = task, context, stages * team, team
     state.taken, state.finished = 0, 0
     run(serve_stages, &state, team, team)
 
