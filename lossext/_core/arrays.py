@@ -41,7 +41,7 @@ def as_array(name: str, value: object) -> Array:
     """An array that the kernels can read. An ndarray of numbers is never copied."""
     if is_readable(value):
         return value
-    array = _from_other(name, value)
+    array = value if type(value) is np.ndarray else _from_other(name, value)
     if math.prod(filter(None, array.shape)) > MOST_ELEMENTS:
         raise ValueError(f"{name} has shape {array.shape}, past the limit of 2**40 elements")
     if array.dtype.kind in "fiub" and array.dtype.isbuiltin != 2:
