@@ -16,6 +16,7 @@ _PACKAGES = {
     "tuned FBGEMM": ["fbgemm-gpu-cpu"],
     "gensim": ["gensim"],
     "implicit": ["implicit"],
+    "LightFM": ["lightfm-next"],
     "its own objective": ["lightgbm", "xgboost-cpu"],
 }
 # Tuning slows a peer on some workloads, so a leading row takes whichever setting is faster.
@@ -23,9 +24,11 @@ _SETTINGS = {"torch": ("eager torch", "tuned torch"), "FBGEMM": ("FBGEMM", "tune
 # Each workload beside its strongest peer. Those with a label are drawn.
 _LEADING = [
     ("skip-gram", "gensim", "word vectors, an epoch"),
-    ("skip-gram, 8 pairs share negatives", "gensim", "the same, sharing negatives"),
+    ("Word2Vec, from the file", "gensim", "word vectors, from the file"),
+    ("Word2Vec with CBOW, from the file", "gensim", None),
     ("BPR, 1,000,000 items", "implicit", "BPR, a million items"),
-    ("BPR, 1,700 items", "implicit", "BPR, 1,700 items"),
+    ("BPR, 3,700 items", "implicit", "BPR, 3,700 items"),
+    ("top 10 of 1,000,000", "implicit", "top 10 of a million"),
     ("two towers", "torch", "two-tower loss"),
     ("26 tables, 2048 bags of 1-20", "FBGEMM", "step of 26 tables"),
     ("26 tables, 128 bags of 1", "FBGEMM", None),

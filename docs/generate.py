@@ -8,14 +8,18 @@ from typing import Any
 
 import lossext
 from lossext._kernels.arrays.request import Order
+from lossext._losses.base import plan_of
 
-_MODULES = "", ".optim", ".boosting", ".torch", ".torch.functional", ".torch.nn", ".torch.optim"
+_MODULES = "", ".optim", ".models", ".boosting"
+_TORCH_MODULES = ".torch", ".torch.functional", ".torch.nn", ".torch.optim", ".torch.distributed"
 _METHODS = {
     "lossext.Loss": ":members:\n   :special-members: __call__",
     "lossext.SparseRows": ":members:\n   :undoc-members:",
     "lossext.Sampler": ":members: draw",
     "lossext.Tables": ":members: lookup, step, save, load",
     "lossext.optim": ":members: step, grow, state_dict, load_state_dict",
+    "lossext.models.Word2Vec": ":members: fit, partial_fit, nearest, save",
+    "lossext.models.Recommender": ":members: fit, partial_fit, recommend",
     "lossext.boosting.Regressor": ":members: fit, predict",
     "lossext.boosting.Classifier": ":members: fit, predict, predict_proba",
 }
@@ -27,7 +31,7 @@ _OBJECTIVE = """
 
 def public_names() -> Iterator[tuple[str, str, Any]]:
     """The module, the name and the object, for all that is ours and not passed on from torch."""
-    for path in (f"lossext{suffix}" for suffix in (*_MODULES, ".torch.distributed")):
+    for path in (f"lossext{suffix}" for suffix in _MODULES + _TORCH_MODULES):
         module = importlib.import_module(path)
         for name in module.__all__:
             thing = vars(module).get(name)
@@ -57,7 +61,7 @@ def _features(name: str) -> list[str]:
     return [
         f"[{name}](generated/lossext/{name}.rst)",
         ", ".join(loss._names),
-        *(_works(loss._kernel.check_order, order) for order in (Order.HVP, Order.DIAGONAL)),
+        *(_works(plan_of(loss).kernel.check_order, order) for order in (Order.HVP, Order.DIAGONAL)),
         *("yes" * (option in options) for option in ("ignore_index", "resize")),
         _works(lossext.boosting_objective, loss),
     ]

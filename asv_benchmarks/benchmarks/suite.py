@@ -97,7 +97,7 @@ class Headlines(_Timed):
 
 class Threads(_Timed):
     param_names = ("workload", "threads")
-    params = (_HEADLINES, [1, 2, 4, 8, 16])
+    params = ([*_HEADLINES, "skip-gram"], [1, 2, 4, 8, 16])
 
     def setup(self, name: str, threads: int) -> None:
         if threads > lx.get_num_threads():

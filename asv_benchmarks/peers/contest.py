@@ -77,6 +77,8 @@ def _loss_pair(peer: str, workload: LossWorkload) -> Pair | None:
             theirs = torch_peers.torch_loss(workload, arrays, tuned)
             count = 1 if workload.loss == "CTCLoss" else 9  # torch's gradient is its own
             return _agreed(ours, theirs, workload.tuned_target if tuned else workload.target, count)
+        case "its parts" if workload.plus:
+            return _agreed(ours, workload.part_by_part(arrays), 1)
         case "JAX":
             return _agreed(ours, array_peers.jax_loss(workload, arrays), None)
         case "NumPy":
