@@ -14,7 +14,7 @@ cpdef enum Order:
 
 
 cdef class Request:
-    cdef readonly Order order
+    cdef Order order
     cdef readonly bint in_float64
     cdef readonly cnp.ndarray weight  # of each item, or None
     cdef readonly double divisor  # of the reduced value

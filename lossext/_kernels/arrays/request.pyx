@@ -7,6 +7,8 @@ from libc.stdint cimport int64_t
 
 cnp.import_array()
 
+cdef tuple ORDERS = tuple(Order.__members__.values())  # Cython's own conversion is slow
+
 
 @cython.no_gc
 cdef class Request:
@@ -20,6 +22,10 @@ cdef class Request:
         self.divisor, self.scale, self.upstream, self.vectors = divisor, scale, upstream, vectors
         self.values, self.gradients, self.products = values, gradients, products
         self.accumulate = accumulate
+
+    @property
+    def order(self):
+        return ORDERS[<int>self.order]
 
     def replace(self, **changes):
         """A copy with some fields changed."""
