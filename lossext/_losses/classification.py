@@ -51,6 +51,8 @@ class CrossEntropyKernel(SoftmaxKernel):
             super().compute(batch, Request(Order.VALUE, request.in_float64, request.weight))
         return super().compute(batch, request)
 
+    compute_new = SoftmaxKernel.compute  # a new array is not the logits
+
 
 def cross_entropy_kernel(
     *,

@@ -70,7 +70,8 @@ class ClassKernel(Kernel):
 
 
 class Extras(NamedTuple):
-    """Arrays of a pass that only some formulas have. tiles.pxd describes them."""
+    """Arrays of a pass that only some formulas have, in `driver.evaluate`'s order. tiles.pxd
+    describes them."""
 
     item_inputs: Arrays = ()
     item_outputs: Arrays = ()
@@ -80,6 +81,7 @@ class Extras(NamedTuple):
 
 
 _NO_EXTRAS = Extras()
+_GRADIENT = Order.GRADIENT  # looking up a member would be a twentieth of a small call
 
 
 class RowKernel(ClassKernel):
@@ -106,18 +108,7 @@ class RowKernel(ClassKernel):
         try:
             if batch.resizing:
                 return run_resized(formula, arrays, batch, batch.resizing, request, extras)
-            return driver.evaluate(
-                formula,
-                arrays,
-                batch.axis,
-                request,
-                labels=batch.labels,
-                class_input=extras.class_input,
-                item_inputs=extras.item_inputs,
-                item_outputs=extras.item_outputs,
-                class_sums=extras.class_sums,
-                groups=extras.groups,
-            )
+            return driver.evaluate(formula, arrays, batch.axis, request, batch.labels, *extras)
         except BadElement as bad:
             raise self.domain_error(formula, batch, bad) from None
 
@@ -181,13 +172,13 @@ class SoftmaxKernel(RowKernel):
     for_one_class: str | None = "BCEWithLogitsLoss"
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        if self.for_one_class:
+        if 1 in arrays[0].shape and self.for_one_class:
             check_several_classes(self.name, arrays[0].shape, self.axis, self.for_one_class)
         return self.with_either_target(arrays, weight)
 
     def compute(self, batch: Batch, request: Request) -> float:
         formula = self.formula
-        if self.for_labels and batch.labels and request.order <= Order.GRADIENT:
+        if self.for_labels and batch.labels and request.order <= _GRADIENT:
             formula = self.for_labels
         value = self.run(formula, batch, request)
         if math.isinf(value) and not request.in_float64 and _can_repeat(batch, request):

@@ -7,11 +7,10 @@ def evaluate(
     arrays: tuple[Array, ...],
     axis: int,
     request: Request,
-    *,
     labels: Labels | None = None,
-    class_input: Array | None = None,
     item_inputs: tuple[Array, ...] = (),
     item_outputs: tuple[Array, ...] = (),
+    class_input: Array | None = None,
     class_sums: Array | None = None,
     groups: int = 1,
 ) -> float: ...

@@ -231,9 +231,9 @@ cdef double cut_and_run(TiledCall* call, Frame* frame, int axis, RowFormula form
     return conclude(call.outcomes, tasks, divisor, frame)
 
 
-def evaluate(RowFormula formula not None, tuple arrays, int axis, Request request not None, *,
-             Labels labels=None, cnp.ndarray class_input=None, tuple item_inputs=(),
-             tuple item_outputs=(), cnp.ndarray class_sums=None, Py_ssize_t groups=1):
+def evaluate(RowFormula formula not None, tuple arrays, int axis, Request request not None,
+             Labels labels=None, tuple item_inputs=(), tuple item_outputs=(),
+             cnp.ndarray class_input=None, cnp.ndarray class_sums=None, Py_ssize_t groups=1):
     """Fill the request's outputs and return its reduced value.
 
     The arrays broadcast to the first, which has the classes along `axis`. Its other axes are the
