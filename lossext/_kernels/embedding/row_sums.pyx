@@ -17,7 +17,7 @@ from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
 cdef extern from * nogil:
     """
     /* Sixteen bfloat16 as floats. A compiler's own loop takes two more shuffles for them. */
-    #include "simd/line.h"
+    #include "simd/vector.h"
     #if defined(__AVX512F__)
     #define LX_WIDEN_BFLOAT16 1
     #define lx_load_bfloat16(from) _mm512_castsi512_ps(_mm512_slli_epi32( \\

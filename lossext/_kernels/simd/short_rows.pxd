@@ -6,7 +6,7 @@
 from .vmath cimport fma, real
 
 
-cdef extern from "simd/line.h" nogil:
+cdef extern from "simd/vector.h" nogil:
     ctypedef struct Line "lx_line":
         pass
     enum: REGISTER_LINES "LX_REGISTER_LINES"
