@@ -13,7 +13,7 @@ from pathlib import Path
 # The kernel, its text, and the fault.
 FAULTS = [
     ("pointwise/regression", "d + d, <real>2, f", "d + d, <real>1, f"),
-    ("pointwise/regression", "magnitude(d) < delta", "magnitude(d) <= delta"),
+    ("pointwise/regression", "abs(d) < delta", "abs(d) <= delta"),
     ("pointwise/binary", "f[DXT] = -one / variance", "f[DXT] = one / variance"),
     ("pointwise/driver", "range(1, cut.chunks)", "range(2, cut.chunks)"),
     ("pointwise/interpreter", "select(x < 0, m, -m)", "select(x < 1, m, -m)"),

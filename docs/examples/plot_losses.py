@@ -36,7 +36,7 @@ def draw() -> Figure:
         axes.axhline(0, color="lightgrey")
         lines = axes.plot(x, value, "-", x, gradient, "--")
         axes.set_title(f"{name}()(x, {', '.join(map(str, others))})", fontsize=10)
-    figure.legend(lines, ["value", "gradient by x"], loc="outside upper center", ncols=2)
+    figure.legend(lines, ["value", "gradient"], loc="outside upper center", ncols=2)
     return figure
 
 

@@ -9,13 +9,13 @@ import lossext
 def newton(loss: lossext.Loss, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     weights = np.zeros(x.shape[1])
     for step in range(50):
-        value, slope = loss.value_and_grad(x @ weights, y)
-        gradient = x.T @ slope
+        value, grad_scores = loss.value_and_grad(x @ weights, y)
+        gradient = x.T @ grad_scores
         print(f"    step {step}: loss {value:.6f}, gradient {np.linalg.norm(gradient):.0e}")
         if np.linalg.norm(gradient) < 1e-7:
             break
-        curvature = loss.hessian_diagonal(x @ weights, y)
-        move = np.linalg.solve(x.T * curvature @ x, gradient)
+        hessian = loss.hessian_diagonal(x @ weights, y)
+        move = np.linalg.solve(x.T * hessian @ x, gradient)
         while loss(x @ (weights - move), y) > value:
             move /= 2
         weights -= move

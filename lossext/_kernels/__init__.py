@@ -11,5 +11,5 @@ class BadElement(Exception):
     """A kernel's report of the first element that it could not use, for the caller to word."""
 
     def __init__(self, array: int, index: tuple[int, ...]) -> None:
-        self.array = array  # its place among the call's arrays; -1 for the sample weights
+        self.array = array  # its index among the call's arrays; -1 for the sample weights
         self.index = index  # in the broadcast shape

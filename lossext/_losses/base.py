@@ -50,8 +50,8 @@ class Loss(Immutable):
         Non-negative weights, or a boolean mask, that broadcast to the items' shape. An item of
         weight 0 adds exactly 0, whatever it holds. "mean" divides by the sum of the weights.
     wrt
-        The name of the array to differentiate by; the first by default. With a tuple of names,
-        `out`, `vector` and the results are tuples too.
+        The name of the array that derivatives are with respect to; the first by default. With a
+        tuple of names, `out`, `vector` and the results are tuples too.
     grad_output
         Multiplies the value before it is differentiated: one number, or an array of the value's
         shape for reduction="none".
@@ -139,7 +139,7 @@ class Loss(Immutable):
         grad_output: ArrayLike | None = None,
         **named: ArrayLike,
     ) -> tuple[Result, Result]:
-        """The derivatives of sum(vector * gradient): `hvp`, and the one by `grad_output`."""
+        """The derivatives of sum(vector * gradient): `hvp`, and that for `grad_output`."""
         plan = self._plans.find(Order.HVP, wrt)
         vectors = self._vectors(plan, vector, wrt)
         jvp, products = plan.run(
@@ -263,5 +263,5 @@ def _like(wrt: Wrt, results: tuple[Array, ...]) -> Array | tuple[Array, ...]:
 
 
 def _given(wrt: Wrt, out: object, outs: tuple[object, ...], results: tuple[Array, ...]) -> object:
-    """The caller's own arrays, but for a sparse gradient, whose place among them holds None."""
+    """The caller's own arrays, but for a sparse gradient, whose slot among them holds None."""
     return _like(wrt, results) if any(each is None for each in outs) else out

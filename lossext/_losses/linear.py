@@ -54,13 +54,19 @@ class LinearCrossEntropyKernel(Kernel):
     def compute(self, batch: Batch, request: Request) -> float:
         inputs, table, _, bias = (*batch.arrays, None)[:4]
         assert inputs is not None and table is not None
-        by_input, by_table, by_target, by_bias = (*request.gradients, None, None, None, None)[:4]
-        for out in (by_input, by_target, request.values):
+        grad_input, grad_table, grad_target, grad_bias = (
+            *request.gradients,
+            None,
+            None,
+            None,
+            None,
+        )[:4]
+        for out in (grad_input, grad_target, request.values):
             if out is not None:
                 out.fill(0)
         dtype, kept = batch.precision, self._kept_items(batch)
-        layer = _Layer(self.products, table, bias, dtype, by_table, by_bias)
-        rows = _chunk_rows(batch.like.size, table, by_table is not None)
+        layer = _Layer(self.products, table, bias, dtype, grad_table, grad_bias)
+        rows = _chunk_rows(batch.like.size, table, grad_table is not None)
         buffer, value = np.empty((min(rows, len(kept)), len(table)), dtype), 0.0
         for start in range(0, len(kept), rows):
             # A leading axis of 1 lets a single item be indexed like any others.
@@ -70,8 +76,8 @@ class LinearCrossEntropyKernel(Kernel):
             value += self._chunk(batch, request, at, logits)
             if request.order == Order.GRADIENT:
                 layer.accumulate(x, logits)
-            if by_input is not None:
-                by_input[None][at] = layer.backward(logits)
+            if grad_input is not None:
+                grad_input[None][at] = layer.backward(logits)
         layer.finish()
         return value
 
@@ -100,24 +106,24 @@ class LinearCrossEntropyKernel(Kernel):
             return chosen
 
         target = part(batch.labels.array) if batch.labels else batch.arrays[2][None][at]
-        by_target = request.gradients[2] if request.gradients else None
-        by_own_target = None if by_target is None else np.empty_like(logits)
+        grad_target = request.gradients[2] if request.gradients else None
+        own_grad_target = None if grad_target is None else np.empty_like(logits)
         own = request.replace(
             weight=None if request.weight is None else part(request.weight),
             upstream=None if request.upstream is None else part(request.upstream),
             values=None if request.values is None else part(request.values),
-            gradients=(logits, by_own_target) if request.gradients else (),
+            gradients=(logits, own_grad_target) if request.gradients else (),
         )
         try:
             value = self.on_logits.compute(self.on_logits.check((logits, target), None), own)
-        except ValueError:  # a negative probability, which this finds at its place in the batch
+        except ValueError:  # a negative probability, which this finds at its position in the batch
             whole = self._check_target(batch.arrays, batch.weight)
             self.on_logits.compute(whole, Request(Order.VALUE, request.in_float64, batch.weight))
             raise
         if request.values is not None:
             request.values[None][at] = own.values
-        if by_target is not None:
-            by_target[None][at] = by_own_target
+        if grad_target is not None:
+            grad_target[None][at] = own_grad_target
         return value
 
 
@@ -233,16 +239,16 @@ class _Layer:
         return total
 
     def accumulate(self, x: Array, gradient: Array) -> None:
-        by_table, by_bias = self.sums
+        grad_table, grad_bias = self.sums
         multiply = self.products.add if self.started else self.products.set
-        if by_table is not None:
+        if grad_table is not None:
             for block in self.blocks:
-                multiply(by_table[block], gradient[:, block].T, x)
-        if by_bias is not None:
-            column_sums = np.empty_like(by_bias) if self.started else by_bias
+                multiply(grad_table[block], gradient[:, block].T, x)
+        if grad_bias is not None:
+            column_sums = np.empty_like(grad_bias) if self.started else grad_bias
             scale_into(1.0, gradient, column_sums)
             if self.started:
-                by_bias += column_sums
+                grad_bias += column_sums
         self.started = True
 
     def finish(self) -> None:

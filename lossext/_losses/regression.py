@@ -15,7 +15,7 @@ class L1Loss(PointwiseLoss, OfInputAndTarget):
 
     .. math:: \ell = |x - t|
 
-    Its slope at x = t is 0.
+    Its gradient at x = t is 0.
 
     **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
     shapes that broadcast, and each element is an item.
@@ -135,7 +135,7 @@ class PinballLoss(PointwiseLoss, OfInputAndTarget):
 
     .. math:: \ell = \max(q (t - x), (1 - q)(x - t))
 
-    Its slope at x = t is 0.
+    Its gradient at x = t is 0.
 
     **Arrays.** `input` (x) holds predictions, and `target` (t) the true values. They may have any
     shapes that broadcast, and each element is an item.

@@ -90,9 +90,9 @@ class CTCKernel(Kernel):
     def _check_labels(self, targets: Array, alignment: Alignment, classes: int) -> None:
         labels, starts, counts, lengths = alignment
         odd = (labels < 0) | (labels >= classes) | ((labels == self.blank) & (not self.as_torch))
-        places = np.flatnonzero(odd)
-        owners = np.searchsorted(starts, places, "right") - 1
-        bad = places[(places - starts[owners] < counts[owners]) & (lengths[owners] >= 0)]
+        positions = np.flatnonzero(odd)
+        owners = np.searchsorted(starts, positions, "right") - 1
+        bad = positions[(positions - starts[owners] < counts[owners]) & (lengths[owners] >= 0)]
         if not len(bad):
             return
         index = tuple(map(int, np.unravel_index(bad[0], targets.shape)))

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int16_t, int32_t, int64_t, int8_t, uint16_t, uint32_t, uint64_t, uint8_t
 
-from ..simd.vmath cimport Bits32, magnitude, real, select
+from ..simd.vmath cimport Bits32, real, select
 from .operands cimport Kind, not_whole
 
 cdef extern from "simd/float16.h" nogil:
@@ -58,7 +58,7 @@ cdef inline uint16_t to_float16(float value) noexcept nogil:
     single.value = value
     cdef int32_t size = single.bits & 0x7fffffffU
     # The last place of 0.5 is the smallest float16, so the addition does the rounding.
-    subnormal.value = magnitude(value) + <float>0.5
+    subnormal.value = abs(value) + <float>0.5
     cdef int32_t half = (size - 0x38000000 + 0xfff + ((size >> 13) & 1)) >> 13
     half = <int32_t>subnormal.bits - 0x3f000000 if size < 0x38800000 else half
     half = 0x7e00 if size > 0x7f800000 else min(half, 0x7c00)

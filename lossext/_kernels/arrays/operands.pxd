@@ -24,8 +24,8 @@ cdef struct Operand:
     Kind kind
     int itemsize
     bint swapped
-    bint plain  # aligned, in native byte order
-    bint dense  # plain, and neighbouring positions are neighbours in memory
+    bint native  # aligned, in native byte order
+    bint dense  # native, and neighbouring positions are neighbours in memory
     int ndim  # after merging the axes that can be walked as one
     Py_ssize_t shape[MAX_AXES]
     Py_ssize_t strides[MAX_AXES]
@@ -33,7 +33,7 @@ cdef struct Operand:
 cdef void frame_like(Frame* frame, cnp.ndarray array) noexcept
 cdef void c_frame(Frame* frame, cnp.ndarray array) noexcept
 cdef void drop_axis(Frame* frame, int axis) noexcept
-cdef void move_axis(Frame* frame, int axis, int place) noexcept
+cdef void move_axis(Frame* frame, int axis, int rank) noexcept
 cdef tuple index_at(const Frame* frame, Py_ssize_t position)
 cdef void bind(Operand* operand, object array, const Frame* frame) noexcept
 cdef void bind_without(Operand* operand, cnp.ndarray array, const Frame* frame, int axis) noexcept
@@ -93,13 +93,13 @@ cdef inline void bind_memory(Operand* operand, const void* data, Kind kind, int 
                              Py_ssize_t n) noexcept nogil:
     """A packed run that is no array's."""
     operand.data, operand.kind, operand.itemsize = <char*>data, kind, itemsize
-    operand.swapped, operand.plain, operand.dense = False, True, True
+    operand.swapped, operand.native, operand.dense = False, True, True
     operand.ndim, operand.shape[0], operand.strides[0] = 1, n, itemsize
 
 
 cdef inline bint holds(const Operand* operand, const real* like) noexcept nogil:
     """Whether the elements can be used as `real` where they lie."""
-    return operand.plain and operand.kind == (FLOAT32 if sizeof(real) == 4 else FLOAT64)
+    return operand.native and operand.kind == (FLOAT32 if sizeof(real) == 4 else FLOAT64)
 
 
 cdef inline real* window(const Operand* operand, Py_ssize_t start, real* buffer) noexcept nogil:

@@ -33,25 +33,25 @@ cdef void c_frame(Frame* frame, cnp.ndarray array) noexcept:
 
 cdef void frame_like(Frame* frame, cnp.ndarray array) noexcept:
     """Visit the array in the order of its memory."""
-    cdef int axis, place
+    cdef int axis, rank
     c_frame(frame, array)
     for axis in range(frame.ndim):
-        place = axis
-        while place and llabs(array.strides[frame.order[place - 1]]) < llabs(array.strides[axis]):
-            place -= 1
-        move_axis(frame, axis, place)
+        rank = axis
+        while rank and llabs(array.strides[frame.order[rank - 1]]) < llabs(array.strides[axis]):
+            rank -= 1
+        move_axis(frame, axis, rank)
 
 
-cdef void move_axis(Frame* frame, int axis, int place) noexcept:
-    """Give an axis another place in the order of the visit."""
+cdef void move_axis(Frame* frame, int axis, int rank) noexcept:
+    """Give an axis another rank in the order of the visit."""
     cdef int step, now = 0
     while frame.order[now] != axis:
         now += 1
-    step = 1 if place > now else -1
-    while now != place:
+    step = 1 if rank > now else -1
+    while now != rank:
         frame.order[now] = frame.order[now + step]
         now += step
-    frame.order[place] = axis
+    frame.order[rank] = axis
 
 
 cdef void drop_axis(Frame* frame, int axis) noexcept:
@@ -96,7 +96,7 @@ cdef void bind(Operand* operand, object array, const Frame* frame) noexcept:
     """`array` is None, or an array that broadcasts to the frame."""
     if array is None:
         operand.data = NULL
-        operand.plain = operand.dense = False
+        operand.native = operand.dense = False
     else:
         bind_without(operand, <cnp.ndarray>array, frame, MAX_AXES)
 
@@ -110,7 +110,7 @@ cdef void bind_without(Operand* operand, cnp.ndarray array, const Frame* frame,
     operand.itemsize = cnp.PyArray_ITEMSIZE(array)
     operand.kind = kind_of(array, operand.itemsize)
     operand.swapped = not cnp.PyArray_ISNOTSWAPPED(array)
-    operand.plain = cnp.PyArray_ISALIGNED(array) and not operand.swapped
+    operand.native = cnp.PyArray_ISALIGNED(array) and not operand.swapped
     operand.shape[0] = 1
     operand.strides[0] = operand.itemsize
     for k in range(frame.ndim):
@@ -127,7 +127,7 @@ cdef void bind_without(Operand* operand, cnp.ndarray array, const Frame* frame,
             operand.shape[last] = length
         operand.strides[last] = stride
     operand.ndim = last + 1
-    operand.dense = operand.plain and last == 0 and operand.strides[0] == operand.itemsize
+    operand.dense = operand.native and last == 0 and operand.strides[0] == operand.itemsize
 
 
 cdef cnp.ndarray allocate(Py_ssize_t size, void** aligned):

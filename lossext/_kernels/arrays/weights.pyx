@@ -9,7 +9,7 @@ from ..simd.sums cimport add_block, block_sum, is_moderate
 from ..simd.vmath cimport real, select
 from .operands cimport (BOOL, Frame, Operand, allocate, bind, ceil_div, frame_like, holds, load,
                         read, read_whole)
-from .outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
+from .outcomes cimport BLOCK, Outcome, TASK, conclude, fail, fresh_outcome
 from .request cimport BoundLabels, Labels, bind_labels
 
 cnp.import_array()
@@ -80,25 +80,25 @@ cdef void add_weights(const Operand* operand, Py_ssize_t start, Py_ssize_t n, re
 
 
 cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
-    cdef const WeightSum* job = <WeightSum*>context
+    cdef const WeightSum* call = <WeightSum*>context
     cdef Outcome outcome = fresh_outcome()
     cdef double weight[BLOCK]
     cdef int64_t label[BLOCK]
-    cdef Py_ssize_t n, bad, start = index * TASK, end = min(start + TASK, job.size)
+    cdef Py_ssize_t n, bad, start = index * TASK, end = min(start + TASK, call.size)
     while start < end and not outcome.failed:
         n = min(end - start, <Py_ssize_t>BLOCK)
-        if job.labels.operand.data:
-            bad = read_labels(&job.labels, &job.weight, start, n, &label[0], &weight[0])
+        if call.labels.operand.data:
+            bad = read_labels(&call.labels, &call.weight, start, n, &label[0], &weight[0])
             if bad >= 0:
                 fail(&outcome, 1, start + bad)
-            weigh_classes(&job.labels, &label[0], n, &weight[0])
-            outcome.total.plain += block_sum(&weight[0], n)
-        elif job.weight.kind == BOOL or holds(&job.weight, <float*>weight):
-            add_weights(&job.weight, start, n, <float*>weight, &outcome)
+            weigh_classes(&call.labels, &label[0], n, &weight[0])
+            outcome.total.moderate += block_sum(&weight[0], n)
+        elif call.weight.kind == BOOL or holds(&call.weight, <float*>weight):
+            add_weights(&call.weight, start, n, <float*>weight, &outcome)
         else:
-            add_weights(&job.weight, start, n, &weight[0], &outcome)
+            add_weights(&call.weight, start, n, &weight[0], &outcome)
         start += n
-    job.outcomes[index] = outcome
+    call.outcomes[index] = outcome
 
 
 cpdef double total_weight(cnp.ndarray sample_weight, Labels labels) except? -1:
@@ -106,14 +106,14 @@ cpdef double total_weight(cnp.ndarray sample_weight, Labels labels) except? -1:
 
     Without labels it checks the weights; with labels it checks those alone.
     """
-    cdef WeightSum job
+    cdef WeightSum call
     cdef Frame frame
     frame_like(&frame, sample_weight if labels is None else labels.array)
-    bind(&job.weight, sample_weight, &frame)
-    bind_labels(&job.labels, labels, &frame)
-    job.size = frame.size
+    bind(&call.weight, sample_weight, &frame)
+    bind_labels(&call.labels, labels, &frame)
+    call.size = frame.size
     cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&job.outcomes)
+    _owner = allocate(tasks * sizeof(Outcome), <void**>&call.outcomes)
     with nogil:
-        run(task, &job, tasks, team_size(tasks, frame.size))
-    return conclude(job.outcomes, tasks, 1, &frame)
+        run(task, &call, tasks, team_size(tasks, frame.size))
+    return conclude(call.outcomes, tasks, 1, &frame)

@@ -7,7 +7,7 @@ import numpy as np
 
 cimport numpy as cnp
 
-from ..simd.vmath cimport at_least, at_most, magnitude, real, select, times
+from ..simd.vmath cimport real, select, times
 from .rows cimport TASK_ROWS, end_of_task, run_on_rows
 
 cnp.import_array()
@@ -33,8 +33,8 @@ cdef inline void floor_loop(real* hessian, const real* gradient, real floor, Py_
     cdef real own, least, larger, smaller
     cdef Py_ssize_t i
     for i in range(start, end):
-        own, least = at_least(hessian[i], <real>0), floor * magnitude(gradient[i])
-        larger, smaller = at_least(own, least), at_most(own, least)
+        own, least = max(hessian[i], <real>0), floor * abs(gradient[i])
+        larger, smaller = max(own, least), min(own, least)
         hessian[i] = larger + times(smaller, <real>0.5 * smaller / larger)
 
 
@@ -64,7 +64,7 @@ cdef void away_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(task * TASK_ROWS, end_of_task(task, a.size)):
         residual = a.scores[i] - a.best[i]
-        a.out[i] = select(magnitude(residual) < a.nearest,
+        a.out[i] = select(abs(residual) < a.nearest,
                           a.best[i] + select(residual < 0, -a.nearest, a.nearest), a.scores[i])
 
 
@@ -83,9 +83,9 @@ cdef void secant_task(void* context, Py_ssize_t task, int thread) noexcept nogil
     cdef double distance, here, away
     cdef Py_ssize_t i
     for i in range(task * TASK_ROWS, end_of_task(task, a.size)):
-        distance = magnitude(a.scores[i] - a.best[i])
-        distance = select(distance < a.farthest, at_least(distance, a.nearest), a.farthest)
-        here, away = magnitude(a.gradient[i]), magnitude(a.out[i])
+        distance = abs(a.scores[i] - a.best[i])
+        distance = select(distance < a.farthest, max(distance, a.nearest), a.farthest)
+        here, away = abs(a.gradient[i]), abs(a.out[i])
         a.out[i] = select(away > here, away, here) / distance
 
 

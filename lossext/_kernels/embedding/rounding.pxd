@@ -6,7 +6,7 @@
 
 from libc.stdint cimport uint32_t
 
-from ..simd.vmath cimport Bits32, magnitude, select
+from ..simd.vmath cimport Bits32, select
 
 
 cdef inline void round_stochastically(float* row, Py_ssize_t n, bint to_float16,
@@ -22,7 +22,7 @@ cdef inline void round_stochastically(float* row, Py_ssize_t n, bint to_float16,
     for j in range(n):
         # A subnormal is lifted into the lowest normal binade, whose values have the same spacing.
         x.value = row[j]
-        lift.value = select(magnitude(row[j]) < smallest_normal, smallest_normal, <float>0)
+        lift.value = select(abs(row[j]) < smallest_normal, smallest_normal, <float>0)
         lift.bits |= x.bits & 0x80000000U
         x.value += lift.value
         x.bits = (x.bits + (noise >> (32 - dropped))) >> dropped << dropped

@@ -8,7 +8,7 @@ from libc.string cimport memcpy
 
 from ..simd.random cimport random_bits, unit_interval
 from ..simd.sums cimport block_sum
-from ..simd.vmath cimport at_least, exp_nonpositive, log, magnitude, select
+from ..simd.vmath cimport exp_nonpositive, log, select
 from .row_sums cimport SKIP
 from .rows cimport prefetch_row, read_row, rows_ahead, write_row
 
@@ -62,11 +62,11 @@ cdef inline double norm_of(const double* x, Py_ssize_t n, double power,
     cdef double largest = 0
     cdef Py_ssize_t i
     for i in range(n):
-        largest = at_least(largest, magnitude(x[i]))
+        largest = max(largest, abs(x[i]))
     if largest == 0 or largest == INFINITY or power == INFINITY:
         return largest
     for i in range(n):
-        terms[i] = magnitude(x[i]) / largest
+        terms[i] = abs(x[i]) / largest
     if power == 2:
         for i in range(n):
             terms[i] *= terms[i]

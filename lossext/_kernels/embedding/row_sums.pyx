@@ -10,7 +10,7 @@ from libc.string cimport memset
 
 from ..arrays.convert cimport from_bfloat16, widen_float16
 from ..arrays.operands cimport BFLOAT16, CACHE_LINE, FLOAT16, FLOAT32, Kind
-from ..simd.short_rows cimport Line, fma_line, line_of, load_line, store_line
+from ..simd.short_rows cimport Vector, fma_vector, load_vector, store_vector, vector_of
 from ..simd.vmath cimport fma, prefetch, select
 from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
 
@@ -26,14 +26,14 @@ cdef extern from * nogil:
     #define LX_WIDEN_BFLOAT16 1
     #define lx_load_eight(from) _mm256_castsi256_ps(_mm256_slli_epi32( \\
         _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(from))), 16))
-    #define lx_load_bfloat16(from) ((lx_line){lx_load_eight(from), lx_load_eight((from) + 16)})
+    #define lx_load_bfloat16(from) ((lx_vector){lx_load_eight(from), lx_load_eight((from) + 16)})
     #else
     #define LX_WIDEN_BFLOAT16 0
-    #define lx_load_bfloat16(from) lx_line_of(0)
+    #define lx_load_bfloat16(from) lx_vector_of(0)
     #endif
     """
     bint LX_WIDEN_BFLOAT16
-    Line lx_load_bfloat16(const char*)
+    Vector lx_load_bfloat16(const char*)
 
 # What a pass over the rows needs, as a copy that no store can change.
 cdef struct Pass:
@@ -73,40 +73,40 @@ cdef inline const real* widen(Kind kind, const char* at, Py_ssize_t n, real* buf
     return buffer
 
 
-cdef inline Line line_at(Kind kind, const char* row, int line) noexcept nogil:
+cdef inline Vector vector_at(Kind kind, const char* row, int line) noexcept nogil:
     cdef float widened[16]
     cdef const char* at = row + line * 16 * size_of(kind, &widened[0])
     if kind == BFLOAT16 and LX_WIDEN_BFLOAT16:
         return lx_load_bfloat16(at)
-    return load_line(widen(kind, at, 16, &widened[0]))
+    return load_vector(widen(kind, at, 16, &widened[0]))
 
 
-cdef inline void add_lines(const Pass* rows, Kind kind, const char* column, const float* weight,
+cdef inline void add_vectors(const Pass* rows, Kind kind, const char* column, const float* weight,
                            const Py_ssize_t* edge, int lines, float* to) noexcept nogil:
-    """As `add_elements`, for 1 to 4 whole lines of float32. In an array, their sums would pass
+    """As `add_elements`, for 1 to 4 whole vectors of float32. In an array, their sums would pass
     through memory."""
-    cdef Line factor, a = line_of(0), b = line_of(0), c = line_of(0), d = line_of(0)
+    cdef Vector factor, a = vector_of(0), b = vector_of(0), c = vector_of(0), d = vector_of(0)
     cdef const char* row
     cdef Py_ssize_t i
     for i in range(edge[0], edge[1]):
         prefetch_columns(rows, column, i, lines * 16 * size_of(kind, to))
         if rows.row[i] == SKIP:
             continue
-        factor, row = line_of(weight[i]), column + rows.row[i] * rows.stride
-        a = fma_line(factor, line_at(kind, row, 0), a)
+        factor, row = vector_of(weight[i]), column + rows.row[i] * rows.stride
+        a = fma_vector(factor, vector_at(kind, row, 0), a)
         if lines > 1:
-            b = fma_line(factor, line_at(kind, row, 1), b)
+            b = fma_vector(factor, vector_at(kind, row, 1), b)
         if lines > 2:
-            c = fma_line(factor, line_at(kind, row, 2), c)
+            c = fma_vector(factor, vector_at(kind, row, 2), c)
         if lines > 3:
-            d = fma_line(factor, line_at(kind, row, 3), d)
-    store_line(to, a)
+            d = fma_vector(factor, vector_at(kind, row, 3), d)
+    store_vector(to, a)
     if lines > 1:
-        store_line(to + 16, b)
+        store_vector(to + 16, b)
     if lines > 2:
-        store_line(to + 32, c)
+        store_vector(to + 32, c)
     if lines > 3:
-        store_line(to + 48, d)
+        store_vector(to + 48, d)
 
 
 cdef inline void add_elements(const Pass* rows, Kind kind, const char* column, const real* weight,
@@ -139,7 +139,7 @@ cdef inline void add_columns(const Pass* rows, Kind kind, const real* weight, Py
             prefetch_lines(<char*>(<size_t>to + rows.sums.out_ahead),
                            (width * sizeof(real) + CACHE_LINE - 1) // CACHE_LINE, True)
         if real is float and width % 16 == 0:
-            add_lines(rows, kind, column, <float*>weight, rows.sums.edges + k, width // 16,
+            add_vectors(rows, kind, column, <float*>weight, rows.sums.edges + k, width // 16,
                       <float*>to)
         else:
             add_elements(rows, kind, column, weight, rows.sums.edges + k, width, to)

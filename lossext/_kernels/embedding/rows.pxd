@@ -3,15 +3,13 @@
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 
-from ..arrays.operands cimport (
-    CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory, c_frame, holds, load, store,
-    whole_lines,
-)
+from ..arrays.operands cimport (CACHE_LINE, FLOAT32, FLOAT64, Frame, Operand, bind, bind_memory,
+                                c_frame, holds, load, store, whole_lines)
 from ..simd.vmath cimport prefetch, prefetch_write, real
 
 cdef enum:
     MOST_AHEAD = 48
-    MOST_LINES = 16  # of a row to prefetch; past them the processor's own prefetcher takes over
+    MOST_VECTORS = 16  # of a row to prefetch; past them the processor's own prefetcher takes over
 
 cdef struct Table:
     Operand all
@@ -34,7 +32,7 @@ cdef inline void set_stride(Table* table, bint packed, Py_ssize_t stride) noexce
     cdef Py_ssize_t reach = (<size_t>table.all.data % grain + CACHE_LINE - grain
                              + table.width * table.all.itemsize)
     table.packed, table.stride = packed, stride
-    table.lines = min(whole_lines(reach) // CACHE_LINE, <Py_ssize_t>MOST_LINES) if packed else 0
+    table.lines = min(whole_lines(reach) // CACHE_LINE, <Py_ssize_t>MOST_VECTORS) if packed else 0
 
 
 cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
@@ -49,7 +47,7 @@ cdef inline void bind_table(Table* table, cnp.ndarray array) noexcept:
     if all.dense:
         set_stride(table, True, table.width * all.itemsize)
     else:
-        set_stride(table, all.plain and all.ndim == 2 and all.shape[1] == table.width
+        set_stride(table, all.native and all.ndim == 2 and all.shape[1] == table.width
                    and all.strides[1] == all.itemsize, all.strides[0])
 
 
@@ -65,7 +63,7 @@ cdef inline void bind_columns(Table* table, cnp.ndarray matrix, Py_ssize_t first
     all.shape[0], all.shape[1] = table.rows, width
     all.strides[0], all.strides[1] = matrix.strides[0], matrix.strides[1]
     table.width = width
-    set_stride(table, all.plain and all.strides[1] == all.itemsize, matrix.strides[0])
+    set_stride(table, all.native and all.strides[1] == all.itemsize, matrix.strides[0])
 
 
 cdef inline void bind_packed(Table* table, const real* data, Py_ssize_t rows, Py_ssize_t width,
@@ -120,7 +118,7 @@ cdef inline void prefetch_lines(const char* start, Py_ssize_t lines, bint to_wri
 
 
 cdef inline void prefetch_bytes(const char* start, Py_ssize_t size, bint to_write) noexcept nogil:
-    size = min(size, <Py_ssize_t>(MOST_LINES * CACHE_LINE)) + <size_t>start % CACHE_LINE
+    size = min(size, <Py_ssize_t>(MOST_VECTORS * CACHE_LINE)) + <size_t>start % CACHE_LINE
     prefetch_lines(start, (size + CACHE_LINE - 1) >> 6, to_write)
 
 

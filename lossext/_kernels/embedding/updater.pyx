@@ -10,10 +10,8 @@ from ..arrays.operands cimport allocate, ceil_div, computes_in_float64, data_of,
 from ..runtime.threads cimport run, team_size
 from ..simd.vmath cimport real
 from .rows cimport Table, bind_table, set_stride
-from .updates cimport (
-    ADAGRAD, ADAM, MOMENTUM, MOST_IN_GROUP, ROWWISE_ADAGRAD, SGD, begin_step, group_size,
-    update_rows, update_span,
-)
+from .updates cimport (ADAGRAD, ADAM, MOMENTUM, MOST_IN_GROUP, ROWWISE_ADAGRAD, SGD, begin_step,
+                       group_size, update_rows, update_span)
 
 cnp.import_array()
 
@@ -66,7 +64,7 @@ cdef inline void bind_parameter(Table* table, cnp.ndarray array) noexcept:
     bind_table(table, array)
     if array.ndim == 1:
         table.rows, table.width = array.shape[0], 1
-        set_stride(table, table.all.plain, table.all.strides[0])
+        set_stride(table, table.all.native, table.all.strides[0])
 
 
 cdef class Updater:

@@ -10,7 +10,7 @@ from ..arrays.convert cimport encode, from_bfloat16, widen_float16
 from ..arrays.operands cimport BFLOAT16, FLOAT16, load, store
 from ..simd.random cimport mix, random_bits
 from ..simd.short_rows cimport add_multiple, row_dot
-from ..simd.vmath cimport fma, prefetch_write, real, root, select, times
+from ..simd.vmath cimport fma, prefetch_write, real, select, sqrt, times
 from .rounding cimport round_stochastically
 from .rows cimport Addresses, addresses_of, is_direct, prefetch_at, row_address
 
@@ -44,7 +44,7 @@ cdef inline void adagrad(const Update* update, real* w, const real* g, real* sum
     for j in range(n):
         s = fma(g[j], g[j], sums[j])
         sums[j] = s
-        w[j] = fma(-rate, divide(g[j], root(s) + eps), w[j])
+        w[j] = fma(-rate, divide(g[j], sqrt(s) + eps), w[j])
 
 
 cdef inline void rowwise_rates(const Update* update, const int64_t* rows, Py_ssize_t count,
@@ -65,7 +65,7 @@ cdef inline void rowwise_rates(const Update* update, const int64_t* rows, Py_ssi
         squares[k], sums[k] = row_dot(g + k * width, g + k * width, width), row_sums[rows[k]]
     for k in range(MOST_IN_GROUP):
         sums[k] += squares[k] / <real>width
-        rates[k] = divide(rate, root(sums[k]) + eps)
+        rates[k] = divide(rate, sqrt(sums[k]) + eps)
     for k in range(count):
         row_sums[rows[k]] = sums[k]
 
@@ -80,7 +80,7 @@ cdef inline void adam(const Update* update, real* w, const real* g, real* means,
         m = fma(mean_gain, g[j] - means[j], means[j])
         v = fma(square_gain, g[j] * g[j] - squares[j], squares[j])
         means[j], squares[j] = m, v
-        w[j] = fma(-rate, divide(m, root(v) + eps), w[j])
+        w[j] = fma(-rate, divide(m, sqrt(v) + eps), w[j])
 
 
 cdef void begin_step(Update* update) noexcept nogil:

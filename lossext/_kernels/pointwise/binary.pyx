@@ -2,10 +2,11 @@
 
 from ..arrays.domains import UNIT_INTERVAL
 
-from ..simd.logistic cimport LOG1P_E, NLL_P, NLL_Q, P, PARTS, Q, Q_MINUS_P, logistic, logistic_slope
-from ..simd.vmath cimport (at_least, exp, exp_nonpositive, is_infinite, log, log1p, magnitude, real,
-                           select, smallest_normal, times)
-from .formula cimport DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, Block, make_formula, run_loop
+from ..simd.logistic cimport (LOG1P_E, NLL_P, NLL_Q, P, PARTS, Q, Q_MINUS_P, logistic,
+                              logistic_gradient)
+from ..simd.vmath cimport (exp, exp_nonpositive, is_infinite, log, log1p, real, select,
+                           smallest_normal, times)
+from .formula cimport Block, DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, LOSS, make_formula, run_loop
 
 # ---- cross-entropy of a logit
 
@@ -28,11 +29,11 @@ cdef inline void bce_with_logits_terms(real x, real t, real pos_weight, const vo
     cdef real a = pos_weight * (t * scale + offset), b = (one - t) * scale + offset
     logistic(x, &s[0])
     f[LOSS] = times(a, s[NLL_P]) + times(b, s[NLL_Q])
-    f[DX] = logistic_slope(x, &s[0], a, b)
+    f[DX] = logistic_gradient(x, &s[0], a, b)
     f[DT] = select(
         is_infinite(x) & (f[LOSS] == 0), zero,
-        times(scale, (pos_weight - one) * s[LOG1P_E] + times(pos_weight, at_least(-x, zero))
-              - at_least(x, zero)))
+        times(scale, (pos_weight - one) * s[LOG1P_E] + times(pos_weight, max(-x, zero))
+              - max(x, zero)))
     f[DXX] = (a + b) * s[P] * s[Q]
     f[DXT] = -scale * (s[P] + pos_weight * s[Q])
 
@@ -70,15 +71,15 @@ cdef inline void bce_terms(real x, real t, real z, const void* options, real* f)
         L_xx = t / x^2 + (1 - t) / y^2     L_xt = -1 / (x y)
 
     Near x = 1/2 the two logarithms of L_t cancel, so there it is log1p((1 - 2x) / x). Where a
-    logarithm is clamped or the slope would overflow, x y takes torch's floor of 1e-12.
+    logarithm is clamped or the gradient would overflow, x y takes torch's floor of 1e-12.
     """
     cdef real one = 1, floor = -100, exp_floor = 3.720075976020836e-44, y = one - x
-    cdef real log_x = at_least(log(x), floor), log_y = at_least(log1p(-x), floor)
-    cdef bint at_edge = x * y < at_least(exp_floor, smallest_normal(x))
+    cdef real log_x = max(log(x), floor), log_y = max(log1p(-x), floor)
+    cdef bint at_edge = x * y < max(exp_floor, smallest_normal(x))
     cdef real variance = select(at_edge, <real>1e-12, x * y)
     f[LOSS] = -t * log_x - (one - t) * log_y
     f[DX] = (x - t) / variance
-    f[DT] = select(magnitude(y - x) < <real>0.5, log1p((one - (x + x)) / x), log_y - log_x)
+    f[DT] = select(abs(y - x) < <real>0.5, log1p((one - (x + x)) / x), log_y - log_x)
     f[DXX] = select(at_edge, <real>1e12, t / x / x + (one - t) / y / y)
     f[DXT] = -one / variance
 
@@ -99,7 +100,7 @@ cdef inline void soft_margin_terms(real x, real t, real z, const void* options,
 
         L_x = -Q t     L_xx = P Q t^2     L_xt = P Q m - Q     and likewise for t
 
-    Beside a factor of 0, an infinite one leaves the loss finite, and its slope counts as 0.
+    Beside a factor of 0, an infinite one leaves the loss finite, and its gradient counts as 0.
     """
     cdef real s[PARTS]
     cdef real margin = select((x == 0) | (t == 0), <real>0, x * t)
@@ -145,7 +146,7 @@ cdef inline void unweighted_focal(real x, real t, real gamma, bint squared, real
     logistic(x, &s[0])
     cdef real c = times(t, s[NLL_P]) + times(u, s[NLL_Q])
     cdef bint certain = is_infinite(x) & (c == 0)
-    cdef real c_x = logistic_slope(x, &s[0], t, u), c_t = select(certain, zero, -x)
+    cdef real c_x = logistic_gradient(x, &s[0], t, u), c_t = select(certain, zero, -x)
     cdef real m = t * s[Q] + u * s[P], m_t = s[Q_MINUS_P], variance = s[P] * s[Q]
     cdef real power = m * m, power_over_m = m, log_m
     if not squared:
@@ -215,7 +216,7 @@ def focal(*, alpha, double gamma):
 
 cdef struct Hinge:
     double margin
-    long long flat_corner  # whether the slope at the corner is 0, and not the active side's
+    long long flat_corner  # whether the gradient at the corner is 0, and not the active side's
 
 
 cdef inline bint is_active(real gap, const void* options) noexcept nogil:
@@ -243,10 +244,10 @@ def hinge_embedding(*, double margin, bint flat_corner=False):
 cdef inline void margin_ranking_terms(real first, real second, real sign, const void* options,
                                       real* f) noexcept nogil:
     """L = max(0, margin - sign (first - second)). Where the hinge is active, the
-    slopes by the three arrays are -sign, sign and second - first."""
+    gradients of the three arrays are -sign, sign and second - first."""
     cdef real d = first - second, gap = <real>(<Hinge*>options).margin - times(sign, d)
-    cdef real active = select(is_active(gap, options), <real>1, at_least(gap, <real>0))  # or NaN
-    f[LOSS] = at_least(gap, <real>0)
+    cdef real active = select(is_active(gap, options), <real>1, max(gap, <real>0))  # or NaN
+    f[LOSS] = max(gap, <real>0)
     f[DX] = -times(active, sign)
     f[DT] = times(active, sign)
     f[DZ] = select(is_infinite(d) & (sign == 0), <real>0, -times(active, d))

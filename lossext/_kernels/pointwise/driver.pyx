@@ -25,16 +25,16 @@ from ..arrays.formulas cimport ARRAYS, Bounds, Options, any_outside, is_outside
 from ..arrays.intake cimport float_type, largest
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, ceil_div, frame_like, load, read,
                                 store, window, write)
-from ..arrays.outcomes cimport BLOCK, TASK, Outcome, conclude, fail, fresh_outcome
+from ..arrays.outcomes cimport BLOCK, Outcome, TASK, conclude, fail, fresh_outcome
 from ..arrays.repeats cimport RepeatSum, plan_repeats, sum_repeats
-from ..arrays.request cimport (DIAGONAL, HVP, VALUE, BoundRequest, Request, bind_request,
+from ..arrays.request cimport (BoundRequest, DIAGONAL, HVP, Request, VALUE, bind_request,
                                is_second_order, item_factors, slot)
 from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport add_block, block_sum, is_moderate
-from ..simd.vmath cimport fma, magnitude, real, times
-from .formula cimport (ALL_GRADIENTS, ALL_HESSIANS, DX, DXX, INPUT_GRADIENT, INPUT_HESSIAN, LOSS,
-                       LOSS_ONLY, MOST_ARRAYS, STRIDE, WHOLE, Block, Loops, Mode, PointwiseFormula,
-                       TermSet, hessian_term, mark_nans)
+from ..simd.vmath cimport fma, real, times
+from .formula cimport (ALL_GRADIENTS, ALL_HESSIANS, Block, DX, DXX, INPUT_GRADIENT, INPUT_HESSIAN,
+                       LOSS, LOSS_ONLY, Loops, MOST_ARRAYS, Mode, PointwiseFormula, STRIDE, TermSet,
+                       WHOLE, hessian_term, mark_nans)
 
 cnp.import_array()
 
@@ -318,7 +318,7 @@ cdef bint try_block(const PointwiseCall* call, real* scratch, Py_ssize_t start, 
         apply_factors(weight, <real>1, value, n, value)
     cdef double total = block_sum(value, n)
     if block.saw_nan and total != total and not overflowed(&block, call.arrays, value, n):
-        outcome.total.plain = total
+        outcome.total.moderate = total
     elif sizeof(real) == 4 and not is_moderate(total):
         return False
     else:
@@ -373,7 +373,7 @@ cdef bint overflowed(const Block* block, int arrays, const real* value,
     cdef int count = 0
     mark_nans(block, arrays, &marks[0])
     for i in range(n):
-        count += (marks[i] == 0) & (not magnitude(value[i]) < <real>INFINITY)
+        count += (marks[i] == 0) & (not abs(value[i]) < <real>INFINITY)
     return count != 0
 
 

@@ -10,12 +10,11 @@ from libc.math cimport INFINITY, NAN, copysign, floor
 from ..arrays.operands cimport CACHE_LINE, allocate
 from ..arrays.outcomes cimport BLOCK
 from ..simd.logistic cimport P, PARTS, logistic
-from ..simd.vmath cimport (at_least, at_most, exp, exp_and_expm1, exp_nonpositive, expm1_small, fma,
-                           isunordered, log, log1p, log1p_unit, magnitude, prefetch, prefetch_write,
-                           real, root, select, times)
+from ..simd.vmath cimport (exp, exp_and_expm1, exp_nonpositive, expm1_small, fma, isunordered, log,
+                           log1p, log1p_unit, prefetch, prefetch_write, real, select, sqrt, times)
 from . cimport special
-from .formula cimport (DT, DX, LOSS, MOST_ARRAYS, STRIDE, WHOLE, Apart, Block, PointwiseFormula,
-                       TermSet, make_formula, mark_nans, term_count)
+from .formula cimport (Apart, Block, DT, DX, LOSS, MOST_ARRAYS, PointwiseFormula, STRIDE, TermSet,
+                       WHOLE, make_formula, mark_nans, term_count)
 
 cpdef enum Operation:
     COPY, ADD, SUBTRACT, MULTIPLY, SQUARE, ABSOLUTE, SIGN, MINIMUM, MAXIMUM
@@ -51,7 +50,7 @@ cdef struct Program:
 
 cdef inline double power(double base, double exponent) noexcept nogil:
     """exp(exponent log|base|), in float64 since exp magnifies the logarithm's rounding."""
-    cdef double log_base = log(magnitude(base))
+    cdef double log_base = log(abs(base))
     # 1 to any power is 1, and so is anything to the power 0.
     cdef double size = exp(select(log_base == 0, 0.0, times(exponent, log_base)))
     cdef bint is_whole = floor(exponent) == exponent
@@ -63,14 +62,14 @@ cdef inline double power(double base, double exponent) noexcept nogil:
 cdef inline real tanh(real x) noexcept nogil:
     """With m = exp(-2|x|) - 1, tanh|x| = -m / (2 + m)."""
     cdef real m
-    exp_and_expm1(-magnitude(x + x), &m)
+    exp_and_expm1(-abs(x + x), &m)
     return select(x < 0, m, -m) / (<real>2 + m)
 
 
 cdef inline real logaddexp(real a, real b) noexcept nogil:
     """max(a, b) + log(1 + exp(-|a - b|)). Equal infinities are no distance apart."""
-    cdef real distance = select(a == b, <real>0, magnitude(a - b))
-    return at_least(a, b) + log1p_unit(exp_nonpositive(-distance))
+    cdef real distance = select(a == b, <real>0, abs(a - b))
+    return max(a, b) + log1p_unit(exp_nonpositive(-distance))
 
 
 cdef inline real sigmoid(real x) noexcept nogil:
@@ -84,7 +83,7 @@ cdef inline real gaussian(real x, real rate) noexcept nogil:
     into a head, whose square is exact, and the rest."""
     cdef real limit = 15 if real is float else 40  # beyond which the result is 0
     cdef real rounder = 49152.0 if real is float else 6442450944.0  # to 2^-8 or 2^-20
-    cdef real size = at_most(magnitude(x), limit), head = (size + rounder) - rounder
+    cdef real size = min(abs(x), limit), head = (size + rounder) - rounder
     cdef real square = size * size, lost = fma(size - head, size + head, head * head - square)
     cdef real rounded = exp_nonpositive(-rate * square)
     return fma(-rate * lost, rounded, rounded)
@@ -104,11 +103,11 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
     elif operation == SQUARE:
         return a * a
     elif operation == SQRT:
-        return root(a)
+        return sqrt(a)
     elif operation == POWER:
         return <real>power(a, b)
     elif operation == ABSOLUTE:
-        return magnitude(a)
+        return abs(a)
     elif operation == SIGN:
         return select(a > 0, <real>1, select(a < 0, -<real>1, a))
     elif operation == MINIMUM:
@@ -118,7 +117,7 @@ cdef inline real apply(Operation operation, real a, real b, real c) noexcept nog
     elif operation == EXP:
         return exp(a)
     elif operation == EXPM1:
-        return select(magnitude(a) <= <real>1, expm1_small(a), exp(a) - <real>1)
+        return select(abs(a) <= <real>1, expm1_small(a), exp(a) - <real>1)
     elif operation == LOG:
         return log(a)
     elif operation == LOG1P:

@@ -1,6 +1,6 @@
 """Formulas of the divergences and negative log-likelihoods.
 
-A slope that alone is infinite, such as the one by a target of 0, counts as 0.
+A derivative that alone is infinite, such as that for a target of 0, counts as 0.
 """
 
 from ..arrays.domains import NON_NEGATIVE, POSITIVE
@@ -8,9 +8,9 @@ from ..arrays.domains import NON_NEGATIVE, POSITIVE
 from libc.math cimport INFINITY
 
 from ..arrays.formulas cimport Domain
-from ..simd.vmath cimport (at_least, exp, exp_remainder, expm1_small, is_infinite, log, log_sum,
-                           magnitude, real, root, select, times)
-from .formula cimport (DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Block, Loops, make_formula,
+from ..simd.vmath cimport (exp, exp_remainder, expm1_small, is_infinite, log, log_sum, real, select,
+                           sqrt, times)
+from .formula cimport (Block, DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Loops, make_formula,
                        run_loop)
 
 
@@ -70,7 +70,7 @@ cdef inline void log_rate_terms(real x, real t, real z, const void* options,
     """
     cdef real rate = exp(x)
     f[LOSS] = select(x == <real>INFINITY, x, rate - times(t, x))
-    f[DX] = select(magnitude(x) < <real>0.5, (<real>1 - t) + expm1_small(x), rate - t)
+    f[DX] = select(abs(x) < <real>0.5, (<real>1 - t) + expm1_small(x), rate - t)
     f[DT] = select((x == -<real>INFINITY) & (t == 0), <real>0, -x)
     f[DXX] = rate
     f[DXT] = -1
@@ -155,17 +155,17 @@ cdef inline void gaussian_terms(real x, real t, real var, const void* options,
     As in torch, derivatives pass through the floor. d^2 is never formed, since it can overflow.
     """
     cdef const Gaussian* gaussian = <Gaussian*>options
-    cdef real half = 0.5, d = x - t, v = at_least(var, <real>gaussian.eps)
-    cdef real inverse = <real>1 / v, slope = d / v
-    f[LOSS] = half * log(v) + half * d * slope + <real>gaussian.constant
-    f[DX] = slope
-    f[DT] = -slope
-    f[DZ] = half * inverse - half * slope * slope
+    cdef real half = 0.5, d = x - t, v = max(var, <real>gaussian.eps)
+    cdef real inverse = <real>1 / v, gradient = d / v
+    f[LOSS] = half * log(v) + half * d * gradient + <real>gaussian.constant
+    f[DX] = gradient
+    f[DT] = -gradient
+    f[DZ] = half * inverse - half * gradient * gradient
     f[DXX] = f[DTT] = inverse
     f[DXT] = -inverse
-    f[DXZ] = -slope * inverse
-    f[DTZ] = slope * inverse
-    f[DZZ] = (slope * slope - half * inverse) * inverse
+    f[DXZ] = -gradient * inverse
+    f[DTZ] = gradient * inverse
+    f[DZZ] = (gradient * gradient - half * inverse) * inverse
 
 
 cdef void gaussian_loops(Block* block) noexcept nogil:
@@ -187,9 +187,9 @@ cdef struct Tweedie:
 cdef inline real deviance_part(real k, real u, real scale, real scaled_exp) noexcept nogil:
     """scale (exp(k u) - 1 - k u) / |k|, given scaled_exp = scale exp(k u). It is 0 for k = 0."""
     cdef real ku = times(k, u)
-    return select(magnitude(ku) <= <real>1,
-                  scale * times(magnitude(ku), magnitude(u)) * exp_remainder(ku),
-                  (scaled_exp - scale * (<real>1 + ku)) * (<real>1 / magnitude(k)))
+    return select(abs(ku) <= <real>1,
+                  scale * times(abs(ku), abs(u)) * exp_remainder(ku),
+                  (scaled_exp - scale * (<real>1 + ku)) * (<real>1 / abs(k)))
 
 
 cdef inline void tweedie_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
@@ -200,17 +200,17 @@ cdef inline void tweedie_terms(real x, real t, real z, const void* options, real
 
     The terms cancel at the minimum, and have no value for a power of 1 or 2. So L is written in
     u = x - log t as two non-negative parts, t^a (exp(k u) - 1 - k u) / |k| for k = a and k = -b,
-    and near u = 0 the slopes use expm1.
+    and near u = 0 the gradients use expm1.
     """
     cdef double power = (<Tweedie*>options).power
     cdef real zero = 0, one = 1, a = <real>(2 - power), b = <real>(power - 1)
     cdef real log_t = log(t), u = x - log_t, bu = times(b, u), t_to_a = exp(times(a, log_t))
     cdef real exp_a = exp(times(a, x)), exp_b = exp(-times(b, x)), t_exp_b = times(t, exp_b)
     cdef real loss = deviance_part(a, u, t_to_a, exp_a) + deviance_part(-b, u, t_to_a, t_exp_b)
-    f[LOSS] = select(t == 0, exp_a * (one / a), select(is_infinite(u), magnitude(u), loss))
-    f[DX] = select(magnitude(u) <= one, t_exp_b * expm1_small(u), exp_a - t_exp_b)
+    f[LOSS] = select(t == 0, exp_a * (one / a), select(is_infinite(u), abs(u), loss))
+    f[DX] = select(abs(u) <= one, t_exp_b * expm1_small(u), exp_a - t_exp_b)
     f[DT] = select(t == 0, zero, select(
-        magnitude(bu) <= one, -t_to_a / t * u * (one - bu * exp_remainder(-bu)),
+        abs(bu) <= one, -t_to_a / t * u * (one - bu * exp_remainder(-bu)),
         (exp_b - t_to_a / t) * (one / b)))
     f[DXX] = times(a, exp_a) + times(b, t_exp_b)
     f[DXT] = select((t == 0) & is_infinite(x) & (b > 0), zero, -exp_b)
@@ -224,8 +224,8 @@ cdef inline void usual_tweedie_terms(real x, real t, real z, const void* options
 
     Where both are near 1, h - s is expm1(x / 2) + (1 - t) / (1 + s).
     """
-    cdef real zero = 0, one = 1, half = 0.5, h = exp(half * x), s = root(t)
-    cdef bint near_one = (magnitude(x) < half) & (t < <real>2)
+    cdef real zero = 0, one = 1, half = 0.5, h = exp(half * x), s = sqrt(t)
+    cdef bint near_one = (abs(x) < half) & (t < <real>2)
     cdef real gap = select(near_one, expm1_small(half * x) + (one - t) / (one + s), h - s)
     cdef real gap_over_h = select((t == 0) | is_infinite(h), one, gap / h)
     f[LOSS] = (gap + gap) * gap_over_h

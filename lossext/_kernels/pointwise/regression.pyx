@@ -1,17 +1,16 @@
 """Formulas of the losses that depend on the difference d = x - t of input and target."""
 
-from ..simd.vmath cimport (at_least, at_most, exp_and_expm1, log1p_unit, magnitude, real, select,
-                           times)
-from .formula cimport DT, DTT, DX, DXT, DXX, LOSS, Block, make_formula, run_loop
+from ..simd.vmath cimport exp_and_expm1, log1p_unit, real, select, times
+from .formula cimport Block, DT, DTT, DX, DXT, DXX, LOSS, make_formula, run_loop
 
 
-cdef inline void of_difference(real loss, real slope, real curvature, real* f) noexcept nogil:
+cdef inline void of_difference(real loss, real gradient, real hessian, real* f) noexcept nogil:
     """Every term of a function of d, from L, L' and L''."""
     f[LOSS] = loss
-    f[DX] = slope
-    f[DT] = -slope
-    f[DXX] = f[DTT] = curvature
-    f[DXT] = -curvature
+    f[DX] = gradient
+    f[DT] = -gradient
+    f[DXX] = f[DTT] = hessian
+    f[DXT] = -hessian
 
 
 cdef inline real by_sign(real d, real if_negative, real if_positive) noexcept nogil:
@@ -23,7 +22,7 @@ cdef inline real by_sign(real d, real if_negative, real if_positive) noexcept no
 
 cdef inline void l1_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
     """L = |d|, L' = sign(d), L'' = 0."""
-    of_difference(magnitude(x - t), by_sign(x - t, -<real>1, <real>1), <real>0, f)
+    of_difference(abs(x - t), by_sign(x - t, -<real>1, <real>1), <real>0, f)
 
 
 cdef void l1_loops(Block* block) noexcept nogil:
@@ -61,9 +60,9 @@ cdef inline void scaled_huber(real d, real delta, real divisor, real* f) noexcep
 
     Each is over `divisor`. One expression serves the parabola and both lines.
     """
-    cdef real clipped = at_most(at_least(d, -delta), delta), slope = clipped / divisor
-    of_difference(slope * (d - <real>0.5 * clipped), slope,
-                  select(magnitude(d) < delta, <real>1 / divisor, <real>0), f)
+    cdef real clipped = min(max(d, -delta), delta), gradient = clipped / divisor
+    of_difference(gradient * (d - <real>0.5 * clipped), gradient,
+                  select(abs(d) < delta, <real>1 / divisor, <real>0), f)
 
 
 cdef inline void huber_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
@@ -104,8 +103,8 @@ cdef struct Pinball:
 cdef inline void pinball_terms(real x, real t, real z, const void* options, real* f) noexcept nogil:
     """L' = -quantile for d < 0 and 1 - quantile for d > 0; L = L' d, and L'' = 0."""
     cdef double quantile = (<Pinball*>options).quantile
-    cdef real slope = by_sign(x - t, -<real>quantile, <real>(1 - quantile))
-    of_difference(times(slope, x - t), slope, <real>0, f)
+    cdef real gradient = by_sign(x - t, -<real>quantile, <real>(1 - quantile))
+    of_difference(times(gradient, x - t), gradient, <real>0, f)
 
 
 cdef void pinball_loops(Block* block) noexcept nogil:
@@ -126,7 +125,7 @@ cdef inline void log_cosh_terms(real x, real t, real z, const void* options,
     With e = exp(-|d|), L = |d| - log 2 + log(1 + e^2), which cannot overflow. That cancels near 0,
     so there L = log(1 + (cosh d - 1)), with cosh d - 1 = (e - 1)^2 / 2e.
     """
-    cdef real e_minus_one, one = 1, log_2 = 0.6931471805599453, size = magnitude(x - t)
+    cdef real e_minus_one, one = 1, log_2 = 0.6931471805599453, size = abs(x - t)
     cdef real e = exp_and_expm1(-size, &e_minus_one), inverse = one / (one + e * e)
     cdef bint near_zero = size < one
     cdef real logarithm = log1p_unit(select(near_zero, e_minus_one * e_minus_one / (e + e), e * e))

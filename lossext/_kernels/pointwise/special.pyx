@@ -5,11 +5,11 @@ Each loop computes every range's expression and selects one, so that it vectoris
 
 from libc.math cimport INFINITY, NAN
 
-from ..simd.vmath cimport fma, log, magnitude, real, select
-from .formula cimport WHOLE, Apart
+from ..simd.vmath cimport fma, log, real, select
+from .formula cimport Apart, WHOLE
 from .special_tables cimport (DIGAMMA_FAR_FIT, DIGAMMA_NEAR_FIT, ERF_FIT, GAMMALN_FAR_FIT,
-                              GAMMALN_NEAR_FIT, NORMAL_EXCESS_FIT, SINE_FIT, TRIGAMMA_FIT,
-                              Polynomial)
+                              GAMMALN_NEAR_FIT, NORMAL_EXCESS_FIT, Polynomial, SINE_FIT,
+                              TRIGAMMA_FIT)
 
 
 cdef inline real coefficient(Polynomial p, int k, real like) noexcept nogil:
@@ -102,10 +102,10 @@ cdef inline real reflected(Special function, real a, real at_a) noexcept nogil:
     cdef real r = select(a < all_whole, a - ((a + all_whole) - all_whole), <real>0)
     cdef real s = sine(r), inverse = <real>1 / a, cosine
     if function == GAMMALN:  # whose value at minus infinity is SciPy's
-        return select(r != 0, -(log(magnitude(s)) + (log(a) + at_a)),
+        return select(r != 0, -(log(abs(s)) + (log(a) + at_a)),
                       select(a == <real>INFINITY, -a, <real>INFINITY))
     if function == DIGAMMA:
-        cosine = <real>3.141592653589793 * sine(<real>0.5 - magnitude(r))
+        cosine = <real>3.141592653589793 * sine(<real>0.5 - abs(r))
         return select(r == 0, <real>NAN, select(inverse == <real>INFINITY, inverse,
                                                 (at_a + inverse) + cosine / s))
     s = <real>1 / s
@@ -126,7 +126,7 @@ cdef inline void gamma_loop(Special function, const real* x, Py_ssize_t n, Apart
     cdef Py_ssize_t i
     cdef int negatives = 0
     for i in range(n):
-        result[i] = at_positive(function, magnitude(x[i]))
+        result[i] = at_positive(function, abs(x[i]))
     for i in range(n):
         negatives += x[i] < 0
     if negatives:

@@ -11,7 +11,7 @@ the cosine's own; the item's factor of 1, -1 or 0 makes them the loss's.
 from libc.math cimport INFINITY
 
 from ..arrays.request cimport HVP, VALUE
-from ..simd.vmath cimport root, select
+from ..simd.vmath cimport select, sqrt
 from .norms cimport cosine_loss, find_largest, rescale
 from .reductions cimport find_dot
 from .tiles cimport ITEMS, Tile, fill, item_of, make_formula
@@ -73,7 +73,7 @@ cdef inline void normalise(const Tile* tile, bint by_item, const double* x, doub
         rescale_overflows(tile, x, unit, &squares[0], &divisor[0], work)
         x = unit
     for k in range(tile.items):
-        inverse_norm[k] = 1 / root(squares[k])
+        inverse_norm[k] = 1 / sqrt(squares[k])
     for r in range(tile.rows):
         for j in range(width):
             unit[r * width + j] = x[r * width + j] * inverse_norm[item_of(by_item, r, j)]

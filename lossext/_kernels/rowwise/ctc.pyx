@@ -18,8 +18,7 @@ from libc.string cimport memcpy, memset
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_memory, c_frame, ceil_div,
                                 load, load_at, store)
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport (at_least, at_most, exp, exp_nonpositive, log1p, log1p_unit, magnitude,
-                           select)
+from ..simd.vmath cimport exp, exp_nonpositive, log1p, log1p_unit, select
 
 cnp.import_array()
 
@@ -80,12 +79,12 @@ cdef inline Py_ssize_t span_for(Py_ssize_t length, Py_ssize_t row) noexcept nogi
 
 cdef inline double ratio(double a, double b) noexcept nogil:
     """exp(-|a - b|). Dropping those under exp(-300) keeps clear of slow subnormal numbers."""
-    cdef double gap = select(a == b, 0.0, -magnitude(a - b))
+    cdef double gap = select(a == b, 0.0, -abs(a - b))
     return exp_nonpositive(select(gap < -300, -INFINITY, gap))
 
 
 cdef inline double add_logs(double a, double b) noexcept nogil:
-    return at_least(a, b) + log1p_unit(ratio(a, b))
+    return max(a, b) + log1p_unit(ratio(a, b))
 
 
 cdef void prepare(Lattice* lattice, const CtcCall* call, Py_ssize_t item, bint backwards,
@@ -141,12 +140,12 @@ cdef inline void advance_few(const double* repeats, const double* before,
     cdef Py_ssize_t s
     for s in range(LANES):
         blank, earlier, same = before[s], before[LANES + s], before[LANES + 1 + s]
-        skipped, higher = select(repeats[s] != 0, -INFINITY, earlier), at_least(same, blank)
-        top = at_least(higher, skipped)
-        of_label = ratio(at_most(same, blank), top) + ratio(at_most(higher, skipped), top)
+        skipped, higher = select(repeats[s] != 0, -INFINITY, earlier), max(same, blank)
+        top = max(higher, skipped)
+        of_label = ratio(min(same, blank), top) + ratio(min(higher, skipped), top)
         of_blank = ratio(blank, earlier)
         labels[s] = top + log1p(of_label)
-        blanks[s] = at_least(blank, earlier) + log1p_unit(of_blank)
+        blanks[s] = max(blank, earlier) + log1p_unit(of_blank)
     memcpy(after, blanks, sizeof(blanks))
     memcpy(after + LANES + 1, labels, sizeof(labels))
 
@@ -212,7 +211,7 @@ cdef void write_step(const CtcCall* call, Py_ssize_t item, Py_ssize_t t, const L
     for s in range(count):
         of_labels[s] = alpha[width + 1 + s] + beta[width + count - s]
     for s in range((2 * count + 4) & -4):
-        shares[s] = exp_nonpositive(at_most(shares[s] + loss, 0.0))
+        shares[s] = exp_nonpositive(min(shares[s] + loss, 0.0))
     for s in range(count):
         blanks += shares[s]
     while first < call.classes:
@@ -327,7 +326,7 @@ cdef void task(void* context, Py_ssize_t item, int thread) noexcept nogil:
     length = length if call.factors[item] else 0
     if length < call.steps:
         fill_steps(call, item, length, call.steps, 0, rows.gradient)
-    if length and magnitude(loss) < INFINITY:
+    if length and abs(loss) < INFINITY:
         prepare(&backward, call, item, True, memory + row)
         backward_pass(call, item, &forward, &backward, loss, rows)
     else:

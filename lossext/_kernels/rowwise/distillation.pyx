@@ -10,7 +10,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
 from ..arrays.request cimport DIAGONAL, GRADIENT, HVP, SAVE, VALUE
-from ..simd.vmath cimport exp_remainder, expm1_small, magnitude, real, select, times
+from ..simd.vmath cimport exp_remainder, expm1_small, real, select, times
 from .broadcast cimport add_multiple, add_scaled_items, measure_from, scale_items
 from .reductions cimport find_dot, find_sum, pick
 from .softmax cimport (LOG_SUM, MAX, SUMMARY, centre, hessian_diagonal, shifted, softmax,
@@ -50,10 +50,10 @@ cdef inline void find_log_ratio(const Tile* tile, bint by_item, const real* stud
             if_far = ((log_q - shifted(x[i], student[MAX + k]) * scale)
                       + (student[LOG_SUM + k] - teacher[LOG_SUM + k]))
             if_close = ((t[i] - x[i]) - top_gap[k]) * scale + top_u[k]
-            u = select(magnitude(top_gap[k]) * scale + magnitude(top_u[k]) < one, if_close, if_far)
+            u = select(abs(top_gap[k]) * scale + abs(top_u[k]) < one, if_close, if_far)
             u = select(log_q == -<real>INFINITY, log_q, u)
             log_ratio[i] = u
-            p[i] = select(magnitude(u) <= one, q[i] * expm1_small(-u), p[i] - q[i])
+            p[i] = select(abs(u) <= one, q[i] * expm1_small(-u), p[i] - q[i])
 
 
 cdef inline void find_terms(const Tile* tile, bint by_item, const real* error) noexcept nogil:
@@ -68,7 +68,7 @@ cdef inline void find_terms(const Tile* tile, bint by_item, const real* error) n
             i, k = r * width + j, item_of(by_item, r, j)
             u = terms[i] + error[k]
             difference[i] -= error[k] * (difference[i] + q[i])
-            terms[i] = select(magnitude(u) <= <real>1, q[i] * u * u * exp_remainder(-u),
+            terms[i] = select(abs(u) <= <real>1, q[i] * u * u * exp_remainder(-u),
                               difference[i] + times_log_ratio(q[i], u, u))
 
 

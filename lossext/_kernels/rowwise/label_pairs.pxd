@@ -6,7 +6,7 @@ from libc.stdint cimport int64_t
 from ..arrays.operands cimport Operand, read
 from ..arrays.outcomes cimport BLOCK
 from ..simd.sums cimport block_sum
-from ..simd.vmath cimport at_least, is_infinite, real, select, times
+from ..simd.vmath cimport is_infinite, real, select, times
 from .softmax cimport shifted
 
 cdef enum:
@@ -118,7 +118,7 @@ cdef inline void meet_few(LabelSet* labels, const real* x, const real* rival, Py
     for j in range(labels.count):
         label_score, beaten = (<real*>labels.scores)[j], 0
         for i in range(n):
-            gap = times(rival[i], at_least((x[i] - label_score) + one, zero))
+            gap = times(rival[i], max((x[i] - label_score) + one, zero))
             terms[i] += gap
             gradient[i] += select(gap > 0, one, zero)
             beaten += gap > 0

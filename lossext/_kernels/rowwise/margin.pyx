@@ -3,8 +3,8 @@
 from ..arrays.domains import UNIT_INTERVAL
 
 from ..arrays.request cimport DIAGONAL, VALUE
-from ..simd.logistic cimport NLL_P, NLL_Q, P, PARTS, Q, logistic, logistic_slope
-from ..simd.vmath cimport at_least, is_infinite, real, select, times
+from ..simd.logistic cimport NLL_P, NLL_Q, P, PARTS, Q, logistic, logistic_gradient
+from ..simd.vmath cimport is_infinite, real, select, times
 from .broadcast cimport add_multiple, measure_from, multiply_by, weigh
 from .reductions cimport find_sum, pick
 from .tiles cimport ITEMS, Tile, dispatch_type, fill, item_of, make_formula
@@ -49,7 +49,7 @@ cdef inline void find_gaps(const Tile* tile, bint by_item, const real* label_sco
     for r in range(tile.rows):
         for j in range(width):
             i = r * width + j
-            gap = at_least((x[i] - label_score[item_of(by_item, r, j)]) + margin, zero)
+            gap = max((x[i] - label_score[item_of(by_item, r, j)]) + margin, zero)
             gradient[i] = select(power == 2, gap + gap, select(gap > 0, one, zero))
             terms[i] = gap * select(power == 2, gap, one)
 
@@ -118,7 +118,7 @@ cdef void soft_margin_tile(const Tile* tile, real* value) noexcept nogil:
     for i in range(size):
         logistic(x[i], &s[0])
         terms[i] = times(t[i], s[NLL_P]) + times(one - t[i], s[NLL_Q])
-        gradient[i] = logistic_slope(x[i], &s[0], t[i], one - t[i])
+        gradient[i] = logistic_gradient(x[i], &s[0], t[i], one - t[i])
         second_order[i] = s[P] * s[Q]
     if grad_target:
         for i in range(size):

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 
 from ..arrays.outcomes cimport BLOCK
 from ..simd.sums cimport LANES, fold_lanes
-from ..simd.vmath cimport at_least, times
+from ..simd.vmath cimport times
 from .tiles cimport ITEMS, index_of
 
 cdef enum:
@@ -19,19 +19,19 @@ cdef inline real run_max(const real* x, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i, j
     if n < LANES:
         for j in range(n):
-            best = at_least(best, x[j])
+            best = max(best, x[j])
         return best
     # The last LANES elements overlap the whole groups, which a maximum does not mind.
     for j in range(LANES):
-        lanes[j] = at_least(best, x[n - LANES + j])
+        lanes[j] = max(best, x[n - LANES + j])
     for i in range(n // LANES):
         for j in range(LANES):
-            lanes[j] = at_least(lanes[j], x[i * LANES + j])
+            lanes[j] = max(lanes[j], x[i * LANES + j])
     for j in range(8):
-        lanes[j] = at_least(at_least(lanes[j], lanes[j + 8]),
-                            at_least(lanes[j + 16], lanes[j + 24]))
+        lanes[j] = max(max(lanes[j], lanes[j + 8]),
+                            max(lanes[j + 16], lanes[j + 24]))
     for j in range(8):
-        best = at_least(best, lanes[j])
+        best = max(best, lanes[j])
     return best
 
 
@@ -46,7 +46,7 @@ cdef void find_max(const Tile* tile, const real* x, real* to) noexcept nogil:
         to[j] = -INFINITY
     for r in range(tile.rows):
         for j in range(width):
-            to[j] = at_least(to[j], x[r * width + j])
+            to[j] = max(to[j], x[r * width + j])
 
 
 cdef inline Py_ssize_t run_index(const real* x, Py_ssize_t n, real sought) noexcept nogil:

@@ -6,7 +6,7 @@ its sums, and a second its gradients. Those files have the maths.
 """
 
 from ..arrays.request cimport VALUE
-from ..simd.vmath cimport at_least, fma, root, select
+from ..simd.vmath cimport fma, select, sqrt
 from .norms cimport cosine_loss, is_active
 from .tiles cimport ITEMS, OnTile, RowFormula, Tile, item_of, make_formula
 
@@ -144,8 +144,8 @@ cdef inline void cosine_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef Py_ssize_t k, parallel = 0
     sum_products(tile, by_item, THEMSELVES, x, &products)
     for k in range(tile.items):
-        over_a[k] = 1 / root(products.uu[k] + EPSILON)
-        over_b[k] = 1 / root(products.vv[k] + EPSILON)
+        over_a[k] = 1 / sqrt(products.uu[k] + EPSILON)
+        over_b[k] = 1 / sqrt(products.vv[k] + EPSILON)
         cos[k] = products.uv[k] * (over_a[k] * over_b[k])
         distance[k] = 1 - cos[k]
         parallel += distance[k] < NEARLY_PARALLEL
@@ -212,9 +212,9 @@ cdef inline void triplet_tile(const Tile* tile, bint by_item) noexcept nogil:
     cdef Py_ssize_t k
     sum_products(tile, by_item, FROM_ANCHOR, x, &squares)
     for k in range(tile.items):
-        near, far = root(squares.uu[k]), root(squares.vv[k])
+        near, far = sqrt(squares.uu[k]), sqrt(squares.vv[k])
         gap = (near - far) + hinge.margin
-        (<float*>tile.value)[k] = <float>at_least(gap, 0.0)
+        (<float*>tile.value)[k] = <float>max(gap, 0.0)
         (<float*>tile.factor)[k] = is_active(gap, hinge.flat_corner)
         over_near[k], over_far[k] = select(near == 0, 0.0, 1 / near), select(far == 0, 0.0, 1 / far)
     if tile.order != VALUE:

@@ -1,7 +1,6 @@
 from libc.math cimport NAN
 
-from ..simd.vmath cimport (at_most, exp_nonpositive, is_infinite, log, real, select,
-                           smallest_normal, times)
+from ..simd.vmath cimport exp_nonpositive, is_infinite, log, real, select, smallest_normal, times
 from .tiles cimport ITEMS, Tile
 
 # Rows of the per-item array that `softmax` fills.
@@ -53,7 +52,7 @@ cdef inline real focal_term(real c, real p, real complement, real gamma, real* f
     r tends to 1 where m underflows.
     """
     cdef bint underflows = complement < smallest_normal(p)
-    cdef real one = 1, power = exp_nonpositive(times(gamma, log(at_most(complement, one))))
+    cdef real one = 1, power = exp_nonpositive(times(gamma, log(min(complement, one))))
     cdef real r = select(underflows, one, times(p, c / complement))
     first[0] = power * (one + gamma * r)
     second[0] = select(underflows, <real>0,

@@ -33,7 +33,7 @@ cdef bint lies_as_tile(const Layout* layout, const Operand* operand, real* like)
 
 cdef bint lies_transposed(const Layout* layout, const Operand* operand) noexcept nogil:
     """Whether memory holds item after item, where a tile holds class after class."""
-    return (not layout.by_item and operand.plain and operand.ndim == 2
+    return (not layout.by_item and operand.native and operand.ndim == 2
             and operand.shape[0] == layout.classes and operand.strides[0] == operand.itemsize
             and operand.strides[1] == layout.classes * operand.itemsize)
 

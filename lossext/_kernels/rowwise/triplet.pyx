@@ -11,7 +11,7 @@ Distance number d lies between arrays d // 2 and min(d + 1, 2), and has work til
 from libc.math cimport INFINITY
 
 from ..arrays.request cimport HVP, VALUE
-from ..simd.vmath cimport at_least, at_most, exp, log, magnitude, real, root, select
+from ..simd.vmath cimport exp, log, real, select, sqrt
 from .broadcast cimport add_multiple, scale_items
 from .norms cimport find_largest, rescale, sign_of
 from .reductions cimport find_dot
@@ -29,7 +29,7 @@ cdef enum:
 
 cdef inline real power_of(real x, real exponent) noexcept nogil:
     """|x|^exponent, and 0 at 0 where that would be infinite."""
-    return select(x == 0, <real>0, exp(exponent * log(magnitude(x))))
+    return select(x == 0, <real>0, exp(exponent * log(abs(x))))
 
 
 cdef void sum_powers(const Tile* tile, real p, real* v, real* total) noexcept nogil:
@@ -44,7 +44,7 @@ cdef void sum_powers(const Tile* tile, real p, real* v, real* total) noexcept no
         v[i] = sign_of(v[i])
     if p == <real>INFINITY:  # ties share the gradient
         for i in range(size):
-            v[i] = select(magnitude(before[i]) < <real>1, <real>0, v[i])
+            v[i] = select(abs(before[i]) < <real>1, <real>0, v[i])
     elif p != 1:
         for i in range(size):
             v[i] *= power_of(before[i], p - <real>1)
@@ -71,7 +71,7 @@ cdef void find_distance(const Tile* tile, real* gradient, real* norm) noexcept n
     sum_powers(tile, p, gradient, &total[0])
     if p == 2:
         for k in range(tile.items):
-            scaled_norm[k] = root(total[k])
+            scaled_norm[k] = sqrt(total[k])
     else:
         for k in range(tile.items):
             scaled_norm[k] = select((total[k] > 0) & (p != 1), exp(log(total[k]) / p), total[k])
@@ -152,8 +152,8 @@ cdef void triplet_tile(const Tile* tile, real* value) noexcept nogil:
         negative, third = norm[1][k], norm[distances - 1][k]
         swapped[k] = select(third == negative, <real>0.5 * (distances - 2),
                             <real>(third < negative))
-        gap = (norm[0][k] - at_most(negative, third)) + margin
-        value[k] = at_least(gap, <real>0)
+        gap = (norm[0][k] - min(negative, third)) + margin
+        value[k] = max(gap, <real>0)
         (<real*>tile.factor)[k] = (gap > 0) | ((gap == 0) & (not triplet.flat_corner))
     if tile.order != VALUE:
         distribute(tile, &swapped[0], <void**>tile.gradient)

@@ -1,7 +1,7 @@
 # One spelling for 16, 4 or 1 floats, so that a step on a row is written once for its whole vectors
 # and for its end. A last vector that overlapped the one before would wait for that one's store.
 
-from ..simd.short_rows cimport Line, fma_line, line_of, load_line, store_line
+from ..simd.short_rows cimport Vector, fma_vector, load_vector, store_vector, vector_of
 from ..simd.vmath cimport fma
 
 
@@ -36,14 +36,14 @@ cdef extern from "simd/machine.h" nogil:
     Quad fma_quad "lx_fma_quad"(Quad, Quad, Quad)
 
 ctypedef fused lanes:
-    Line
+    Vector
     Quad
     float
 
 
 cdef inline lanes load(const float* source, lanes like) noexcept nogil:
-    if lanes is Line:
-        return load_line(source)
+    if lanes is Vector:
+        return load_vector(source)
     elif lanes is Quad:
         return load_quad(source)
     else:
@@ -51,8 +51,8 @@ cdef inline lanes load(const float* source, lanes like) noexcept nogil:
 
 
 cdef inline void store(float* to, lanes x) noexcept nogil:
-    if lanes is Line:
-        store_line(to, x)
+    if lanes is Vector:
+        store_vector(to, x)
     elif lanes is Quad:
         store_quad(to, x)
     else:
@@ -61,8 +61,8 @@ cdef inline void store(float* to, lanes x) noexcept nogil:
 
 cdef inline lanes add_scaled(lanes y, float factor, lanes x) noexcept nogil:
     """y + factor x."""
-    if lanes is Line:
-        return fma_line(line_of(factor), x, y)
+    if lanes is Vector:
+        return fma_vector(vector_of(factor), x, y)
     elif lanes is Quad:
         return fma_quad(quad_of(factor), x, y)
     else:

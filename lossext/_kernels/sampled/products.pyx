@@ -10,7 +10,8 @@ from libc.string cimport memset
 
 from ..arrays.operands cimport CACHE_LINE, allocate, ceil_div
 from ..runtime.threads cimport run, team_size
-from ..simd.short_rows cimport REGISTER_LINES, Line, fma_line, line_of, load_line, store_line
+from ..simd.short_rows cimport (REGISTER_VECTORS, Vector, fma_vector, load_vector, store_vector,
+                                vector_of)
 
 cnp.import_array()
 
@@ -18,7 +19,7 @@ cdef enum:
     # The sums of ROWS by PANEL elements stay in registers, and DEPTH rows of a panel in the cache.
     ROWS = 6
     DEPTH = 128
-    MOST_LINES = 4
+    MOST_VECTORS = 4
 
 cdef struct Matmul:
     const float* a
@@ -32,25 +33,25 @@ cdef struct Matmul:
 
 
 cdef inline Py_ssize_t panel_width() noexcept nogil:
-    return 16 * REGISTER_LINES
+    return 16 * REGISTER_VECTORS
 
 
 cdef inline void multiply_block(const float** a, Py_ssize_t step, const float* panel,
                                 Py_ssize_t depth, float* to) noexcept nogil:
-    cdef Line sums[ROWS * MOST_LINES]
-    cdef Line factor
+    cdef Vector sums[ROWS * MOST_VECTORS]
+    cdef Vector factor
     cdef Py_ssize_t k, r, j
-    for r in range(ROWS * REGISTER_LINES):
-        sums[r] = line_of(0)
+    for r in range(ROWS * REGISTER_VECTORS):
+        sums[r] = vector_of(0)
     for k in range(depth):
         for r in range(ROWS):
-            factor = line_of(a[r][k * step])
-            for j in range(REGISTER_LINES):
-                sums[r * REGISTER_LINES + j] = fma_line(
-                    factor, load_line(panel + k * panel_width() + 16 * j),
-                    sums[r * REGISTER_LINES + j])
-    for r in range(ROWS * REGISTER_LINES):
-        store_line(to + 16 * r, sums[r])
+            factor = vector_of(a[r][k * step])
+            for j in range(REGISTER_VECTORS):
+                sums[r * REGISTER_VECTORS + j] = fma_vector(
+                    factor, load_vector(panel + k * panel_width() + 16 * j),
+                    sums[r * REGISTER_VECTORS + j])
+    for r in range(ROWS * REGISTER_VECTORS):
+        store_vector(to + 16 * r, sums[r])
 
 
 cdef inline void copy_or_add(const float* x, Py_ssize_t n, bint adds, float* out) noexcept nogil:
@@ -102,6 +103,6 @@ def multiply(cnp.ndarray out, cnp.ndarray a, cnp.ndarray b, bint adds):
     # Where it can, a thread keeps the rows that it has in the steps before and after.
     blocks = max(blocks, min(<Py_ssize_t>team, mm.rows // 48))
     mm.per_task = ROWS * max(ceil_div(mm.rows, blocks * ROWS), 1)
-    _owner = allocate(team * (DEPTH + ROWS) * REGISTER_LINES * CACHE_LINE, <void**>&mm.scratch)
+    _owner = allocate(team * (DEPTH + ROWS) * REGISTER_VECTORS * CACHE_LINE, <void**>&mm.scratch)
     with nogil:
         run(task, &mm, ceil_div(mm.rows, mm.per_task) * mm.panels, team)

@@ -60,9 +60,9 @@ cdef inline double entry_of(const Operand* array, int64_t row) noexcept nogil:
     cdef double value
     if not array.data:
         return 0
-    if array.plain and array.kind == FLOAT32:
+    if array.native and array.kind == FLOAT32:
         return (<const float*>(array.data + row * array.strides[0]))[0]
-    if array.plain and array.kind == FLOAT64:
+    if array.native and array.kind == FLOAT64:
         return (<const double*>(array.data + row * array.strides[0]))[0]
     load(array, row, 1, &value)
     return value

@@ -13,11 +13,10 @@ from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport whole_lines
 from ..embedding.row_sums cimport SKIP
-from ..embedding.rows cimport (
-    Addresses, addresses_of, is_direct, prefetch_at, row_address, row_bytes,
-)
+from ..embedding.rows cimport (Addresses, addresses_of, is_direct, prefetch_at, row_address,
+                               row_bytes)
 from ..embedding.updates cimport SGD, Update
-from ..simd.short_rows cimport line_of, row_dot, row_dots
+from ..simd.short_rows cimport row_dot, row_dots, vector_of
 from ..simd.vmath cimport prefetch_write
 from .blocks cimport Pair
 from .groups cimport BIAS, PARAMETERS, QUERIES, ROWS
@@ -64,12 +63,12 @@ cdef inline void prefetch_column(const float** rows, Py_ssize_t at) noexcept nog
 cdef inline void step_pair(float* query, float** rows, const float* g, Py_ssize_t classes,
                            Rates of_query, Rates of_rows, bint decays, Py_ssize_t width,
                            const float** later) noexcept nogil:
-    """It also fetches three `later` rows, a line at a time."""
+    """It also fetches three `later` rows, a cache line at a time."""
     cdef Py_ssize_t at = 0
     prefetch_column(later, width - 1)
     while at + 16 <= width:
         prefetch_column(later, at)
-        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, line_of(0))
+        step_columns(query, rows, g, classes, of_query, of_rows, decays, at, vector_of(0))
         at += 16
     if at < width:
         prefetch_column(later, at)

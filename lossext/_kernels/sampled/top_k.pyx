@@ -13,7 +13,8 @@ from libc.stdint cimport int64_t
 
 from ..arrays.operands cimport allocate, ceil_div
 from ..runtime.threads cimport run, team_size
-from ..simd.short_rows cimport REGISTER_LINES, Line, fma_line, line_of, load_line, store_line
+from ..simd.short_rows cimport (REGISTER_VECTORS, Vector, fma_vector, load_vector, store_vector,
+                                vector_of)
 from ..simd.vmath cimport fma, real
 
 cnp.import_array()
@@ -86,21 +87,21 @@ cdef real offer(const Search* search, Py_ssize_t stripe, Py_ssize_t query, real 
 cdef inline void multiply(const real** rows, const real* columns, Py_ssize_t width,
                           Py_ssize_t vectors, real* dots) noexcept nogil:
     """dots[r, q] = sum over j of rows[r][j] * columns[j, q], for q < vectors * LANES."""
-    cdef Line sums[ROWS * MOST_VECTORS]
-    cdef Line element
+    cdef Vector sums[ROWS * MOST_VECTORS]
+    cdef Vector element
     cdef Py_ssize_t j, r, v, q
     if real is float:
         for v in range(ROWS * vectors):
-            sums[v] = line_of(0)
+            sums[v] = vector_of(0)
         for j in range(width):
             for r in range(ROWS):
-                element = line_of(rows[r][j])
+                element = vector_of(rows[r][j])
                 for v in range(vectors):
-                    sums[r * vectors + v] = fma_line(
-                        element, load_line(columns + (j * vectors + v) * LANES),
+                    sums[r * vectors + v] = fma_vector(
+                        element, load_vector(columns + (j * vectors + v) * LANES),
                         sums[r * vectors + v])
         for v in range(ROWS * vectors):
-            store_line(dots + v * LANES, sums[v])
+            store_vector(dots + v * LANES, sums[v])
     else:
         for q in range(ROWS * LANES):
             dots[q] = 0
@@ -159,8 +160,8 @@ cdef void search_task(void* context, Py_ssize_t task, int thread, real* unused) 
     cdef real* columns = <real*>search.scratch + thread * search.width * BLOCK
     cdef Py_ssize_t stripe = task % search.stripes, first = task // search.stripes * BLOCK
     cdef Py_ssize_t count = min(<Py_ssize_t>BLOCK, search.count - first)
-    if real is float and REGISTER_LINES > 1 and count > LANES:
-        scan(search, stripe, first, count, REGISTER_LINES, columns)
+    if real is float and REGISTER_VECTORS > 1 and count > LANES:
+        scan(search, stripe, first, count, REGISTER_VECTORS, columns)
     else:
         scan(search, stripe, first, count, 1, columns)
 

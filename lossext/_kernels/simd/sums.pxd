@@ -1,13 +1,13 @@
 # Sums with a fixed order of additions, in lanes that vectorise without reassociation.
 
-from .vmath cimport magnitude, real
+from .vmath cimport real
 
 cdef enum:
     LANES = 32
 
 # A sum that outlasts overflow, so that the mean of huge values is still found.
 cdef struct Total:
-    double plain
+    double moderate  # the sum of the blocks that are
     double shrunk  # in units of 2**64
 
 
@@ -38,23 +38,23 @@ cdef inline double block_sum(const real* x, Py_ssize_t n) noexcept nogil:
 
 cdef inline bint is_moderate(double block) noexcept nogil:
     """Whether a block's sum is finite, with room for all the other blocks."""
-    return magnitude(block) < 1e288
+    return abs(block) < 1e288
 
 
 cdef inline void add_block(Total* total, double block, const real* x, Py_ssize_t n) noexcept nogil:
     """Add x, whose block_sum is `block`."""
     cdef Py_ssize_t i
     if is_moderate(block):
-        total.plain += block
+        total.moderate += block
     else:
         for i in range(n):
             total.shrunk += x[i] * 5.421010862427522e-20
 
 
 cdef inline void add_total(Total* total, const Total* part) noexcept nogil:
-    total.plain += part.plain
+    total.moderate += part.moderate
     total.shrunk += part.shrunk
 
 
 cdef inline double quotient(const Total* total, double divisor) noexcept nogil:
-    return total.plain / divisor + total.shrunk / divisor * 18446744073709551616.0
+    return total.moderate / divisor + total.shrunk / divisor * 18446744073709551616.0

@@ -8,20 +8,20 @@
 #define LX_SSE 1
 #endif
 
-static LX_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_pitch, char *to,
-                                              ptrdiff_t to_pitch, size_t size) {
+static LX_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_stride, char *to,
+                                              ptrdiff_t to_stride, size_t size) {
 #ifdef LX_SSE
     if (size == 4) {
         __m128 v[4];
-        for (int i = 0; i < 4; i++) v[i] = _mm_loadu_ps((const float *)(from + i * from_pitch));
+        for (int i = 0; i < 4; i++) v[i] = _mm_loadu_ps((const float *)(from + i * from_stride));
         _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
-        for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(to + i * to_pitch), v[i]);
+        for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(to + i * to_stride), v[i]);
         return;
     }
 #endif
     for (int i = 0; i < 4; i++)
         for (int j = 0; j < 4; j++)
-            memcpy(to + j * to_pitch + i * size, from + i * from_pitch + j * size, size);
+            memcpy(to + j * to_stride + i * size, from + i * from_stride + j * size, size);
 }
 
 /* With a constant short side, the compiler makes these interleaving loops vector code. */
@@ -52,19 +52,19 @@ static LX_INLINE void lx_transpose(const void *source, ptrdiff_t rows, ptrdiff_t
     else {
         /* The long side goes outermost, so that the array in memory is walked once, in order.
            The last square of each side overlaps the one before. */
-        ptrdiff_t from_pitch = columns * size, to_pitch = rows * size;
+        ptrdiff_t from_stride = columns * size, to_stride = rows * size;
         int tall = rows > columns;
         ptrdiff_t outer = tall ? rows : columns, inner = tall ? columns : rows;
-        ptrdiff_t from_outer = tall ? from_pitch : (ptrdiff_t)size;
-        ptrdiff_t from_inner = tall ? (ptrdiff_t)size : from_pitch;
-        ptrdiff_t to_outer = tall ? (ptrdiff_t)size : to_pitch;
-        ptrdiff_t to_inner = tall ? to_pitch : (ptrdiff_t)size;
+        ptrdiff_t from_outer = tall ? from_stride : (ptrdiff_t)size;
+        ptrdiff_t from_inner = tall ? (ptrdiff_t)size : from_stride;
+        ptrdiff_t to_outer = tall ? (ptrdiff_t)size : to_stride;
+        ptrdiff_t to_inner = tall ? to_stride : (ptrdiff_t)size;
         for (ptrdiff_t a = 0; a < outer; a += 4) {
             ptrdiff_t i = a < outer - 4 ? a : outer - 4;
             for (ptrdiff_t b = 0; b < inner; b += 4) {
                 ptrdiff_t j = b < inner - 4 ? b : inner - 4;
-                lx_transpose_square(from + i * from_outer + j * from_inner, from_pitch,
-                                    to + i * to_outer + j * to_inner, to_pitch, size);
+                lx_transpose_square(from + i * from_outer + j * from_inner, from_stride,
+                                    to + i * to_outer + j * to_inner, to_stride, size);
             }
         }
     }

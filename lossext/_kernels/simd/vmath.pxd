@@ -3,9 +3,11 @@
 # Cython writes every bare literal as a C double, which would widen float32 arithmetic: constants
 # that take part in arithmetic are cast or held in `real` variables.
 #
+# Cython's max(x, y) and min(x, y) keep a NaN in x and drop one in y, so the bound goes second.
+#
 # The polynomials are Chebyshev fits (mpmath.chebyfit) of the function and range named with them.
 
-from libc.math cimport INFINITY, NAN, fabs, fabsf, sqrt, sqrtf
+from libc.math cimport INFINITY, NAN
 from libc.stdint cimport uint32_t, uint64_t
 
 ctypedef fused real:
@@ -15,6 +17,8 @@ ctypedef fused real:
 cdef extern from "simd/machine.h" nogil:
     float lx_fmaf(float, float, float)
     double lx_fma(double, double, double)
+    float lx_sqrtf "sqrtf"(float)
+    double lx_sqrt "sqrt"(double)
     bint lx_unorderedf "isunordered"(float, float)
     bint lx_unordered "isunordered"(double, double)
     void prefetch "lx_prefetch"(const void*)
@@ -37,33 +41,16 @@ cdef inline real fma(real a, real b, real c) noexcept nogil:
         return lx_fma(a, b, c)
 
 
-cdef inline real magnitude(real x) noexcept nogil:
+cdef inline real sqrt(real x) noexcept nogil:
     if real is float:
-        return fabsf(x)
+        return lx_sqrtf(x)
     else:
-        return fabs(x)
-
-
-cdef inline real root(real x) noexcept nogil:
-    if real is float:
-        return sqrtf(x)
-    else:
-        return sqrt(x)
+        return lx_sqrt(x)
 
 
 cdef inline real select(bint condition, real yes, real no) noexcept nogil:
     """Both sides are computed first, which keeps the choice a vector blend."""
     return yes if condition else no
-
-
-cdef inline real at_least(real x, real floor) noexcept nogil:
-    """max(x, floor); a NaN in x stays."""
-    return floor if floor > x else x
-
-
-cdef inline real at_most(real x, real ceiling) noexcept nogil:
-    """min(x, ceiling); a NaN in x stays."""
-    return ceiling if ceiling < x else x
 
 
 cdef inline real times(real weight, real x) noexcept nogil:
@@ -80,7 +67,7 @@ cdef inline bint isunordered(real a, real b) noexcept nogil:
 
 
 cdef inline bint is_infinite(real x) noexcept nogil:
-    return magnitude(x) == <real>INFINITY
+    return abs(x) == <real>INFINITY
 
 
 cdef inline real smallest_normal(real like) noexcept nogil:
@@ -156,7 +143,7 @@ cdef inline real exp_and_expm1(real x, real* minus_one) noexcept nogil:
         floor = -132.3
     else:
         floor = -753.4
-    cdef real m = _split_exp(at_least(x, floor), &rounded)
+    cdef real m = _split_exp(max(x, floor), &rounded)
     cdef real scale = _power_of_two(rounded, 64)
     minus_one[0] = fma(m, scale * shrink, scale * shrink - <real>1)
     return fma(m, scale, scale) * shrink
@@ -174,7 +161,7 @@ cdef inline real exp(real x) noexcept nogil:
         limit = 150
     else:
         limit = 1100
-    cdef real m = _split_exp(at_most(at_least(x, -limit), limit), &rounded)
+    cdef real m = _split_exp(min(max(x, -limit), limit), &rounded)
     # 2**n in two halves, each a normal number even where the result overflows or is subnormal.
     cdef real half = fma(rounded - _rounder(x), <real>0.5, _rounder(x))
     cdef real scale = _power_of_two(half, 0)
@@ -271,7 +258,7 @@ cdef inline real log(real x) noexcept nogil:
 cdef inline real log_sum(real a, real b) noexcept nogil:
     """log(a + b), with the digits that rounding the sum would lose."""
     cdef real total = a + b
-    return _log_plus(total, (at_most(a, b) - (total - at_least(a, b))) / total)
+    return _log_plus(total, (min(a, b) - (total - max(a, b))) / total)
 
 
 cdef inline real log1p(real x) noexcept nogil:

@@ -38,12 +38,12 @@ class Pooling(Operation):
         return replace(self, padding=padding, by_frequency=False)
 
     def gradient(self, wanted: Wanted, upstream: Tensor, tensors: Slots) -> Results:
-        by_table = by_weights = None
+        grad_table = grad_weights = None
         if wanted[0]:
-            by_table = self._run(_table_gradient, _table_operator, upstream, *tensors)
+            grad_table = self._run(_table_gradient, _table_operator, upstream, *tensors)
         if wanted[1]:
-            by_weights = self._run(_weights_gradient, _weights_operator, upstream, *tensors)
-        return by_table, by_weights, None, None
+            grad_weights = self._run(_weights_gradient, _weights_operator, upstream, *tensors)
+        return grad_table, grad_weights, None, None
 
     def jvp(self, tensors: Slots, vectors: Slots) -> Tensor:
         (table, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
@@ -59,16 +59,16 @@ class Pooling(Operation):
         return sum(terms[1:], terms[0])
 
     def hvp(self, wanted: Wanted, upstream: Tensor, tensors: Slots, vectors: Slots) -> Results:
-        """The only curvature is between the table and the weights."""
+        """The only second derivative is between the table and the weights."""
         (_, weights, indices, offsets), (step, weights_step) = tensors, vectors[:2]
-        by_table = by_weights = None
+        grad_table = grad_weights = None
         if wanted[0] and weights_step is not None:
             moved: Slots = None, weights_step, indices, offsets
-            by_table = self.gradient((True, False), upstream, moved)[0]
+            grad_table = self.gradient((True, False), upstream, moved)[0]
         if wanted[1] and step is not None:
             moved = self._edited(step, indices), weights, indices, offsets
-            by_weights = self.gradient((False, True), upstream, moved)[1]
-        return by_table, by_weights, None, None
+            grad_weights = self.gradient((False, True), upstream, moved)[1]
+        return grad_table, grad_weights, None, None
 
     def _run(
         self,
