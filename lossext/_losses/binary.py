@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 
 from .._core.elementwise import ONE
 from .._core.kernel import Kernel
+from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.pointwise import binary
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
@@ -36,6 +37,7 @@ class BCELoss(PointwiseLoss, OfInputAndTarget):
     """
 
     _link = "identity"
+    _domains = UNIT_INTERVAL, UNIT_INTERVAL
 
     def _formula(self) -> PointwiseFormula:
         return binary.bce()
@@ -80,6 +82,7 @@ class BCEWithLogitsLoss(PointwiseLoss, OfInputAndTarget):
     align_corners: bool = options.flag(False)
 
     _link = "logit"
+    _domains = None, UNIT_INTERVAL
 
     def _formula(self) -> PointwiseFormula:
         weighted = self.pos_weight is not None
@@ -141,6 +144,7 @@ class SigmoidFocalLoss(PointwiseLoss, OfInputAndTarget):
     align_corners: bool = options.flag(False)
 
     _link = "logit"
+    _domains = None, UNIT_INTERVAL
 
     def _formula(self) -> PointwiseFormula:
         return binary.focal(alpha=self.alpha, gamma=self.gamma)
@@ -172,6 +176,7 @@ class SoftMarginLoss(PointwiseLoss, OfInputAndTarget):
     """
 
     _link = "logit"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return binary.soft_margin()
@@ -204,6 +209,7 @@ class HingeEmbeddingLoss(PointwiseLoss, OfInputAndTarget):
     margin: float = options.number(1.0)
 
     _link = None
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return binary.hinge_embedding(margin=self.margin)
@@ -236,6 +242,7 @@ class MarginRankingLoss(PointwiseLoss, OfTwoInputs):
     margin: float = options.number(0.0)
 
     _link = None
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return binary.margin_ranking(margin=self.margin)

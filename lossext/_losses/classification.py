@@ -12,6 +12,7 @@ from .._core.arrays import (
 )
 from .._core.batch import Batch, class_axis
 from .._core.kernel import Kernel, Product
+from .._kernels.arrays.domains import NON_NEGATIVE
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
@@ -70,8 +71,8 @@ def cross_entropy_kernel(
         name="CrossEntropyLoss",
         axis=axis,
         ignore_index=ignore_index,
-        formula=cross_entropy.general(
-            label_smoothing=label_smoothing, z_loss=z_loss, any_target=any_target
+        formula=cross_entropy.general(label_smoothing=label_smoothing, z_loss=z_loss).within(
+            () if any_target else (None, NON_NEGATIVE)
         ),
         saved_product=cross_entropy.saved_product(),
         for_labels=labelled,
@@ -267,7 +268,7 @@ class SoftmaxFocalLoss(SoftmaxLoss):
             axis=self.axis,
             class_weight=options.checked(self.weight),
             ignore_index=self.ignore_index,
-            formula=focal.focal(gamma=self.gamma),
+            formula=focal.focal(gamma=self.gamma).within((None, NON_NEGATIVE)),
             saved_product=focal.saved_product(),
             saved_tiles=2,
             for_one_class="SigmoidFocalLoss",

@@ -102,6 +102,8 @@ class CustomLoss(PointwiseLoss, OfAnyArrays):
     def _expression(self) -> Expression:
         return cast(Expression, self.formula)
 
+    _domains = ()
+
     def _formula(self) -> PointwiseFormula:
         return compile_expression(self._expression)
 

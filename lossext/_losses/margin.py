@@ -5,6 +5,7 @@ from numpy.typing import ArrayLike
 from .._core.arrays import Array, Arrays, check_shape
 from .._core.batch import Batch, count_labels
 from .._core.checks import check_real
+from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.arrays.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
 from . import options
@@ -156,7 +157,9 @@ class MultiLabelSoftMarginLoss(OfInputAndTarget):
 
     def _make_kernel(self) -> MultiLabelSoftMarginKernel:
         class_weight = options.checked(self.weight)
-        return MultiLabelSoftMarginKernel(formula=margin.soft_margin(), class_weight=class_weight)
+        return MultiLabelSoftMarginKernel(
+            formula=margin.soft_margin().within((None, UNIT_INTERVAL)), class_weight=class_weight
+        )
 
     def _exported(
         self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None

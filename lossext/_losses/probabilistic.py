@@ -2,6 +2,7 @@
 
 import math
 
+from .._kernels.arrays.domains import NON_NEGATIVE, POSITIVE, Domains
 from .._kernels.pointwise import probabilistic
 from .._kernels.pointwise.formula import PointwiseFormula
 from . import options
@@ -37,6 +38,10 @@ class KLDivLoss(PointwiseLoss, OfInputAndTarget):
     log_target: bool = options.flag(False)
 
     _link = "log"
+
+    @property
+    def _domains(self) -> Domains:
+        return () if self.log_target else (None, NON_NEGATIVE)
 
     def _formula(self) -> PointwiseFormula:
         return probabilistic.kl(log_target=self.log_target)
@@ -76,6 +81,10 @@ class PoissonNLLLoss(PointwiseLoss, OfInputAndTarget):
     @property
     def _link(self) -> Link:
         return "log" if self.log_input else "identity"
+
+    @property
+    def _domains(self) -> Domains:
+        return None if self.log_input else NON_NEGATIVE, NON_NEGATIVE
 
     def _formula(self) -> PointwiseFormula:
         return probabilistic.poisson(log_input=self.log_input, full=self.full, eps=self.eps)
@@ -119,6 +128,10 @@ class GaussianNLLLoss(PointwiseLoss, OfMeanAndVariance):
 
     _link = "identity"
 
+    @property
+    def _domains(self) -> Domains:
+        return None, None, NON_NEGATIVE if self.eps else POSITIVE
+
     def _formula(self) -> PointwiseFormula:
         return probabilistic.gaussian(full=self.full, eps=self.eps)
 
@@ -155,6 +168,10 @@ class TweedieLoss(PointwiseLoss, OfInputAndTarget):
     power: float = options.number(1.5, 1, 2)
 
     _link = "log"
+
+    @property
+    def _domains(self) -> Domains:
+        return None, POSITIVE if self.power == 2 else NON_NEGATIVE
 
     def _formula(self) -> PointwiseFormula:
         return probabilistic.tweedie(power=self.power)

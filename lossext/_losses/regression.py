@@ -27,6 +27,7 @@ class L1Loss(PointwiseLoss, OfInputAndTarget):
     """
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.l1()
@@ -50,6 +51,7 @@ class MSELoss(PointwiseLoss, OfInputAndTarget):
     """
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.mse()
@@ -85,6 +87,7 @@ class SmoothL1Loss(PointwiseLoss, OfInputAndTarget):
     beta: float = options.number(1.0, 0)
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.smooth_l1(beta=self.beta)
@@ -121,6 +124,7 @@ class HuberLoss(PointwiseLoss, OfInputAndTarget):
     delta: float = options.number(1.0, 0, above=True)
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.huber(delta=self.delta)
@@ -158,6 +162,7 @@ class PinballLoss(PointwiseLoss, OfInputAndTarget):
     quantile: float = options.number(0.5, 0, 1)
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.pinball(quantile=self.quantile)
@@ -181,6 +186,7 @@ class LogCoshLoss(PointwiseLoss, OfInputAndTarget):
     """
 
     _link = "identity"
+    _domains = ()
 
     def _formula(self) -> PointwiseFormula:
         return regression.log_cosh()

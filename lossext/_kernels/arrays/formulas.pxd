@@ -25,7 +25,7 @@ cdef class Formula:
     cdef readonly tuple domains
     cdef object owner  # of any memory that the options point to
 
-    cdef int describe(self, const void* options, size_t size, tuple domains) except -1
+    cdef int set_options(self, const void* options, size_t size) except -1
 
 
 cdef inline bint is_outside(const Bounds* bounds, real x) noexcept nogil:

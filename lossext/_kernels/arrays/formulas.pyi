@@ -1,3 +1,5 @@
+from typing import Self
+
 class Domain:
     def __init__(self, low: float, high: float, excludes_zero: bool, words: str) -> None: ...
     @property
@@ -6,3 +8,4 @@ class Domain:
 class Formula:
     @property
     def domains(self) -> tuple[Domain | None, ...]: ...
+    def within(self, domains: tuple[Domain | None, ...]) -> Self: ...

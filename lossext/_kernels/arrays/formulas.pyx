@@ -15,13 +15,19 @@ cdef class Domain:
 cdef class Formula:
     """A formula's options, and a Domain or None for each of its arrays."""
 
-    cdef int describe(self, const void* options, size_t size, tuple domains) except -1:
-        cdef Domain domain
-        assert size <= sizeof(Options) and len(domains) <= ARRAYS
+    cdef int set_options(self, const void* options, size_t size) except -1:
+        assert size <= sizeof(Options)
         if size:
             memcpy(&self.options, options, size)
+        self.domains = ()
+        return 0
+
+    def within(self, tuple domains not None):
+        """Have the driver refuse values outside these, and return this new formula."""
+        cdef Domain domain
+        assert len(domains) <= ARRAYS and not self.domains
         self.domains = domains
         for k, domain in enumerate(domains):
             if domain is not None:
                 self.bounds[k] = domain.bounds
-        return 0
+        return self

@@ -1,7 +1,5 @@
 """Formulas of the losses for two classes. For a logit x, P = sigmoid(x) and Q = 1 - P."""
 
-from ..arrays.domains import UNIT_INTERVAL
-
 from ..simd.logistic cimport (LOG1P_E, NLL_P, NLL_Q, P, PARTS, Q, Q_MINUS_P, logistic,
                               logistic_gradient)
 from ..simd.vmath cimport (exp, exp_nonpositive, is_infinite, log, log1p, real, select,
@@ -53,13 +51,12 @@ cdef void unweighted_logit_loops(Block* block) noexcept nogil:
     run_loop(block, 2, unweighted_logit_terms[float], unweighted_logit_terms[double])
 
 
-def bce_with_logits(*, bint weighted, double label_smoothing, bint any_target=False):
+def bce_with_logits(*, bint weighted, double label_smoothing):
     """`weighted` or smoothed, it takes pos_weight as a third array."""
     cdef Smoothing options = Smoothing(scale=1 - label_smoothing, offset=label_smoothing / 2)
-    domains = () if any_target else (None, UNIT_INTERVAL)
     if weighted or label_smoothing:
-        return make_formula(bce_with_logits_loops, &options, sizeof(options), domains)
-    return make_formula(unweighted_logit_loops, NULL, 0, domains)
+        return make_formula(bce_with_logits_loops, &options, sizeof(options))
+    return make_formula(unweighted_logit_loops, NULL, 0)
 
 
 # ---- cross-entropy of a probability
@@ -89,7 +86,7 @@ cdef void bce_loops(Block* block) noexcept nogil:
 
 
 def bce():
-    return make_formula(bce_loops, NULL, 0, (UNIT_INTERVAL, UNIT_INTERVAL))
+    return make_formula(bce_loops, NULL, 0)
 
 
 # ---- soft margin
@@ -209,7 +206,7 @@ def focal(*, alpha, double gamma):
     if alpha is not None:
         options.positive_weight, options.negative_weight = alpha, 1 - alpha
     return make_formula(squared_focal_loops if gamma == 2 else focal_loops, &options,
-                        sizeof(options), (None, UNIT_INTERVAL))
+                        sizeof(options))
 
 
 # ---- hinges

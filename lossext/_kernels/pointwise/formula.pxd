@@ -69,7 +69,7 @@ cdef class PointwiseFormula(Formula):
     cdef PointwiseFormula with_terms(self, TermSet terms)
 
 
-cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size, tuple domains=*)
+cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size)
 
 
 cdef inline int hessian_term(int arrays, int j, int k) noexcept nogil:

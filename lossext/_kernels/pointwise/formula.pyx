@@ -13,9 +13,8 @@ cdef class PointwiseFormula(Formula):
         return self
 
 
-cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size,
-                                   tuple domains=()):
+cdef PointwiseFormula make_formula(Loops loops, const void* options, size_t size):
     cdef PointwiseFormula formula = PointwiseFormula()
-    formula.describe(options, size, domains)
+    formula.set_options(options, size)
     formula.loops, formula.arrays, formula.rows, formula.cost = loops, ARRAYS, TERMS, 1
     return formula

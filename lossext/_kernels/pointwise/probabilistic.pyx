@@ -3,11 +3,8 @@
 A derivative that alone is infinite, such as that for a target of 0, counts as 0.
 """
 
-from ..arrays.domains import NON_NEGATIVE, POSITIVE
-
 from libc.math cimport INFINITY
 
-from ..arrays.formulas cimport Domain
 from ..simd.vmath cimport (exp, exp_remainder, expm1_small, is_infinite, log, log_sum, real, select,
                            sqrt, times)
 from .formula cimport (Block, DT, DTT, DTZ, DX, DXT, DXX, DXZ, DZ, DZZ, LOSS, Loops, make_formula,
@@ -53,7 +50,7 @@ cdef void kl_log_target_loops(Block* block) noexcept nogil:
 def kl(*, bint log_target):
     if log_target:
         return make_formula(kl_log_target_loops, NULL, 0)
-    return make_formula(kl_loops, NULL, 0, (None, NON_NEGATIVE))
+    return make_formula(kl_loops, NULL, 0)
 
 
 # ---- Poisson
@@ -128,15 +125,12 @@ cdef void full_rate_loops(Block* block) noexcept nogil:
     run_loop(block, 2, full_rate_terms[float], full_rate_terms[double])
 
 
-def poisson(*, bint log_input, bint full, double eps, bint any_target=False):
-    """`any_target` takes whatever gives a number, as torch does: also rates down to -eps."""
+def poisson(*, bint log_input, bint full, double eps):
     cdef Poisson options = Poisson(eps=eps)
     cdef Loops chosen = full_log_rate_loops if full else log_rate_loops
-    rates, counts = None, None if any_target else NON_NEGATIVE
     if not log_input:
         chosen = full_rate_loops if full else rate_loops
-        rates = Domain(-eps, INFINITY, False, "non-negative") if any_target else NON_NEGATIVE
-    return make_formula(chosen, &options, sizeof(options), (rates, counts))
+    return make_formula(chosen, &options, sizeof(options))
 
 
 # ---- Gaussian
@@ -174,8 +168,7 @@ cdef void gaussian_loops(Block* block) noexcept nogil:
 
 def gaussian(*, bint full, double eps):
     cdef Gaussian options = Gaussian(eps=eps, constant=half_log_two_pi() if full else 0)
-    variances = NON_NEGATIVE if eps else POSITIVE
-    return make_formula(gaussian_loops, &options, sizeof(options), (None, None, variances))
+    return make_formula(gaussian_loops, &options, sizeof(options))
 
 
 # ---- Tweedie
@@ -247,4 +240,4 @@ cdef void usual_tweedie_loops(Block* block) noexcept nogil:
 def tweedie(*, double power):
     cdef Tweedie options = Tweedie(power=power)
     return make_formula(usual_tweedie_loops if power == 1.5 else tweedie_loops, &options,
-                        sizeof(options), (None, POSITIVE if power == 2 else NON_NEGATIVE))
+                        sizeof(options))

@@ -1,7 +1,5 @@
 """Formulas of cross-entropy, with the log-softmax fused. Throughout, p = softmax(x)."""
 
-from ..arrays.domains import NON_NEGATIVE
-
 from libc.math cimport INFINITY
 
 from ..arrays.request cimport DIAGONAL, HVP, SAVE, VALUE
@@ -250,10 +248,9 @@ cdef void on_general(const Tile* tile) noexcept nogil:
     dispatch_type(tile, general_tile[float], general_tile[double])
 
 
-def general(*, double label_smoothing, double z_loss, bint any_target=False):
+def general(*, double label_smoothing, double z_loss):
     cdef General options = General(label_smoothing=label_smoothing, z_loss=z_loss)
-    domains = () if any_target else (None, NON_NEGATIVE)
-    return make_formula(on_general, 2, &options, sizeof(options), domains)
+    return make_formula(on_general, 2, &options, sizeof(options))
 
 
 # ---- HVPs with a saved Hessian

@@ -64,6 +64,6 @@ def on_tiles(PointwiseFormula formula not None):
     """For a built-in formula, which needs no rows beyond its terms."""
     assert formula.rows == TERMS
     cdef Wrapped wrapped = Wrapped(formula.loops, &formula.options)
-    cdef RowFormula on_rows = make_formula(on_tile, 0, &wrapped, sizeof(wrapped), formula.domains)
+    cdef RowFormula on_rows = make_formula(on_tile, 0, &wrapped, sizeof(wrapped))
     on_rows.owner = formula
-    return on_rows
+    return on_rows.within(formula.domains)

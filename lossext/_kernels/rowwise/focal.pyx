@@ -7,8 +7,6 @@ is a cross-entropy whose target moves with x. With a = t f'(c) and b = t f''(c):
     H u = sum(a) p w + (p sum(s) - s),     where w = u - p.u, and s = -b w is the step of a
 """
 
-from ..arrays.domains import NON_NEGATIVE
-
 from libc.math cimport INFINITY
 from libc.string cimport memcpy
 
@@ -169,8 +167,7 @@ cdef void on_focal(const Tile* tile) noexcept nogil:
 
 def focal(*, double gamma):
     cdef Focal options = Focal(gamma=gamma)
-    cdef RowFormula formula = make_formula(on_focal, FIRST_TILE, &options, sizeof(options),
-                                           (None, NON_NEGATIVE))
+    cdef RowFormula formula = make_formula(on_focal, FIRST_TILE, &options, sizeof(options))
     formula.second_order_tiles = 2
     return formula
 

@@ -1,7 +1,5 @@
 """Formulas of the margin losses over C classes. Class weights are w."""
 
-from ..arrays.domains import UNIT_INTERVAL
-
 from ..arrays.request cimport DIAGONAL, VALUE
 from ..simd.logistic cimport NLL_P, NLL_Q, P, PARTS, Q, logistic, logistic_gradient
 from ..simd.vmath cimport is_infinite, real, select, times
@@ -145,5 +143,5 @@ cdef void on_soft_margin(const Tile* tile) noexcept nogil:
     dispatch_type(tile, soft_margin_tile[float], soft_margin_tile[double])
 
 
-def soft_margin(*, bint any_target=False):
-    return make_formula(on_soft_margin, 2, NULL, 0, () if any_target else (None, UNIT_INTERVAL))
+def soft_margin():
+    return make_formula(on_soft_margin, 2, NULL, 0)

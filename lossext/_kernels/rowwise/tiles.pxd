@@ -72,8 +72,7 @@ cdef class RowFormula(Formula):
     cdef bint has_no_values  # nor factors, as in a loss whose own items are the classes
 
 
-cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size,
-                             tuple domains=*)
+cdef RowFormula make_formula(OnTile on_tile, int work_tiles, const void* options, size_t size)
 
 
 cdef inline Py_ssize_t item_of(bint by_item, Py_ssize_t r, Py_ssize_t j) noexcept nogil:

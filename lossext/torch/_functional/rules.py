@@ -4,6 +4,7 @@ torch takes any option, weight or target that gives a number, so its functions c
 Their reduction may also be "itemmean", which divides by the number of items whatever their weights.
 """
 
+import math
 from dataclasses import replace
 from typing import cast
 
@@ -14,7 +15,9 @@ import lossext as lx
 from ..._core.arrays import Array, Shape
 from ..._core.elementwise import ONE, as_float64, dot
 from ..._core.kernel import Kernel
-from ..._kernels.pointwise import binary, probabilistic
+from ..._kernels.arrays.domains import Domains
+from ..._kernels.arrays.formulas import Domain
+from ..._kernels.pointwise import binary
 from ..._kernels.pointwise.driver import PointwiseKernel
 from ..._kernels.pointwise.formula import PointwiseFormula
 from ..._kernels.rowwise import margin
@@ -70,16 +73,13 @@ class GaussianNLLLoss(_Pointwise, lx.GaussianNLLLoss): ...
 
 
 class BCEWithLogitsLoss(_Pointwise, lx.BCEWithLogitsLoss):
-    def _formula(self) -> PointwiseFormula:
-        weighted, smoothing = self.pos_weight is not None, self.label_smoothing
-        return binary.bce_with_logits(weighted=weighted, label_smoothing=smoothing, any_target=True)
+    _domains = None, None
 
 
 class PoissonNLLLoss(_Pointwise, lx.PoissonNLLLoss):
-    def _formula(self) -> PointwiseFormula:
-        return probabilistic.poisson(
-            log_input=self.log_input, full=self.full, eps=self.eps, any_target=True
-        )
+    @property
+    def _domains(self) -> Domains:
+        return () if self.log_input else (Domain(-self.eps, math.inf, False, "non-negative"),)
 
 
 class HingeEmbeddingLoss(_Pointwise, lx.HingeEmbeddingLoss):
@@ -124,7 +124,7 @@ class LinearCrossEntropyLoss(_Unchecked, lx.LinearCrossEntropyLoss):
 
 class MultiLabelSoftMarginLoss(_Unchecked, lx.MultiLabelSoftMarginLoss):
     def _make_kernel(self) -> MultiLabelSoftMarginKernel:
-        formula, weight = margin.soft_margin(any_target=True), options.checked(self.weight)
+        formula, weight = margin.soft_margin(), options.checked(self.weight)
         return MultiLabelSoftMarginKernel(formula=formula, class_weight=weight)
 
 
