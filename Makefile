@@ -13,11 +13,13 @@ BRANCH ?= HEAD
 OTHER_ISAS := import lossext; print(*lossext.runtime_info()["available_isas"][:-1])
 KERNEL_TESTS ?= tests/losses tests/embeddings tests/sampled tests/runtime/test_elementary.py \
 	--ignore tests/losses/test_properties.py
+BOOSTERS := build/boosters/bin
 # For the sanitizers. Python keeps memory until it exits, so leaks have a test of their own.
 SANITIZED := $(or $(ISA),native)
 ASAN := detect_leaks=0:allocator_may_return_null=1
 
-.PHONY: build demo test test-isas test-torch test-arm lint sanitize docs wheels bench bench-threads bench-sharded bench-quick machine dashboard regressions
+.PHONY: build demo test test-isas test-torch test-boosters test-arm lint sanitize docs wheels
+.PHONY: bench bench-threads bench-sharded bench-exported bench-quick machine dashboard regressions
 .PRECIOUS: $(VENV)/group-% build/torch-%/ready
 
 build: $(VENV)/group-build
@@ -49,6 +51,21 @@ build/torch-%/ready:
 	micromamba create -q -y -p $(@D) -c conda-forge python=3.13 pip "pytorch-cpu=$*.*"
 	$(@D)/bin/python -m pip install -q --upgrade pip
 	$(@D)/bin/python -m pip install -q --group build --group drop-in
+	touch $@
+
+# The boosting tests on the oldest and the newest LightGBM and XGBoost. It needs micromamba.
+test-boosters: build/boosters/ready
+	LOSSEXT_BUILD_ISAS=native $(BOOSTERS)/pip install -q --no-deps --no-build-isolation .
+	set -e; for versions in "lightgbm==4.6.0 xgboost-cpu==2.1.4" "--upgrade lightgbm xgboost-cpu"; do \
+		$(BOOSTERS)/pip install -q $$versions; \
+		PYTHONSAFEPATH=1 $(BOOSTERS)/pytest -q -n auto tests/boosting $(ARGS) \
+			-W "ignore:X does not have valid feature names"; \
+	done
+
+build/boosters/ready:
+	micromamba create -q -y -p $(@D) -c conda-forge python=3.13 pip pytorch-cpu
+	$(BOOSTERS)/python -m pip install -q --upgrade pip
+	$(BOOSTERS)/python -m pip install -q --group build --group boosting
 	touch $@
 
 # The core of the suite on aarch64, emulated. It needs micromamba, and Debian's qemu-user,
@@ -133,6 +150,9 @@ bench-threads: build $(VENV)/group-asv
 bench-sharded: build $(VENV)/group-peers
 	$(BIN)/python -m pip install -q --no-deps torchrec==1.9.2
 	$(BIN)/python asv_benchmarks/sharded.py $(ARGS)
+
+bench-exported: build $(VENV)/group-peers
+	$(BIN)/python asv_benchmarks/exported.py $(ARGS)
 
 # Given a name, asv leaves out the hardware; so it describes the machine first, and then names it.
 machine: $(VENV)/group-asv
