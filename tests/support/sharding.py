@@ -3,6 +3,7 @@
 import copy
 import io
 from functools import partial
+from multiprocessing.reduction import ForkingPickler
 
 import numpy as np
 import pytest
@@ -224,7 +225,9 @@ def every_writer_stores_all_the_rows(folder):
         dcp.load({"weights": weights, "state": state}, checkpoint_id=folder / name)
         set_state_dict(loaded, loaded.optimizer, model_state_dict=weights, optim_state_dict=state)
         assert_same_bits(held(loaded), expected)
-    loaded.load_state_dict(copy.deepcopy(tables.state_dict()))
+    # That pickler carries a state dict to the process of an `async_save`.
+    stored = ForkingPickler.loads(ForkingPickler.dumps(copy.deepcopy(tables.state_dict())))
+    loaded.load_state_dict(stored)
     assert_same_bits(twins.numbers(loaded), twins.numbers(tables))
     with pytest.raises(RuntimeError, match="shard"):
         torch.save(tables.state_dict(), io.BytesIO())

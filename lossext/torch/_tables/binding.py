@@ -61,7 +61,7 @@ class Binding:
         if table is not self.rule.weight or state.get("step") != self.rule.steps:
             return False
         for key, tensor, address in self._addresses:
-            if state.get(key) is not tensor or tensor.data_ptr() != address:
+            if tensor.data_ptr() != address or state.get(key) is not tensor:
                 return False
         options = self._read_options(group)
         if options == self._options:

@@ -83,7 +83,8 @@ class TablesOptimizer(torch.optim.Optimizer):
         for group, table, array in zip(
             self.param_groups, tables, self._arrays(tables), strict=True
         ):
-            if (grad := table.grad) is None:
+            grad: Any = table.grad
+            if grad is None:
                 continue
             name, state = group["name"], self.state[table]
             rule = self._bind(array, group, state)
