@@ -116,7 +116,7 @@ def clip_grad_value_(
     parameters : Tensor or iterable of Tensor
         Whose gradients are changed in place. A sparse gradient is left coalesced.
     clip_value : float
-        The most that an element's magnitude may be.
+        The most that an element's absolute value may be.
     foreach : bool, optional
         Whether to use torch's operators on lists of tensors.
 

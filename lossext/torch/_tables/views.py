@@ -32,15 +32,15 @@ class Views:
     def of(self, tensors: Sequence[Tensor]) -> list[Array]:
         """An array that has not moved is the same object."""
         addresses, strides = map(Tensor.data_ptr, tensors), map(Tensor.stride, tensors)
-        places: list[object] = [
+        locations: list[object] = [
             *zip(addresses, strides, map(_shape_and_type, tensors), strict=True)
         ]
-        last_places, arrays = self._last
-        if places != last_places:
-            known = dict(zip(last_places, arrays, strict=True))
+        last_locations, arrays = self._last
+        if locations != last_locations:
+            known = dict(zip(last_locations, arrays, strict=True))
             arrays = [
-                known[place] if place in known else to_array(tensor.detach())
-                for place, tensor in zip(places, tensors, strict=True)
+                known[location] if location in known else to_array(tensor.detach())
+                for location, tensor in zip(locations, tensors, strict=True)
             ]
-            self._last = places, arrays
+            self._last = locations, arrays
         return arrays
