@@ -62,6 +62,8 @@ def test_a_state_dict_loads_for_serving_but_not_into_other_rules():
     stored = torch.load(STORED / "state-dict.pt")
     torch.nn.Sequential(serving := make(optimizer=None)).load_state_dict(stored)
     check_serves(serving)
+    with pytest.raises(RuntimeError, match="call requires_grad_"):
+        torch.optim.SGD(serving.parameters()).step()
     with pytest.raises(RuntimeError, match=r"Unexpected.*user\.exp_avg"):
         torch.nn.Sequential(make(optimizer=lx.optim.RowwiseAdagrad)).load_state_dict(stored)
 

@@ -76,9 +76,9 @@ class Claims:
                 self.undecided.discard(name)
             if name in self.undecided:
                 raise RuntimeError(
-                    f"{other} holds table {name!r}, which is frozen because it was given without "
-                    "an optimizer; call requires_grad_() on the Tables to train it, or make them "
-                    f"with optimizer={{{name!r}: None}} to keep it frozen"
+                    f"{other} holds table {name!r}, which is frozen because it was given or loaded "
+                    "without an optimizer; call requires_grad_() on the Tables to train it, or "
+                    f"make them with optimizer={{{name!r}: None}} to keep it frozen"
                 )
             self._ever_by_others.add(name)
             if table.grad is not None:

@@ -30,17 +30,23 @@ def rename_tables_of_0_2(state_dict: dict[str, Any], prefix: str, weights: Weigh
 
 
 def load_optimizer_of_0_2(
-    state_dict: dict[str, Any], prefix: str, weights: Weights, optimizer: Any
+    state_dict: dict[str, Any], prefix: str, claims: Claims, optimizer: Any
 ) -> None:
     """Move the optimizers' entries from a module's state dict to its optimizer.
 
-    Those of a table that is only served are dropped. Those of another rule stay, as unexpected.
+    Those of another rule stay, as unexpected. Those of a table that is only served are dropped, and
+    the table is frozen, since a program of that release counts on no optimizer reaching it.
     """
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     for key in state_dict:
         if key.startswith(start := f"{prefix}optimizers."):
             name, _, entry = key.removeprefix(start).rpartition(".")
             found[name][entry] = state_dict[key]
+    weights = claims.weights
+    for name in found.keys() & weights.keys() if optimizer is None else ():
+        if (table := weights.parameter(name)) is not None and table.requires_grad:
+            table.requires_grad_(False)
+            claims.undecided.add(name)
     used, groups, states = set(weights), [], {}
     for index, group in enumerate(optimizer.param_groups if optimizer and found else ()):
         entries, options = dict(found.get(group["name"], {})), option_names(group)

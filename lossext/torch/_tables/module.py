@@ -227,7 +227,7 @@ class Tables(torch.nn.Module):
                 with naming("key", key):
                     rows = self._own_rows(name, state_dict[key])
                     state_dict[key] = check_stored_shape(rows, self.weights[name].shape)
-            migrations.load_optimizer_of_0_2(state_dict, prefix, self.weights, self._optimizer)
+            migrations.load_optimizer_of_0_2(state_dict, prefix, self._claims, self._optimizer)
         except (TypeError, ValueError) as error:
             error_msgs.append(str(error))
             state_dict.update({key: self.weights[name] for key, name in keys.items()})
