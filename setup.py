@@ -19,6 +19,8 @@ KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated", f"numpy-{numpy.__version__}")
 # A module with this line has no vector loops, so one build serves every processor.
 BUILT_ONCE = "# built once"
+# Their loops of two or three instructions would spend as long on counting as on arithmetic.
+UNROLLED = {"interpreter"}
 
 MSVC = sys.platform == "win32"
 # Contraction is off so that an expression has the same bits in every loop that it is inlined in;
@@ -110,7 +112,8 @@ def variants(name: str, source: Path) -> list[Extension]:
         return [extension(name, source, flags), copy_in("late", package, source, flags)]
     if BUILT_ONCE in cython.read_text("utf-8").splitlines():
         return [extension(name, source, [])]
-    return [copy_in(isa, package, source, flags) for isa, flags in INSTRUCTION_SETS.items()]
+    own = ["-funroll-loops"] if source.stem in UNROLLED and not MSVC else []
+    return [copy_in(isa, package, source, flags + own) for isa, flags in INSTRUCTION_SETS.items()]
 
 
 def sources() -> list[Extension]:

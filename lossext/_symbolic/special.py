@@ -30,10 +30,10 @@ def expand(graph: Graph, results: list[int]) -> tuple[Graph, list[int]]:
         given = [indices[operand] for operand in operands]
         if operation in _EXPANSIONS:
             indices[index] = _EXPANSIONS[operation](*(Symbol(expanded, k) for k in given)).index
+        elif operation == "constant":
+            indices[index] = expanded.constant(constant)
         else:
-            indices[index] = (
-                expanded.apply(operation, *given) if given else expanded.constant(constant)
-            )
+            indices[index] = expanded.apply(operation, *given)
     return expanded, [indices[result] for result in results]
 
 

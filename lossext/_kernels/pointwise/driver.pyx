@@ -53,7 +53,7 @@ cdef struct Operands:
 cdef struct PointwiseCall:
     Loops loops
     const Options* options
-    const Bounds* bounds  # of each array; NULL once they have been checked
+    const Bounds* bounds  # of each array; NULL if there are none to check
     Mode mode
     BoundRequest request
     Operands* operands
@@ -182,7 +182,8 @@ cdef object prepare(PointwiseCall* call, PointwiseFormula formula, tuple arrays,
     cdef int k
     cdef TermSet terms = needed_terms(request, formula.arrays, wrt)
     formula = formula.with_terms(terms)
-    call.loops, call.options, call.bounds = formula.loops, &formula.options, formula.bounds
+    call.loops, call.options = formula.loops, &formula.options
+    call.bounds = &formula.bounds[0] if formula.domains else NULL
     call.arrays, call.formula_arrays, call.size = len(arrays), formula.arrays, frame.size
     call.mode, call.wrt, call.scalars, call.uniform = mode_for(terms), wrt, 0, 0
     bind_request(&call.request, request, frame)
@@ -199,8 +200,9 @@ cdef object prepare(PointwiseCall* call, PointwiseFormula formula, tuple arrays,
     for k in range(call.arrays):
         own = &call.operands[k]
         bind(&own.array, arrays[k], frame)
-        bind(&own.vector, slot(request.vectors, k), frame)
-        own.out.data = own.gradient.data = NULL
+        own.vector.data = own.out.data = own.gradient.data = NULL
+        if request.order == HVP:
+            bind(&own.vector, slot(request.vectors, k), frame)
         call.uniform |= (own.array.ndim == 1 and own.array.strides[0] == 0) << k
     return owner
 

@@ -159,23 +159,14 @@ cdef inline real* row(const Block* block, real* terms, int number) noexcept nogi
 
 cdef inline void loop(Operation operation, const real* a, const real* b, const real* c,
                       Py_ssize_t n, real scale, real shift, Apart to) noexcept nogil:
-    """A short operation also has a loop that does not scale. Its inner loop, of a fixed length, is
-    unrolled, or it would spend as long on counting as on arithmetic."""
     cdef real* result = <real*>to
-    cdef Py_ssize_t group, lane, i
-    if operation > DIVIDE:
+    cdef Py_ssize_t i
+    if scale == 1 and shift == 0:
+        for i in range(n & -<Py_ssize_t>WHOLE):
+            result[i] = apply(operation, a[i], b[i], c[i])
+    else:
         for i in range(n & -<Py_ssize_t>WHOLE):
             result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
-    elif scale == 1 and shift == 0:
-        for group in range(n // WHOLE):
-            for lane in range(WHOLE):
-                i = group * WHOLE + lane
-                result[i] = apply(operation, a[i], b[i], c[i])
-    else:
-        for group in range(n // WHOLE):
-            for lane in range(WHOLE):
-                i = group * WHOLE + lane
-                result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
 
 
 cdef inline void loops(Operation operation, const real* a, const real* b, const real* c,
