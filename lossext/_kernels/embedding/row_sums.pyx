@@ -82,7 +82,7 @@ cdef inline Vector vector_at(Kind kind, const char* row, int line) noexcept nogi
 
 
 cdef inline void add_vectors(const Pass* rows, Kind kind, const char* column, const float* weight,
-                           const Py_ssize_t* edge, int lines, float* to) noexcept nogil:
+                             const Py_ssize_t* edge, int lines, float* to) noexcept nogil:
     """As `add_elements`, for 1 to 4 whole vectors of float32. In an array, their sums would pass
     through memory."""
     cdef Vector factor, a = vector_of(0), b = vector_of(0), c = vector_of(0), d = vector_of(0)
@@ -140,7 +140,7 @@ cdef inline void add_columns(const Pass* rows, Kind kind, const real* weight, Py
                            (width * sizeof(real) + CACHE_LINE - 1) // CACHE_LINE, True)
         if real is float and width % 16 == 0:
             add_vectors(rows, kind, column, <float*>weight, rows.sums.edges + k, width // 16,
-                      <float*>to)
+                        <float*>to)
         else:
             add_elements(rows, kind, column, weight, rows.sums.edges + k, width, to)
         to = <real*>(<char*>to + rows.sums.out_stride)

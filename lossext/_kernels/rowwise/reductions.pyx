@@ -28,8 +28,7 @@ cdef inline real run_max(const real* x, Py_ssize_t n) noexcept nogil:
         for j in range(LANES):
             lanes[j] = max(lanes[j], x[i * LANES + j])
     for j in range(8):
-        lanes[j] = max(max(lanes[j], lanes[j + 8]),
-                            max(lanes[j + 16], lanes[j + 24]))
+        lanes[j] = max(max(lanes[j], lanes[j + 8]), max(lanes[j + 16], lanes[j + 24]))
     for j in range(8):
         best = max(best, lanes[j])
     return best

@@ -29,7 +29,8 @@ cdef inline void logistic(real x, real* s) noexcept nogil:
     s[NLL_Q] = max(x, <real>0) + s[LOG1P_E]
 
 
-cdef inline real logistic_gradient(real x, const real* s, real positive, real negative) noexcept nogil:
+cdef inline real logistic_gradient(real x, const real* s, real positive,
+                                   real negative) noexcept nogil:
     """d/dx (positive NLL_P + negative NLL_Q) = negative P - positive Q.
 
     Near x = 0 equal weights cancel, so there it is (negative - positive) Q - negative (Q - P).

@@ -29,10 +29,11 @@ cdef inline real row_dot(const real* a, const real* b, Py_ssize_t n) noexcept no
     cdef real total = 0
     if real is float and n >= 16:
         for i in range(n >> 4):
-            vector = fma_vector(load_vector(<float*>a + 16 * i), load_vector(<float*>b + 16 * i), vector)
+            vector = fma_vector(load_vector(<float*>a + 16 * i), load_vector(<float*>b + 16 * i),
+                                vector)
         if n & 15:
             vector = fma_vector(load_last(<float*>a + n - 16, n & 15),
-                            load_last(<float*>b + n - 16, n & 15), vector)
+                                load_last(<float*>b + n - 16, n & 15), vector)
         return fold_vector(vector)
     for j in range(n & -16, n):
         total = fma(a[j], b[j], total)
@@ -66,7 +67,8 @@ cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n)
         last = fma_vector(a, load_vector(<float*>x + n - 16), load_vector(<float*>y + n - 16))
         for i in range((n - 1) >> 4):
             store_vector(<float*>y + 16 * i,
-                       fma_vector(a, load_vector(<float*>x + 16 * i), load_vector(<float*>y + 16 * i)))
+                         fma_vector(a, load_vector(<float*>x + 16 * i),
+                                    load_vector(<float*>y + 16 * i)))
         store_vector(<float*>y + n - 16, last)
     else:
         for i in range(n):
@@ -76,7 +78,7 @@ cdef inline void add_multiple(real* y, real factor, const real* x, Py_ssize_t n)
 # ---- several rows at once, with the same bits as one at a time
 
 cdef inline void dots_of_vectors(const float* a, const float** b, int count, Py_ssize_t n,
-                               float* to) noexcept nogil:
+                                 float* to) noexcept nogil:
     """`count` is a constant, and n is at least 16."""
     cdef Vector sums[ROWS_AT_ONCE]
     cdef Vector vector
@@ -110,7 +112,7 @@ cdef inline void row_dots(const real* a, const real** b, int count, Py_ssize_t n
 
 
 cdef inline Vector vector_sum(const float* y, bint keeps, const Vector* factor, const float** x,
-                          int count, Py_ssize_t at) noexcept nogil:
+                              int count, Py_ssize_t at) noexcept nogil:
     cdef Vector total = load_vector(y + at) if keeps else vector_of(0)
     cdef int k
     for k in range(count):
@@ -119,7 +121,7 @@ cdef inline Vector vector_sum(const float* y, bint keeps, const Vector* factor, 
 
 
 cdef inline void add_vectors(float* y, bint keeps, const float* factor, const float** x, int count,
-                           Py_ssize_t n) noexcept nogil:
+                             Py_ssize_t n) noexcept nogil:
     """`count` is a constant, and n is at least 16."""
     cdef Vector factors[ROWS_AT_ONCE]
     cdef const float* rows[ROWS_AT_ONCE]  # a copy, which no store can change
