@@ -25,12 +25,18 @@ def first_class(scores: Array, axis: int) -> Array: ...
 def check_rows(
     arrays: Arrays, weight: Array | None, axis: int, class_weight: Array | None
 ) -> Batch: ...
-def check_labelled_rows(
+def check_labels(
     arrays: Arrays,
     weight: Array | None,
     axis: int,
     class_weight: Array | None,
     ignore_index: int | None,
-    or_probabilities: bool,
+) -> Batch: ...
+def check_either_target(
+    arrays: Arrays,
+    weight: Array | None,
+    axis: int,
+    class_weight: Array | None,
+    ignore_index: int | None,
 ) -> Batch: ...
 def count_labels(labels: Labels, weight: Array | None) -> float: ...

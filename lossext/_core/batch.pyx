@@ -14,7 +14,7 @@ from .._kernels.arrays.intake cimport precision_of
 from .._kernels.arrays.memory cimport view
 from .._kernels.arrays.operands cimport MAX_AXES
 from .._kernels.arrays.request cimport Labels
-from .._kernels.arrays.weights cimport total_weight
+from .._kernels.arrays.weights cimport sum_item_weights
 
 cnp.import_array()
 
@@ -96,10 +96,25 @@ def check_rows(tuple arrays not None, cnp.ndarray weight, long long axis, cnp.nd
     return batch
 
 
-def check_labelled_rows(tuple arrays not None, cnp.ndarray weight, long long axis,
-                        cnp.ndarray class_weight, ignore_index, bint or_probabilities):
-    """As `check_rows`, with a label for each item in the second array. `or_probabilities` says,
-    for the error, that the loss also takes a target of the input's shape."""
+def check_labels(tuple arrays not None, cnp.ndarray weight, long long axis,
+                 cnp.ndarray class_weight, ignore_index):
+    """As `check_rows`, with a label for each item in the second array."""
+    return with_labels(arrays, weight, axis, class_weight, ignore_index, False)
+
+
+def check_either_target(tuple arrays not None, cnp.ndarray weight, long long axis,
+                        cnp.ndarray class_weight, ignore_index):
+    """A target of the input's shape holds probabilities, and any other holds labels."""
+    if not cnp.PyArray_SAMESHAPE(arrays[0], arrays[1]):
+        return with_labels(arrays, weight, axis, class_weight, ignore_index, True)
+    if ignore_index is not None and ignore_index >= 0:
+        raise ValueError(f"ignore_index={ignore_index} needs labels, but target has the input's "
+                         f"shape {arrays[0].shape} and so holds probabilities")
+    return check_rows(arrays, weight, axis, class_weight)
+
+
+cdef Batch with_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray class_weight,
+                       ignore_index, bint or_probabilities):
     cdef Batch batch = of_rows(arrays, weight, axis, class_weight)
     cdef cnp.ndarray scores = arrays[0], target = arrays[1]
     if weight is not None:
@@ -124,7 +139,7 @@ cdef cnp.ndarray without_class_axis(target, scores, tuple items, int axis, bint 
 cpdef double count_labels(Labels labels, cnp.ndarray weight) except? -1:
     """Check the labels of the kept items, and sum their weights."""
     try:
-        total = total_weight(weight, labels)
+        total = sum_item_weights(weight, labels)
     except BadElement as bad:
         limit = f"{labels.classes} classes"
         raise index_error("Target", "target", labels.array, bad.index, limit) from None

@@ -10,7 +10,7 @@ from .arrays import Array, Shape, broadcasts_to, element
 def sum_weights(name: str, array: Array) -> float:
     """Raises ValueError unless all are finite and non-negative."""
     try:
-        return weights.total_weight(array, None)
+        return weights.sum_item_weights(array, None)
     except BadElement as bad:
         value, position = element(name, array, bad.index)
         raise ValueError(

@@ -10,7 +10,7 @@ from .._core.arrays import (
     float_type,
     same_elements,
 )
-from .._core.batch import Batch, class_axis
+from .._core.batch import Batch, check_labels, class_axis
 from .._core.kernel import Kernel, Product
 from .._kernels.arrays.domains import NON_NEGATIVE
 from .._kernels.arrays.request import Order, Request
@@ -26,7 +26,7 @@ class NLLKernel(ClassKernel):
     name: str = "NLLLoss"
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        return self.with_labels(arrays, weight)
+        return check_labels(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
     def new_derivative(self, array: Array, index: int) -> Array:
         return nll.new_derivative(array)

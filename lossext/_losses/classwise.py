@@ -16,7 +16,7 @@ from .._core.arrays import (
     float_type,
     same_elements,
 )
-from .._core.batch import Batch, check_labelled_rows, check_rows, class_axis
+from .._core.batch import Batch, check_either_target, class_axis
 from .._core.elementwise import ZERO, scale_into
 from .._core.kernel import Kernel, Product, Resizing
 from .._kernels import BadElement
@@ -45,28 +45,6 @@ class ClassKernel(Kernel):
         shape = arrays[0].shape
         axis = class_axis(self.axis, shape)
         return *shape[:axis], *shape[axis + 1 :]
-
-    def without_labels(self, arrays: Arrays, weight: Array | None) -> Batch:
-        return check_rows(arrays, weight, self.axis, self.class_weight)
-
-    def with_labels(self, arrays: Arrays, weight: Array | None) -> Batch:
-        return check_labelled_rows(
-            arrays, weight, self.axis, self.class_weight, self.ignore_index, False
-        )
-
-    def with_either_target(self, arrays: Arrays, weight: Array | None) -> Batch:
-        """A target of the input's shape holds probabilities, and any other holds labels."""
-        scores, target = arrays
-        if target.shape != scores.shape:
-            return check_labelled_rows(
-                arrays, weight, self.axis, self.class_weight, self.ignore_index, True
-            )
-        if self.ignore_index is not None and self.ignore_index >= 0:
-            raise ValueError(
-                f"ignore_index={self.ignore_index} needs labels, but target has the input's shape "
-                f"{scores.shape} and so holds probabilities"
-            )
-        return self.without_labels(arrays, weight)
 
 
 class Extras(NamedTuple):
@@ -102,7 +80,7 @@ class RowKernel(ClassKernel):
     ) -> float:
         if request.vectors and request.vectors[0] is None:  # formulas count on the first
             request = request.replace(vectors=(ZERO, *request.vectors[1:]))
-        if (weight := self._class_input(request)) is not None:
+        if self.class_weight is not None and (weight := self._class_input(request)) is not None:
             extras = extras._replace(class_input=weight)
         arrays = batch.arrays if batch.labels is None else batch.arrays[:1]
         try:
@@ -174,7 +152,7 @@ class SoftmaxKernel(RowKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         if 1 in arrays[0].shape and self.for_one_class:
             check_several_classes(self.name, arrays[0].shape, self.axis, self.for_one_class)
-        return self.with_either_target(arrays, weight)
+        return check_either_target(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
     def compute(self, batch: Batch, request: Request) -> float:
         formula = self.formula

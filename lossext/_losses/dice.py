@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import FLOAT32, FLOAT64, Array, Arrays, Shape, Shaped, element
-from .._core.batch import Batch, class_axis
+from .._core.batch import Batch, check_either_target, check_rows, class_axis
 from .._core.elementwise import as_float64
 from .._core.kernel import Kernel
 from .._core.weights import check_broadcasts, total_sample_weight
@@ -47,7 +47,7 @@ class DiceKernel(RowKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         logits, target = arrays
         items = np.broadcast_to(0, self.item_shape(arrays))
-        pixels = self.without_labels(arrays, None)
+        pixels = check_rows(arrays, None, self.axis, self.class_weight)
         total = total_sample_weight(weight, items.shape)
         if self.class_weight is not None:
             weight = self.class_weight * (1 if weight is None else as_float64(weight))
@@ -56,7 +56,13 @@ class DiceKernel(RowKernel):
             check_broadcasts("sample_weight", self.pixel_weight, logits.shape)
         if not self.sigmoid:
             check_several_classes(self.name, logits.shape, self.axis, "DiceLoss(sigmoid=True)")
-            pixels = self.with_either_target(arrays, self._softmax_pixel_weight(pixels, weight))
+            pixels = check_either_target(
+                arrays,
+                self._softmax_pixel_weight(pixels, weight),
+                self.axis,
+                self.class_weight,
+                self.ignore_index,
+            )
         elif target.shape != logits.shape:
             raise ValueError(
                 f"with sigmoid=True, target must be a mask of the input's shape {logits.shape}, "

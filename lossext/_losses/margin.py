@@ -3,7 +3,7 @@
 from numpy.typing import ArrayLike
 
 from .._core.arrays import Array, Arrays, check_shape
-from .._core.batch import Batch, count_labels
+from .._core.batch import Batch, check_labels, check_rows, count_labels
 from .._core.checks import check_real
 from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.arrays.request import Labels, Request
@@ -18,7 +18,7 @@ class MultiMarginKernel(RowKernel):
     name: str = "MultiMarginLoss"
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        return self.with_labels(arrays, weight)
+        return check_labels(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
 
 class MultiLabelMarginKernel(ClassKernel):
@@ -27,7 +27,7 @@ class MultiLabelMarginKernel(ClassKernel):
     costly_value = True
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        batch = self.without_labels(arrays, weight)
+        batch = check_rows(arrays, weight, self.axis, self.class_weight)
         target = check_shape("target", arrays[1], arrays[0].shape)
         by_row = None if weight is None else weight[..., None]
         count_labels(Labels(target, target.shape[-1], -1, None), by_row)
@@ -42,7 +42,7 @@ class MultiLabelSoftMarginKernel(RowKernel):
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         check_shape("target", arrays[1], arrays[0].shape)
-        return self.without_labels(arrays, weight)
+        return check_rows(arrays, weight, self.axis, self.class_weight)
 
 
 def _check_power(name: str, value: object) -> int:

@@ -101,7 +101,7 @@ cdef void task(void* context, Py_ssize_t index, int thread) noexcept nogil:
     call.outcomes[index] = outcome
 
 
-cpdef double total_weight(cnp.ndarray sample_weight, Labels labels) except? -1:
+cpdef double sum_item_weights(cnp.ndarray sample_weight, Labels labels) except? -1:
     """The sum of the items' weights. Raises BadElement.
 
     Without labels it checks the weights; with labels it checks those alone.
@@ -113,7 +113,10 @@ cpdef double total_weight(cnp.ndarray sample_weight, Labels labels) except? -1:
     bind_labels(&call.labels, labels, &frame)
     call.size = frame.size
     cdef Py_ssize_t tasks = ceil_div(frame.size, TASK)
-    _owner = allocate(tasks * sizeof(Outcome), <void**>&call.outcomes)
+    cdef Outcome only
+    call.outcomes = &only
+    if tasks > 1:
+        _owner = allocate(tasks * sizeof(Outcome), <void**>&call.outcomes)
     with nogil:
         run(task, &call, tasks, team_size(tasks, frame.size))
     return conclude(call.outcomes, tasks, 1, &frame)
