@@ -282,10 +282,12 @@ def test_samples_that_lie_as_tiles_match_torch(shape, smoothing, rng):
         assert_close(gradient, leaf.grad)
 
 
-def test_smoothing_many_classes_takes_less_than_the_input(rng):
+def test_smoothing_many_classes_takes_less_than_the_input_on_a_thread(rng, on_threads):
     x, labels = rng.standard_normal((2, 50257, 32), np.float32), np.ones((2, 32), int)
     loss = lx.CrossEntropyLoss(label_smoothing=0.1)
-    assert scratch_bytes(lambda: loss.grad(x, labels)) < x.nbytes
+    on_one, *on_more = on_threads(lambda: scratch_bytes(lambda: loss.grad(x, labels)))
+    assert on_one < x.nbytes
+    assert max(on_more) < 2 * x.nbytes + 4096  # the tiles, and a few numbers for each task
 
 
 @pytest.mark.parametrize(
