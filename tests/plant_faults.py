@@ -15,14 +15,14 @@ FAULTS = [
     ("pointwise/regression", "d + d, <real>2, f", "d + d, <real>1, f"),
     ("pointwise/regression", "abs(d) < delta", "abs(d) <= delta"),
     ("pointwise/binary", "f[DXT] = -one / variance", "f[DXT] = one / variance"),
-    ("pointwise/driver", "range(1, cut.chunks)", "range(2, cut.chunks)"),
+    ("arrays/repeats", "range(1, cut.chunks)", "range(2, cut.chunks)"),
     ("pointwise/interpreter", "select(x < 0, m, -m)", "select(x < 1, m, -m)"),
     (
         "arrays/weights",
         "bad |= (<uint64_t>raw[i] >= classes)",
         "bad |= (<uint64_t>raw[i] > classes)",
     ),
-    ("rowwise/nll", "c * job.size + start, c", "c * job.size + start + 1, c"),
+    ("rowwise/nll", "c * nll.items + start, c", "c * nll.items + start + 1, c"),
     ("rowwise/nll", "end - start <= length", "end - start <= length + 1"),
     ("rowwise/cross_entropy", "(z_loss + z_loss)", "z_loss"),
     ("rowwise/reductions", "if tile.rows <= 2 * RUN:", "if tile.rows <= 2 * RUN + 1:"),
@@ -31,7 +31,7 @@ FAULTS = [
     ("rowwise/resized", "0.5 * axis.scale - 0.5", "0.5 * axis.scale"),
     ("rowwise/margin", "select(gap > 0, one, zero))", "select(gap >= 0, one, zero))"),
     ("embedding/grouping", "row[n - 1] >= table_rows", "row[n - 1] > table_rows"),
-    ("embedding/by_bag", "job.gradient[position] - mean", "job.gradient[position] + mean"),
+    ("embedding/pooling", "d[first + i] - scale * weighted", "d[first + i] + scale * weighted"),
     ("embedding/updates", "g[j] - means[j], means[j]", "g[j], means[j]"),
 ]
 
