@@ -157,8 +157,11 @@ cdef inline real* row(const Block* block, real* terms, int number) noexcept nogi
         return <real*>program.constants64 + (-1 - number) * STRIDE
 
 
-cdef inline void loop(Operation operation, const real* a, const real* b, const real* c,
+cdef inline void loop(Operation operation, const int* operands, const Block* block, real* terms,
                       Py_ssize_t n, real scale, real shift, Apart to) noexcept nogil:
+    cdef const real* a = row(block, terms, operands[0])
+    cdef const real* b = row(block, terms, operands[1])
+    cdef const real* c = row(block, terms, operands[2])
     cdef real* result = <real*>to
     cdef Py_ssize_t i
     if scale == 1 and shift == 0:
@@ -169,64 +172,65 @@ cdef inline void loop(Operation operation, const real* a, const real* b, const r
             result[i] = apply(operation, a[i], b[i], c[i]) * scale + shift
 
 
-cdef inline void loops(Operation operation, const real* a, const real* b, const real* c,
+cdef inline void loops(Operation operation, const int* operands, const Block* block, real* terms,
                        Py_ssize_t n, real scale, real shift, real* to) noexcept nogil:
     """Each branch names its operation again, so that it compiles to a loop of its own."""
     cdef Py_ssize_t i
     if operation == COPY:
-        loop(COPY, a, b, c, n, scale, shift, to)
+        loop(COPY, operands, block, terms, n, scale, shift, to)
     elif operation == ADD:
-        loop(ADD, a, b, c, n, scale, shift, to)
+        loop(ADD, operands, block, terms, n, scale, shift, to)
     elif operation == SUBTRACT:
-        loop(SUBTRACT, a, b, c, n, scale, shift, to)
+        loop(SUBTRACT, operands, block, terms, n, scale, shift, to)
     elif operation == MULTIPLY:
-        loop(MULTIPLY, a, b, c, n, scale, shift, to)
+        loop(MULTIPLY, operands, block, terms, n, scale, shift, to)
     elif operation == SQUARE:
-        loop(SQUARE, a, b, c, n, scale, shift, to)
+        loop(SQUARE, operands, block, terms, n, scale, shift, to)
     elif operation == ABSOLUTE:
-        loop(ABSOLUTE, a, b, c, n, scale, shift, to)
+        loop(ABSOLUTE, operands, block, terms, n, scale, shift, to)
     elif operation == SIGN:
-        loop(SIGN, a, b, c, n, scale, shift, to)
+        loop(SIGN, operands, block, terms, n, scale, shift, to)
     elif operation == MINIMUM:
-        loop(MINIMUM, a, b, c, n, scale, shift, to)
+        loop(MINIMUM, operands, block, terms, n, scale, shift, to)
     elif operation == MAXIMUM:
-        loop(MAXIMUM, a, b, c, n, scale, shift, to)
+        loop(MAXIMUM, operands, block, terms, n, scale, shift, to)
     elif operation == LESS:
-        loop(LESS, a, b, c, n, scale, shift, to)
+        loop(LESS, operands, block, terms, n, scale, shift, to)
     elif operation == LESS_EQUAL:
-        loop(LESS_EQUAL, a, b, c, n, scale, shift, to)
+        loop(LESS_EQUAL, operands, block, terms, n, scale, shift, to)
     elif operation == EQUAL:
-        loop(EQUAL, a, b, c, n, scale, shift, to)
+        loop(EQUAL, operands, block, terms, n, scale, shift, to)
     elif operation == NOT_EQUAL:
-        loop(NOT_EQUAL, a, b, c, n, scale, shift, to)
+        loop(NOT_EQUAL, operands, block, terms, n, scale, shift, to)
     elif operation == WHERE:
-        loop(WHERE, a, b, c, n, scale, shift, to)
+        loop(WHERE, operands, block, terms, n, scale, shift, to)
     elif operation == CHAIN:
-        loop(CHAIN, a, b, c, n, scale, shift, to)
+        loop(CHAIN, operands, block, terms, n, scale, shift, to)
     elif operation == DIVIDE:
-        loop(DIVIDE, a, b, c, n, scale, shift, to)
+        loop(DIVIDE, operands, block, terms, n, scale, shift, to)
     elif operation == SQRT:
-        loop(SQRT, a, b, c, n, scale, shift, to)
+        loop(SQRT, operands, block, terms, n, scale, shift, to)
     elif operation == POWER:
-        loop(POWER, a, b, c, n, scale, shift, to)
+        loop(POWER, operands, block, terms, n, scale, shift, to)
     elif operation == EXP:
-        loop(EXP, a, b, c, n, scale, shift, to)
+        loop(EXP, operands, block, terms, n, scale, shift, to)
     elif operation == EXPM1:
-        loop(EXPM1, a, b, c, n, scale, shift, to)
+        loop(EXPM1, operands, block, terms, n, scale, shift, to)
     elif operation == LOG:
-        loop(LOG, a, b, c, n, scale, shift, to)
+        loop(LOG, operands, block, terms, n, scale, shift, to)
     elif operation == LOG1P:
-        loop(LOG1P, a, b, c, n, scale, shift, to)
+        loop(LOG1P, operands, block, terms, n, scale, shift, to)
     elif operation == LOGADDEXP:
-        loop(LOGADDEXP, a, b, c, n, scale, shift, to)
+        loop(LOGADDEXP, operands, block, terms, n, scale, shift, to)
     elif operation == TANH:
-        loop(TANH, a, b, c, n, scale, shift, to)
+        loop(TANH, operands, block, terms, n, scale, shift, to)
     elif operation == EXPIT:
-        loop(EXPIT, a, b, c, n, scale, shift, to)
+        loop(EXPIT, operands, block, terms, n, scale, shift, to)
     elif operation == GAUSSIAN:
-        loop(GAUSSIAN, a, b, c, n, scale, shift, to)
+        loop(GAUSSIAN, operands, block, terms, n, scale, shift, to)
     else:
-        special.apply_special(<special.Special>(<int>operation - <int>GAMMALN), a, n, to)
+        special.apply_special(<special.Special>(<int>operation - <int>GAMMALN),
+                              <const real*>row(block, terms, operands[0]), n, to)
         if scale != 1 or shift != 0:
             for i in range(n & -<Py_ssize_t>WHOLE):
                 to[i] = to[i] * scale + shift
@@ -241,9 +245,7 @@ cdef void execute(const Instruction* instruction, const Block* block, real* term
     # A function of scalars alone, such as a learned dispersion, is the same for every item.
     cdef bint is_uniform = (instruction.operation >= DIVIDE
                             and not instruction.arrays & ~block.uniform)
-    loops(instruction.operation, <const real*>row(block, terms, instruction.operands[0]),
-          <const real*>row(block, terms, instruction.operands[1]),
-          <const real*>row(block, terms, instruction.operands[2]),
+    loops(instruction.operation, &instruction.operands[0], block, terms,
           <Py_ssize_t>WHOLE if is_uniform else block.n, scale, <real>instruction.shift, result)
     if is_uniform:
         first = result[0]
