@@ -1,6 +1,8 @@
-"""What the models share: checks of options, their random start, and pickling."""
+"""What the models share: checks of options, their random start, failed fits, and pickling."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
@@ -27,6 +29,8 @@ def random_table(rng: np.random.Generator, rows: int, width: int) -> Array:
 
 
 class Model:
+    width: int
+
     def _check_options(self, kind: type, **lowest: float) -> None:
         """Training would refuse most of these too, but only after the data had been read."""
         for name, low in lowest.items():
@@ -36,6 +40,24 @@ class Model:
                 raise TypeError(f"{name} must be {noun}, not {value!r}")
             if not low <= float(value) < math.inf:
                 raise ValueError(f"{name} must be finite and at least {low}, not {value}")
+
+    def _check_width(self, table: Array) -> None:
+        if table.shape[1] != self.width:
+            raise ValueError(
+                f"width is {self.width}, but partial_fit goes on from vectors of width "
+                f"{table.shape[1]}; call fit to start again"
+            )
+
+    @contextmanager
+    def _undone_on_error(self) -> Iterator[None]:
+        """A fit trains copies, so the old attributes are still whole. Ctrl-C is no error, and keeps
+        what has been learned."""
+        before = vars(self).copy()
+        try:
+            yield
+        except Exception:
+            vars(self).update(before)
+            raise
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"format_version": _FORMAT_VERSION}

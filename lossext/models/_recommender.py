@@ -93,9 +93,9 @@ class Recommender(Model):
             the ratios matter, and 0 is no interaction.
         """
         self._check()
-        matrix = _as_confidences(interactions)
-        self._forget()
-        return self._train(matrix)
+        with self._undone_on_error():
+            self._forget()
+            return self._train(_as_confidences(interactions))
 
     def partial_fit(self, interactions: SparseMatrix) -> Self:
         """Go on training, with further interactions. They may have more users and more items.
@@ -103,8 +103,12 @@ class Recommender(Model):
         A new value replaces a pair's old one. The epochs go over the old interactions too, since
         the model would otherwise forget them.
         """
+        if not self._fits:
+            return self.fit(interactions)
         self._check()
-        return self._train(_as_confidences(interactions))
+        self._check_width(self.user_vectors)
+        with self._undone_on_error():
+            return self._train(_as_confidences(interactions))
 
     def recommend(self, users: ArrayLike, k: int = 10) -> tuple[Array, Array]:
         """Each user's `k` best items among those that the user does not have yet.
@@ -145,7 +149,7 @@ class Recommender(Model):
         self._fits = 0
 
     def _take_in(self, matrix: SparseMatrix, rng: np.random.Generator) -> None:
-        old = self._confidences
+        old = self._confidences.copy()
         users, items = shape = tuple(map(max, matrix.shape, old.shape))
         self.user_vectors = _with_rows(self.user_vectors, users, rng)
         self.item_vectors = _with_rows(self.item_vectors, items, rng)

@@ -164,8 +164,10 @@ class Word2Vec(Model):
 
     def _fit(self, source: Source, encoding: str, afresh: bool) -> Self:
         self._check()
+        if not afresh:
+            self._check_width(self.vectors)
         rng = np.random.default_rng([self.seed, 0 if afresh else self._fits])
-        with tempfile.TemporaryFile() as spool:
+        with self._undone_on_error(), tempfile.TemporaryFile() as spool:
             corpus = Corpus(source, encoding, spool)
             known = {} if afresh else dict(zip(self.vocabulary, self._counts.tolist(), strict=True))
             counts = self._count_words(corpus, known)

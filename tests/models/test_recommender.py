@@ -120,6 +120,26 @@ def test_partial_fit_goes_on_from_the_present_vectors(rng):
     assert_same_bits(learned(model.partial_fit(liked)), before)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_fit_that_diverges_changes_nothing(method, rng):
+    model = quiet(epochs=2).fit(sparse.eye(3))
+    model.lr = 1e4
+    before = pickle.dumps(model)
+    with pytest.raises(FloatingPointError):
+        getattr(model, method)(tastes(rng))
+    assert pickle.dumps(model) == before
+
+
+def test_only_a_fresh_start_takes_another_width():
+    model, liked = quiet(epochs=1), sparse.eye(3)
+    model.width = 2
+    assert model.partial_fit(liked).user_vectors.shape == (3, 2)
+    model.width = 5
+    with pytest.raises(ValueError, match=r"width is 5, but .* of width 2; call fit"):
+        model.partial_fit(liked)
+    assert model.fit(liked).user_vectors.shape == (3, 5)
+
+
 @pytest.mark.parametrize(
     ("interactions", "error", "words"),
     [

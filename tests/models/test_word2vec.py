@@ -145,6 +145,25 @@ def test_partial_fit_takes_in_new_words_and_resumes_from_a_pickle(rng):
     assert b"_word2vec" not in stored
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_fit_that_diverges_changes_nothing(method, rng):
+    model = quiet().fit(SENTENCES)
+    model.lr = 1e4
+    before = pickle.dumps(model)
+    with pytest.raises(FloatingPointError):
+        getattr(model, method)(topics(rng, "ab", 100))
+    assert pickle.dumps(model) == before
+
+
+def test_only_fit_takes_another_width():
+    """NumPy would spread a vector of width 1 over any other."""
+    model = quiet(width=1).fit(SENTENCES)
+    model.width = 3
+    with pytest.raises(ValueError, match=r"width is 3, but .* of width 1; call fit"):
+        model.partial_fit(SENTENCES)
+    assert model.fit(SENTENCES).vectors.shape[1] == 3
+
+
 def test_nearest_agrees_with_gensim(rng):
     model = quiet(epochs=1).fit(topics(rng, "ab", 100))
     (theirs := gensim.models.KeyedVectors(8)).add_vectors(model.vocabulary, model.vectors)
