@@ -1,5 +1,6 @@
 """Reading a corpus once, and keeping it on disk as ids for the epochs to stream."""
 
+import importlib
 import itertools
 import os
 from collections import defaultdict
@@ -18,6 +19,15 @@ _END = object()  # follows each sentence, and has the id 0
 # How much is held at a time, since a whole corpus may be one sentence:
 _BLOCK_CHARACTERS = 2**22
 _BLOCK_TOKENS = 2**18
+# Imported when needed, since Python can be built without some of them.
+_COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+
+
+def open_file(path: str | os.PathLike[str], mode: str, encoding: str | None = None) -> IO[Any]:
+    """Compressed or not, as its suffix says. gensim goes by the same rule."""
+    module = importlib.import_module(_COMPRESSORS.get(os.path.splitext(path)[1].lower(), "io"))
+    file: IO[Any] = module.open(path, mode, encoding=encoding)
+    return file
 
 
 class Corpus:
@@ -62,7 +72,7 @@ def _from_file(path: Any, encoding: str, ids: Ids) -> Iterator[Array]:
 def _read_blocks(path: Any, encoding: str) -> Iterator[str]:
     """No token is cut."""
     try:
-        with open(path, encoding=encoding) as file:
+        with open_file(path, "rt", encoding) as file:
             rest = file.read(1).removeprefix("\N{BYTE ORDER MARK}")
             while block := file.read(max(_BLOCK_CHARACTERS, len(rest))):
                 text = rest + block
@@ -71,7 +81,8 @@ def _read_blocks(path: Any, encoding: str) -> Iterator[str]:
             yield rest
     except UnicodeError:
         raise ValueError(
-            f"{os.fspath(path)} is not plain text in {encoding}; give its encoding, such as cp1252"
+            f"{os.fspath(path)} is not plain text in {encoding}; give its encoding, such as cp1252 "
+            f"or utf-16-le, and end a compressed file's name in one of {', '.join(_COMPRESSORS)}"
         ) from None
 
 

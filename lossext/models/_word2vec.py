@@ -21,7 +21,7 @@ from .. import (
     window_pairs,
 )
 from ._base import Array, Model, random_table, zero_table
-from ._corpus import Corpus, Source
+from ._corpus import Corpus, Source, open_file
 
 _LOSS = NegativeSamplingLoss(reduction="sum")
 _PAIRS_AT_A_TIME = 2**22
@@ -105,7 +105,8 @@ class Word2Vec(Model):
         ----------
         corpus : path, or iterable of lists of tokens
             A file has a sentence on each line, and white space between its tokens. Nothing else is
-            split or changed. In a list, a token is a string, an integer or any other hashable.
+            split or changed. In a list, a token is a string, an integer or any other hashable. A
+            file whose name ends in ``.gz``, ``.bz2`` or ``.xz`` is decompressed.
         encoding : str
             The file's.
         """
@@ -133,7 +134,8 @@ class Word2Vec(Model):
     def save(self, path: str | os.PathLike[str], binary: bool = False) -> None:
         """Write the words and their vectors in word2vec's text or binary format, in UTF-8.
 
-        To keep a model that can go on training, pickle it.
+        A name that ends in ``.gz``, ``.bz2`` or ``.xz`` gives a compressed file. To keep a model
+        that can go on training, pickle it.
         """
         names = [str(word) for word in self.vocabulary]
         for name, count in Counter(names).items():
@@ -143,7 +145,7 @@ class Word2Vec(Model):
                 )
         encoded = [name.encode() for name in names]
         numbers = b" ".join([b"%.9g"] * self.vectors.shape[1])
-        with open(path, "wb") as file:
+        with open_file(path, "wb") as file:
             file.write(b"%d %d\n" % self.vectors.shape)
             for word, vector in zip(encoded, self.vectors.astype("<f4", copy=False), strict=True):
                 values = vector.tobytes() if binary else numbers % tuple(vector.tolist())

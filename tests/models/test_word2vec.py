@@ -1,5 +1,8 @@
 """Word2Vec: what it reads, what it learns, and what it writes."""
 
+import bz2
+import gzip
+import lzma
 import pickle
 import tracemalloc
 from collections import Counter
@@ -110,6 +113,13 @@ def test_a_file_gives_what_its_lists_do(
     assert_same_bits(learned(quiet().fit(path, encoding)), learned(quiet().fit(SENTENCES)))
 
 
+@pytest.mark.parametrize(("name", "module"), [("a.txt.gz", gzip), ("a.bz2", bz2), ("A.XZ", lzma)])
+def test_a_compressed_file_gives_what_its_lists_do(name, module, tmp_path):
+    text = "".join(" ".join(sentence) + "\r\n" for sentence in SENTENCES)
+    (path := tmp_path / name).write_bytes(module.compress(text.encode("utf-8-sig")))
+    assert_same_bits(learned(quiet().fit(path)), learned(quiet().fit(SENTENCES)))
+
+
 def test_any_iterable_of_sentences_will_do(monkeypatch):
     expected = learned(quiet().fit(SENTENCES))
     monkeypatch.setattr(_corpus, "_BLOCK_TOKENS", 3)
@@ -176,9 +186,10 @@ def test_nearest_agrees_with_gensim(rng):
 
 
 @pytest.mark.parametrize("binary", [False, True])
-def test_gensim_loads_both_formats(binary, tmp_path):
+@pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2", "vectors.xz"])
+def test_gensim_loads_both_formats(name, binary, tmp_path):
     model = quiet().fit([*SENTENCES, [17, "größe"]])
-    model.save(path := tmp_path / "vectors", binary=binary)
+    model.save(path := tmp_path / name, binary=binary)
     loaded = gensim.models.KeyedVectors.load_word2vec_format(path, binary=binary)
     assert_same_bits((np.array(loaded.index_to_key), loaded.vectors), learned(model))
 
