@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import math
 import os
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
@@ -19,6 +20,7 @@ _END = object()  # follows each sentence, and has the id 0
 # How much is held at a time, since a whole corpus may be one sentence:
 _BLOCK_CHARACTERS = 2**22
 _BLOCK_TOKENS = 2**18
+_HEADER_CHARACTERS = 8
 # Imported when needed, since Python can be built without some of them.
 _COMPRESSORS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 
@@ -70,15 +72,17 @@ def _from_file(path: Any, encoding: str, ids: Ids) -> Iterator[Array]:
 
 
 def _read_blocks(path: Any, encoding: str) -> Iterator[str]:
-    """No token is cut."""
+    """No token is cut, and the last line ends in a newline like the others."""
     try:
         with open_file(path, "rt", encoding) as file:
-            rest = file.read(1).removeprefix("\N{BYTE ORDER MARK}")
+            text = rest = file.read(_HEADER_CHARACTERS).removeprefix("\N{BYTE ORDER MARK}")
+            if "\0" in text:  # as in UTF-16 and in archives, which may decode without an error
+                raise UnicodeError
             while block := file.read(max(_BLOCK_CHARACTERS, len(rest))):
                 text = rest + block
                 rest = "" if text[-1].isspace() else text.rsplit(maxsplit=1)[-1]
                 yield text.removesuffix(rest)
-            yield rest
+            yield rest if text.endswith("\n") else rest + "\n"
     except UnicodeError:
         raise ValueError(
             f"{os.fspath(path)} is not plain text in {encoding}; give its encoding, such as cp1252 "
@@ -90,6 +94,9 @@ def _from_lists(sentences: Any, ids: Ids) -> Iterator[Array]:
     stream = map(ids.__getitem__, itertools.chain.from_iterable(_with_ends(sentences)))
     while len(block := np.fromiter(itertools.islice(stream, _BLOCK_TOKENS), np.int32)):
         yield block
+    # A NaN differs even from itself, so each would be a word of its own.
+    if any(isinstance(token, float | np.floating) and math.isnan(token) for token in ids):
+        raise ValueError("the corpus has NaN as a token; drop the missing values first")
 
 
 def _with_ends(sentences: Any) -> Iterator[Iterable[Hashable]]:
@@ -98,6 +105,11 @@ def _with_ends(sentences: Any) -> Iterator[Iterable[Hashable]]:
             raise TypeError(
                 f"corpus must be a path or yield lists of tokens, but its item {index} is the "
                 f"{type(sentence).__name__} {sentence!r:.40}; split each sentence into its tokens"
+            )
+        if isinstance(sentence, set | frozenset):
+            raise TypeError(
+                f"corpus has a set as its item {index}, but a window needs the tokens in an order; "
+                "make it a list"
             )
         yield sentence.tolist() if hasattr(sentence, "tolist") else sentence
         yield (_END,)

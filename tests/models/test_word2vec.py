@@ -113,6 +113,13 @@ def test_a_file_gives_what_its_lists_do(
     assert_same_bits(learned(quiet().fit(path, encoding)), learned(quiet().fit(SENTENCES)))
 
 
+@pytest.mark.parametrize("text", ["a b", "a b\nb c ", "a b c\n" * 9 + "c a", "a b\n" * 9 + "c a "])
+def test_the_last_line_needs_no_newline(text, tmp_path):
+    (path := tmp_path / "text").write_text(text)
+    expected = quiet().fit(map(str.split, text.splitlines()))
+    assert_same_bits(learned(quiet().fit(path)), learned(expected))
+
+
 @pytest.mark.parametrize(("name", "module"), [("a.txt.gz", gzip), ("a.bz2", bz2), ("A.XZ", lzma)])
 def test_a_compressed_file_gives_what_its_lists_do(name, module, tmp_path):
     text = "".join(" ".join(sentence) + "\r\n" for sentence in SENTENCES)
@@ -210,6 +217,10 @@ def test_words_that_the_formats_cannot_hold_leave_the_file_as_it_was(sentence, t
         ([["a", "b"]], ValueError, "no word .* min_count=2 times; the highest count is 1"),
         (b"a\nb\na\nb\n", ValueError, "no sentence .* two words"),
         ("größe größe".encode("cp1252"), ValueError, "not plain text in utf-8; give its encoding"),
+        ("a b a b".encode("utf-16-le"), ValueError, "not plain text in utf-8; .* utf-16-le"),
+        (gzip.compress(b"a b a b", mtime=0), ValueError, "compressed file's name in one of .gz"),
+        (np.array([[1, 2, np.nan]] * 2), ValueError, "NaN as a token"),
+        ([["a", "a"], {"a", "b"}], TypeError, "a set as its item 1"),
         (["a b", "a b"], TypeError, "item 0 is the str 'a b'; split"),
         ([["a", "a"], np.nan], TypeError, "item 1 is the float nan"),
         ("no-such-file", FileNotFoundError, "no-such-file"),
