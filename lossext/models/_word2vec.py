@@ -123,6 +123,11 @@ class Word2Vec(Model):
     def nearest(self, word: Hashable, k: int = 10) -> list[tuple[Hashable, float]]:
         """The `k` other words whose vectors have the highest cosine with `word`'s, and those
         cosines, highest first."""
+        if not isinstance(word, Hashable):
+            raise TypeError(
+                f"word must be one token, not a {type(word).__name__}; "
+                "lossext.top_k finds the rows nearest to a vector"
+            )
         if word not in self.vocabulary:
             raise KeyError(f"{word!r} is not among the {len(self.vocabulary)} words of the model")
         lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
@@ -137,7 +142,9 @@ class Word2Vec(Model):
         A name that ends in ``.gz``, ``.bz2`` or ``.xz`` gives a compressed file. To keep a model
         that can go on training, pickle it.
         """
-        names = [str(word) for word in self.vocabulary]
+        if not self.vocabulary:
+            raise ValueError("the model has no vectors to save; call fit first")
+        names = [w.decode() if isinstance(w, bytes) else str(w) for w in self.vocabulary]
         for name, count in Counter(names).items():
             if name.split() != [name] or count > 1:
                 raise ValueError(
@@ -154,6 +161,10 @@ class Word2Vec(Model):
     def _check(self) -> None:
         self._check_options(int, width=1, window=1, negatives=1, min_count=0, epochs=0, seed=0)
         self._check_options(float, subsample=0, lr=0)
+        if self.subsample > 1:
+            raise ValueError(
+                f"subsample must be a share of the text, up to 1, not {self.subsample}"
+            )
         if self.cbow not in (True, False):
             raise TypeError(f"cbow must be True or False, not {self.cbow!r}")
 

@@ -190,6 +190,8 @@ def test_nearest_agrees_with_gensim(rng):
         assert list(found.values()) == sorted(found.values(), reverse=True)
     with pytest.raises(KeyError, match="'oak' is not among the 40 words"):
         model.nearest("oak")
+    with pytest.raises(TypeError, match=r"word must be one token, .*top_k"):
+        model.nearest(model.vectors[0])
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -199,6 +201,13 @@ def test_gensim_loads_both_formats(name, binary, tmp_path):
     model.save(path := tmp_path / name, binary=binary)
     loaded = gensim.models.KeyedVectors.load_word2vec_format(path, binary=binary)
     assert_same_bits((np.array(loaded.index_to_key), loaded.vectors), learned(model))
+
+
+def test_bytes_are_saved_as_their_text(tmp_path):
+    quiet().fit(["größe naïve".encode().split()]).save(path := tmp_path / "vectors")
+    with pytest.raises(ValueError, match="call fit first"):
+        quiet().save(path)
+    assert gensim.models.KeyedVectors.load_word2vec_format(path).index_to_key == ["größe", "naïve"]
 
 
 @pytest.mark.parametrize("sentence", [["new york", "a"], ["", "a"], [1, "1"], ["\ud800", "a"]])
@@ -238,7 +247,9 @@ def test_a_bad_corpus_is_named_and_changes_nothing(corpus, error, words, tmp_pat
 
 
 @pytest.mark.parametrize(
-    "option", [{"width": 0}, {"epochs": 1.5}, {"lr": np.nan}, {"subsample": -1}, {"cbow": "no"}]
+    "option",
+    [{"width": 0}, {"epochs": 1.5}, {"lr": np.nan}, {"cbow": "no"}]
+    + [{"subsample": share} for share in (-1, 100)],
 )
 def test_a_bad_option_is_refused_at_once(option):
     with pytest.raises((TypeError, ValueError), match=f"{next(iter(option))} must be"):
