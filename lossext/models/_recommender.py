@@ -90,7 +90,7 @@ class Recommender(Model):
         ----------
         interactions : SciPy sparse matrix of users by items
             A value is a confidence: one that is twice as high is trained on twice as often. Only
-            the ratios matter, and 0 is no interaction.
+            the ratios matter, and 0 is no interaction. The values of a repeated pair add up.
         """
         self._check()
         with self._undone_on_error():
@@ -100,8 +100,8 @@ class Recommender(Model):
     def partial_fit(self, interactions: SparseMatrix) -> Self:
         """Go on training, with further interactions. They may have more users and more items.
 
-        A new value replaces a pair's old one. The epochs go over the old interactions too, since
-        the model would otherwise forget them.
+        A new value above 0 replaces a pair's old one. The epochs go over the old interactions too,
+        since the model would otherwise forget them.
         """
         if not self._fits:
             return self.fit(interactions)
@@ -157,13 +157,16 @@ class Recommender(Model):
         matrix.resize(shape)
         old.resize(shape)
         self._confidences = old - old * matrix.astype(bool) + matrix
+        # A random start that is never trained would only blur the ranking by the bias.
+        self.user_vectors[np.diff(self._confidences.indptr) == 0] = 0
 
     def _train(self, matrix: SparseMatrix) -> Self:
         rng = np.random.default_rng([self.seed, self._fits])
         self._take_in(matrix, rng)
         self._fits += 1
         known, (users, items) = self._confidences, self._confidences.nonzero()
-        weights, seed = known.data / known.data.mean(), int(rng.integers(2**63))
+        relative = known.data / known.data.max()  # whose sum cannot overflow
+        weights, seed = relative / relative.mean(), int(rng.integers(2**63))
         loss: SampledLoss
         if self.loss is None:
             sampler = Sampler(np.bincount(items, minlength=known.shape[1]) + 1, seed=seed)
@@ -212,8 +215,11 @@ def _as_confidences(interactions: SparseMatrix) -> SparseMatrix:
     if not sparse.issparse(interactions) or interactions.ndim != 2:
         raise TypeError(
             "interactions must be a 2-D SciPy sparse matrix of users by items, "
-            f"not a {type(interactions).__name__} of shape {np.shape(interactions)}"
+            f"not a {type(interactions).__name__} of shape {np.shape(interactions)}; "
+            "scipy.sparse.coo_array((values, (users, items))) makes one from three columns"
         )
+    if interactions.dtype.kind == "c":
+        raise TypeError(f"interactions must be real, not {interactions.dtype}")
     matrix = sparse.csr_array(interactions.astype(np.float64))
     matrix.sum_duplicates()
     matrix.eliminate_zeros()
@@ -221,7 +227,8 @@ def _as_confidences(interactions: SparseMatrix) -> SparseMatrix:
         user, item = (each[bad[0]] for each in matrix.nonzero())
         raise ValueError(
             "interactions must be finite and non-negative, "
-            f"but interactions[{user}, {item}] is {matrix.data[bad[0]]}"
+            f"but interactions[{user}, {item}] is {matrix.data[bad[0]]}; "
+            "keep only what the users liked"
         )
     if not matrix.nnz:
         raise ValueError("interactions is empty: it has no value above 0")

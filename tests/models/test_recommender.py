@@ -65,7 +65,9 @@ def test_it_recommends_the_best_items_that_a_user_lacks(rng):
 def test_a_user_without_interactions_gets_the_popular_items(rng):
     liked = rng.random((300, 30)) < np.where(np.arange(30) % 10 == 3, 0.6, 0.1)
     liked[0] = liked[:, 0] = False
-    ids, _ = quiet().fit(sparse.csr_array(liked)).recommend(0, k=30)
+    model = quiet().fit(sparse.csr_array(liked))
+    ids, scores = model.recommend(0, k=30)
+    assert_same_bits(scores, np.sort(model.item_bias)[::-1])
     assert (sorted(ids[:3]), ids[-1]) == ([3, 13, 23], 0)
 
 
@@ -85,7 +87,7 @@ def test_any_form_of_the_matrix_gives_the_same_model_and_stays_as_it_was(rng):
     untidy = sparse.coo_matrix(
         (np.append(np.full(len(order), 100), 0).astype("i1"), entries), (20, 20)
     )
-    for form in untidy, liked.tocsc() * 7.0, liked.tolil(), liked.todok(), liked * 1.0:
+    for form in untidy, liked.tocsc() * 7.0, liked.tolil(), liked.todok(), liked * 1e308:
         before = pickle.dumps(form)
         assert_same_bits(learned(quiet(epochs=2).fit(form)), expected)
         assert pickle.dumps(form) == before
@@ -144,6 +146,7 @@ def test_only_a_fresh_start_takes_another_width():
     ("interactions", "error", "words"),
     [
         (np.ones((2, 2)), TypeError, "sparse matrix of users by items, not .*ndarray"),
+        (sparse.csr_array([[1j]]), TypeError, "must be real"),
         (sparse.csr_array((3, 4)), ValueError, "interactions is empty"),
         (sparse.csr_array([[1, 0], [0, -1]]), ValueError, r"interactions\[1, 1\] is -1"),
         (sparse.csr_array([[0, np.nan]]), ValueError, r"interactions\[0, 1\] is nan"),
