@@ -48,7 +48,7 @@ class CTCKernel(Kernel):
     blank: int
     zero_infinity: bool
     per_label: bool  # divide each loss by its number of labels
-    as_torch: bool = False  # which adds exp(log_probs) to the gradient, and takes a blank label
+    takes_blank_label: bool = False  # as torch does
 
     second_order = False
 
@@ -89,7 +89,9 @@ class CTCKernel(Kernel):
 
     def _check_labels(self, targets: Array, alignment: Alignment, classes: int) -> None:
         labels, starts, counts, lengths = alignment
-        odd = (labels < 0) | (labels >= classes) | ((labels == self.blank) & (not self.as_torch))
+        odd = (labels < 0) | (labels >= classes)
+        if not self.takes_blank_label:
+            odd |= labels == self.blank
         positions = np.flatnonzero(odd)
         owners = np.searchsorted(starts, positions, "right") - 1
         bad = positions[(positions - starts[owners] < counts[owners]) & (lengths[owners] >= 0)]
@@ -123,7 +125,6 @@ class CTCKernel(Kernel):
                 losses,
                 blank=self.blank,
                 zero_infinity=self.zero_infinity,
-                behind_softmax=self.as_torch,
             )
             losses *= weight
             if request.values is not None:
@@ -181,15 +182,16 @@ class CTCLoss(OfSequences):
         input_lengths: Tensor,
         target_lengths: Tensor,
     ) -> Tensor:
-        values: Tensor = ops.ctc_loss(
-            log_probs,
-            targets,
-            input_lengths,
-            target_lengths,
-            self.blank,
-            "none",
-            self.zero_infinity,
-        )
+        labels = targets, input_lengths, target_lengths, self.blank, "none"
+        values: Tensor = ops.ctc_loss(log_probs, *labels, self.zero_infinity)
+        # torch's gradient has exp(log_probs) added to it. A term of value 0 takes that away.
+        steps = log_probs.new_ones(log_probs.shape[:-1]).long().cumsum(0)
+        read = steps <= input_lengths.to(log_probs.device)
+        if self.zero_infinity:
+            read = read & ops.ctc_loss(log_probs.detach(), *labels).isfinite()
+        kept = log_probs.where(read[..., None], 0)
+        excess = (kept.detach().exp() * kept).nan_to_num(0, 0, 0).sum((0, -1))
+        values = values - (excess - excess.detach())
         return values / target_lengths.clamp(min=1) if self.reduction == "mean" else values
 
 

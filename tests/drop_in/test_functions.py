@@ -45,6 +45,8 @@ def run(functional, name, seed, wide=False):
         warnings.simplefilter("always")
         try:
             function = getattr(functional, name)
+            if name == "ctc_loss":  # torch's gradient is right only behind this
+                given[0] = given[0].log_softmax(-1)
             outcome.value = function(*[given.pop(k) for k in range(len(arguments))], **given)
         except Exception as error:
             return Outcome(error=error), floats

@@ -10,5 +10,4 @@ def evaluate(
     *,
     blank: int,
     zero_infinity: bool,
-    behind_softmax: bool,
 ) -> None: ...

@@ -16,9 +16,9 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_memory, c_frame, ceil_div,
-                                load, load_at, store)
+                                load_at, store)
 from ..runtime.threads cimport run, team_size
-from ..simd.vmath cimport exp, exp_nonpositive, log1p, log1p_unit, select
+from ..simd.vmath cimport exp_nonpositive, log1p, log1p_unit, select
 
 cnp.import_array()
 
@@ -38,7 +38,7 @@ cdef struct CtcCall:
     const int64_t* lengths  # -1 for a masked sequence
     const double* factors
     double* losses
-    bint zero_infinity, behind_softmax
+    bint zero_infinity
     double* scratch
     Py_ssize_t thread_size
 
@@ -216,12 +216,7 @@ cdef void write_step(const CtcCall* call, Py_ssize_t item, Py_ssize_t t, const L
         blanks += shares[s]
     while first < call.classes:
         n = min(call.classes - first, <Py_ssize_t>CLASS_BLOCK)
-        if call.behind_softmax:
-            load(&call.scores, position + first, n, gradient)
-            for s in range(n):
-                gradient[s] = factor * exp(gradient[s])
-        else:
-            memset(gradient, 0, n * sizeof(double))
+        memset(gradient, 0, n * sizeof(double))
         for s in range(count):
             if first <= label[s] < first + n:
                 gradient[label[s] - first] -= factor * of_labels[s]
@@ -334,7 +329,7 @@ cdef void task(void* context, Py_ssize_t item, int thread) noexcept nogil:
 
 
 def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarray losses, *,
-             Py_ssize_t blank, bint zero_infinity, bint behind_softmax):
+             Py_ssize_t blank, bint zero_infinity):
     """`alignment` is a checked lossext._losses.sequence.Alignment; its arrays are contiguous int64,
     and `factors` and `losses` contiguous float64."""
     cdef CtcCall call
@@ -349,7 +344,7 @@ def evaluate(cnp.ndarray scores, alignment, cnp.ndarray factors, out, cnp.ndarra
     call.labels, call.starts = <int64_t*>labels.data, <int64_t*>starts.data
     call.label_counts, call.lengths = <int64_t*>label_counts.data, <int64_t*>lengths.data
     call.factors, call.losses = <double*>factors.data, <double*>losses.data
-    call.blank, call.zero_infinity, call.behind_softmax = blank, zero_infinity, behind_softmax
+    call.blank, call.zero_infinity = blank, zero_infinity
 
     cdef Py_ssize_t item, length, row, work = 0, size = 0
     for item in range(call.batch):

@@ -140,7 +140,7 @@ class TripletMarginLoss(_Unchecked, lx.TripletMarginLoss):
 
 class CTCLoss(_Unchecked, lx.CTCLoss):
     def _make_kernel(self) -> CTCKernel:
-        return replace(super()._make_kernel(), as_torch=True)
+        return replace(super()._make_kernel(), takes_blank_label=True)
 
 
 class SampledSoftmaxLoss(lx.SampledSoftmaxLoss):
