@@ -107,7 +107,11 @@ def is_differentiated(tensor: Tensor) -> bool:
 
 
 def check_constant(name: str, tensor: Tensor | None) -> None:
-    if tensor is not None and tensor.requires_grad and torch.is_grad_enabled():
+    if tensor is None:
+        return
+    if not hasattr(tensor, "requires_grad"):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.requires_grad and torch.is_grad_enabled():
         raise RuntimeError(f"this loss is not differentiable with respect to {name}")
 
 

@@ -29,6 +29,8 @@ from .routing import ForTorch, drop_in
 def check_class_weight(weight: Tensor | None, classes: int) -> None:
     if not classes:
         raise ForTorch
+    if not isinstance(weight, Tensor | None):
+        raise TypeError(f"weight must be a tensor, not {type(weight).__name__}")
     if weight is not None and weight.shape != (classes,):
         raise RuntimeError(f"weight must have shape ({classes},), not {tuple(weight.shape)}")
 

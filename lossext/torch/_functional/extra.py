@@ -6,8 +6,10 @@ from torch import Tensor
 
 import lossext as lx
 
+from ..._core.batch import class_axis
 from .any_loss import made, run_anywhere
 from .arguments import check_whole, number, over_temperature, result_type
+from .classwise import check_class_weight
 from .routing import drop_in
 
 
@@ -17,27 +19,39 @@ def _check_target(input: Tensor, target: Tensor) -> None:
 
 
 @drop_in
-def log_cosh_loss(input: Tensor, target: Tensor, reduction: str = "mean") -> Tensor:
+def log_cosh_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", *, sample_weight: Tensor | None = None
+) -> Tensor:
     """`lossext.LogCoshLoss`."""
-    return run_anywhere(made(lx.LogCoshLoss, reduction), (input, target))
+    return run_anywhere(made(lx.LogCoshLoss, reduction), (input, target), None, sample_weight)
 
 
 @drop_in
 def pinball_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", *, quantile: float = 0.5
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    *,
+    quantile: float = 0.5,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.PinballLoss`."""
     operation = made(lx.PinballLoss, reduction, quantile=number("quantile", quantile))
-    return run_anywhere(operation, (input, target))
+    return run_anywhere(operation, (input, target), sample_weight=sample_weight)
 
 
 @drop_in
 def tweedie_loss(
-    input: Tensor, target: Tensor, reduction: str = "mean", *, power: float = 1.5
+    input: Tensor,
+    target: Tensor,
+    reduction: str = "mean",
+    *,
+    power: float = 1.5,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.TweedieLoss`."""
     operation = made(lx.TweedieLoss, reduction, power=number("power", power))
-    return run_anywhere(operation, (input, target))
+    return run_anywhere(operation, (input, target), sample_weight=sample_weight)
 
 
 @drop_in
@@ -50,6 +64,7 @@ def sigmoid_focal_loss(
     gamma: float = 2.0,
     resize: bool = False,
     align_corners: bool = False,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.SigmoidFocalLoss`. As in torchvision, an `alpha` of -1 stands for None."""
     balance = None if alpha is None or alpha == -1 else number("alpha", alpha)
@@ -61,7 +76,7 @@ def sigmoid_focal_loss(
         resize=resize,
         align_corners=align_corners,
     )
-    return run_anywhere(operation, (input, target))
+    return run_anywhere(operation, (input, target), sample_weight=sample_weight)
 
 
 @drop_in
@@ -127,6 +142,7 @@ def dice_loss(
         align_corners=align_corners,
     )
     if weight is not None:  # the classes are the items' last axis
+        check_class_weight(weight, input.shape[class_axis(axis, tuple(input.shape))])
         sample_weight = weight if sample_weight is None else weight * sample_weight
     return run_anywhere(operation, (input, target), sample_weight=sample_weight)
 
@@ -139,11 +155,13 @@ def distillation_loss(
     *,
     temperature: float | Tensor = 1.0,
     axis: int = 1,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
     """`lossext.DistillationLoss`."""
     if isinstance(temperature, Tensor):  # the loss is T^2 times that of x / T at a temperature of 1
         operation = made(lx.DistillationLoss, reduction, axis=index(axis))
-        value = run_anywhere(operation, over_temperature(temperature, input, target))
+        scaled = over_temperature(temperature, input, target)
+        value = run_anywhere(operation, scaled, sample_weight=sample_weight)
         return (temperature.reshape(()) ** 2 * value).to(result_type(input, target))
     operation = made(lx.DistillationLoss, reduction, temperature=temperature, axis=index(axis))
-    return run_anywhere(operation, (input, target))
+    return run_anywhere(operation, (input, target), sample_weight=sample_weight)

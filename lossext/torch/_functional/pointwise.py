@@ -185,25 +185,35 @@ def binary_cross_entropy_with_logits(
     label_smoothing: float = 0.0,
     resize: bool = False,
     align_corners: bool = False,
+    sample_weight: Tensor | None = None,
 ) -> Tensor:
-    """torch's function, with the further options of `lossext.BCEWithLogitsLoss`."""
+    """torch's function, with the further options of `lossext.BCEWithLogitsLoss`.
+
+    With `resize` or `sample_weight`, which torch lacks, targets must be from 0 to 1.
+    """
     reduction = reduction_of(reduction, size_average, reduce)
     _check_binary(target if resize else input, target, weight=weight, pos_weight=pos_weight)
     dtype = result_type(target if target.is_floating_point() else input)
-    if not (label_smoothing or resize or align_corners):
+    if not (label_smoothing or resize or align_corners or sample_weight is not None):
         operation = made(rules.BCEWithLogitsLoss, per_item(reduction), "pos_weight")
         return operation.run((input, target), dtype, pos_weight, weight)
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, not {label_smoothing}")
+    if weight is not None and sample_weight is not None:
+        raise ValueError(
+            "give weight or sample_weight, not both: the mean divides by the number of items "
+            "with the first, and by the sum of the weights with the second"
+        )
     operation = made(
-        rules.BCEWithLogitsLoss,
-        per_item(reduction),
+        rules.BCEWithLogitsLoss if sample_weight is None else lx.BCEWithLogitsLoss,
+        per_item(reduction) if sample_weight is None else reduction,
         "pos_weight",
         label_smoothing=number("label_smoothing", label_smoothing),
         resize=bool(resize),
         align_corners=bool(align_corners),
     )
-    return run_anywhere(operation, (input, target), pos_weight, weight, dtype)
+    of_items = weight if sample_weight is None else sample_weight
+    return run_anywhere(operation, (input, target), pos_weight, of_items, dtype)
 
 
 @drop_in

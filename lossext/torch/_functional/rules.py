@@ -73,7 +73,10 @@ class GaussianNLLLoss(_Pointwise, lx.GaussianNLLLoss): ...
 
 
 class BCEWithLogitsLoss(_Pointwise, lx.BCEWithLogitsLoss):
-    _domains = None, None
+    @property
+    def _domains(self) -> Domains:  # type: ignore[override]
+        """torch has no `resize`, and a mask's void value must not pass for a target."""
+        return lx.BCEWithLogitsLoss._domains if self.resize else ()
 
 
 class PoissonNLLLoss(_Pointwise, lx.PoissonNLLLoss):

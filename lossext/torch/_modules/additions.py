@@ -22,8 +22,10 @@ class LogCoshLoss(_Addition):
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(reduction=reduction)
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.log_cosh_loss(input, target, self.reduction)
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return functional.log_cosh_loss(input, target, self.reduction, sample_weight=sample_weight)
 
 
 class PinballLoss(_Addition):
@@ -33,8 +35,12 @@ class PinballLoss(_Addition):
         super().__init__(reduction=reduction)
         self.quantile = quantile
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.pinball_loss(input, target, self.reduction, quantile=self.quantile)
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return functional.pinball_loss(
+            input, target, self.reduction, quantile=self.quantile, sample_weight=sample_weight
+        )
 
 
 class TweedieLoss(_Addition):
@@ -44,8 +50,12 @@ class TweedieLoss(_Addition):
         super().__init__(reduction=reduction)
         self.power = power
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.tweedie_loss(input, target, self.reduction, power=self.power)
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
+        return functional.tweedie_loss(
+            input, target, self.reduction, power=self.power, sample_weight=sample_weight
+        )
 
 
 class SigmoidFocalLoss(_Addition):
@@ -64,7 +74,9 @@ class SigmoidFocalLoss(_Addition):
         self.alpha, self.gamma = alpha, gamma
         self.resize, self.align_corners = resize, align_corners
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
         return functional.sigmoid_focal_loss(
             input,
             target,
@@ -73,6 +85,7 @@ class SigmoidFocalLoss(_Addition):
             gamma=self.gamma,
             resize=self.resize,
             align_corners=self.align_corners,
+            sample_weight=sample_weight,
         )
 
 
@@ -167,9 +180,13 @@ class DistillationLoss(_Addition):
         super().__init__(reduction=reduction)
         self.temperature, self.axis = temperature, axis
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
         given = input, target, self.reduction
-        return functional.distillation_loss(*given, temperature=self.temperature, axis=self.axis)
+        return functional.distillation_loss(
+            *given, temperature=self.temperature, axis=self.axis, sample_weight=sample_weight
+        )
 
 
 class _Sampled(_Addition):

@@ -70,9 +70,10 @@ class StandInModule(torch.nn.Module, metaclass=StandIn):
         twin.__class__ = torch_class(type(self))
         return twin
 
-    def _extras(self) -> dict[str, Any]:
-        """Those of the extra options that are on."""
-        return {name: value for name in self._extra_options if (value := getattr(self, name, None))}
+    def _extras(self, sample_weight: torch.Tensor | None = None) -> dict[str, Any]:
+        """Those of the extra options that are on, and a call's `sample_weight` if it has one."""
+        on = {name: value for name in self._extra_options if (value := getattr(self, name, None))}
+        return on if sample_weight is None else on | {"sample_weight": sample_weight}
 
     def _can_restore(self) -> bool:
         return bool(torch_class(type(self))) and not self._extras()

@@ -87,9 +87,11 @@ class BCEWithLogitsLoss(nn.BCEWithLogitsLoss, StandInModule):
         self.label_smoothing = label_smoothing
         self.resize, self.align_corners = resize, align_corners
 
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+    def forward(
+        self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
+    ) -> Tensor:
         given = input, target, self.weight, None, None, self.reduction, self.pos_weight
-        return functional.binary_cross_entropy_with_logits(*given, **self._extras())
+        return functional.binary_cross_entropy_with_logits(*given, **self._extras(sample_weight))
 
 
 class PoissonNLLLoss(nn.PoissonNLLLoss, StandInModule):
@@ -154,9 +156,7 @@ class CrossEntropyLoss(nn.CrossEntropyLoss, Counted, StandInModule):
     def forward(
         self, input: Tensor, target: Tensor, *, sample_weight: Tensor | None = None
     ) -> Tensor:
-        extras = self._extras()
-        if sample_weight is not None:
-            extras["sample_weight"] = sample_weight
+        extras = self._extras(sample_weight)
         given = input, target, self.weight, None, self.ignore_index, None, self.reduction
         return functional.cross_entropy(*given, self.label_smoothing, **extras)
 
