@@ -18,6 +18,7 @@ from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
 from .classwise import ClassKernel, SoftmaxKernel
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
+from .pixel_weights import without_class_axis
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
 
@@ -26,6 +27,8 @@ class NLLKernel(ClassKernel):
     name: str = "NLLLoss"
 
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        if weight is not None:
+            weight = without_class_axis(weight, arrays[0].shape, self.axis)
         return check_labels(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
     def new_derivative(self, array: Array, index: int) -> Array:

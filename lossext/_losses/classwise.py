@@ -23,6 +23,7 @@ from .._kernels import BadElement
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
+from .pixel_weights import without_class_axis
 
 
 def check_several_classes(name: str, shape: Shape, axis: int, instead: str) -> None:
@@ -152,6 +153,8 @@ class SoftmaxKernel(RowKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         if 1 in arrays[0].shape and self.for_one_class:
             check_several_classes(self.name, arrays[0].shape, self.axis, self.for_one_class)
+        if weight is not None:
+            weight = without_class_axis(weight, arrays[0].shape, self.axis)
         return check_either_target(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
     def compute(self, batch: Batch, request: Request) -> float:

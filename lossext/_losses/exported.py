@@ -1,9 +1,9 @@
 """What the losses' exported forms are written with.
 
 An exported form is a loss in torch's own operators, for programs that must run without lossext and
-for tensors that the kernels cannot read. It is exact to rounding on ordinary values, and lacks the
-kernels' checks of domains and some of their limits at infinite values. It uses tensors' methods and
-`ops`, which is `torch.nn.functional`, so that nothing here imports torch.
+for tensors that the kernels cannot read. It is exact to rounding on ordinary values, and lacks some
+of the kernels' limits at infinite values. A value outside the loss's domain reaches it as NaN. It
+uses tensors' methods and `ops`, which is `torch.nn.functional`, so that nothing here imports torch.
 """
 
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias

@@ -15,6 +15,7 @@ from .._kernels.pointwise.driver import PointwiseKernel
 from .._kernels.rowwise import elementwise
 from .._kernels.rowwise.tiles import RowFormula
 from .classwise import RowKernel, run_resized
+from .pixel_weights import check_channel_axis
 
 
 class _OfShape(NamedTuple):
@@ -62,6 +63,11 @@ class ResizedPointwiseKernel(ResizedKernel):
 
     unresized: PointwiseKernel
     formula: RowFormula
+
+    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
+        if weight is not None:
+            check_channel_axis(weight.shape, arrays[1].shape)
+        return super().check(arrays, weight)
 
     def large_shape(self, logits: Shape, target: Shape) -> Shape:
         return resized_mask_shape(logits, target)

@@ -19,6 +19,7 @@ from .._core.weights import check_broadcasts
 from .._embeddings.sparse import SparseRows
 from .._kernels.arrays.request import Order, Request
 from .base import Link, Loss, plan_of
+from .pixel_weights import pixel_weight
 
 
 class Term(NamedTuple):
@@ -53,8 +54,9 @@ class SumKernel(Kernel):
             kernel, own_weight = plan.kernel, weight
             if weight is not None and kernel not in weighed:
                 shape = self.item_shape(arrays)
-                check_broadcasts("sample_weight", weight, shape)
-                of_pixels = weight[(None,) * (len(shape) - weight.ndim)]
+                of_pixels = pixel_weight(weight, arrays[0].shape, shape, weighed[0])
+                check_broadcasts("sample_weight", of_pixels, shape)
+                of_pixels = of_pixels[(None,) * (len(shape) - of_pixels.ndim)]
                 kernel, own_weight = kernel.with_pixel_weight(of_pixels, arrays[0].shape), None
             parts.append(_Part(factor, plan, kernel, kernel.check(arrays, own_weight)))
         first = parts[0].batch

@@ -1,12 +1,14 @@
 """`as_module` and the sampled losses in torch, on the kernels and in torch's own operators."""
 
 import copy
+import itertools
 import pickle
 
 import numpy as np
 import pytest
 import torch
 from support import sampled
+from support.calls import EXTRA_CALLS, Draw
 from support.cases import CASES, each
 from support.helpers import assert_close
 from support.operators import exported, run_as
@@ -150,7 +152,7 @@ def test_every_loss_declares_its_link_and_its_exported_form(kind):
 
 def test_a_missing_declaration_is_an_error_and_a_subclass_inherits_them():
     class Bare(PointwiseLoss):
-        _formula = lx.MSELoss._formula
+        _formula, _domains = lx.MSELoss._formula, ()
 
     class Mine(lx.TweedieLoss):
         pass
@@ -206,6 +208,51 @@ def test_an_exported_form_sums_half_types_in_float32_and_refuses_a_wrong_label()
         for label in (3, -1):
             with pytest.raises(RuntimeError, match="out of bounds"):
                 functional.dice_loss(torch.zeros(1, 3), torch.tensor([label]))
+
+
+@each(CASES)
+def test_an_exported_form_is_nan_just_where_the_kernels_refuse_a_value(case, rng):
+    shape = (6, 4)
+    module, arrays = as_module(case.loss(shape)), case.arrays(rng, shape)
+    arrays = *arrays, np.ones(case.item_shape(shape))
+    for index, value in itertools.product(range(len(arrays)), (-0.5, 0, 1.5)):
+        *tensors, weight = given = [torch.tensor(array) for array in arrays]
+        if not given[index].is_floating_point() or (case.kind is lx.BCELoss and index < 2):
+            continue  # torch's own binary_cross_entropy raises an error
+        given[index].view(-1)[1] = value
+        with Elsewhere():
+            found = module(*tensors, sample_weight=weight)
+        try:
+            assert_close(found, module(*tensors, sample_weight=weight), 1e-10)
+        except ValueError:
+            assert found.isnan()
+
+
+@pytest.mark.parametrize("name", EXTRA_CALLS)
+def test_every_added_loss_takes_sample_weight(name, rng):
+    kind, draw, options = EXTRA_CALLS[name]
+    tensors = [each.detach() for each in draw(Draw(1, plain=True))]
+    items = getattr(functional, name)(*tensors, reduction="none", **options)
+    weight = torch.tensor(rng.uniform(1, 2, items.shape))
+    found = getattr(nn, kind)(**options)(*tensors, sample_weight=weight)
+    assert_close(found, (weight * items).sum() / weight.sum(), 1e-10)
+
+
+@pytest.mark.parametrize("how", ["drop-in", "exported form"])
+def test_ctc_has_its_true_gradient_without_a_log_softmax(how, rng):
+    """The third sequence is too short for its labels, and so counts as 0."""
+    x = torch.tensor(rng.normal(size=(5, 3, 4)), requires_grad=True)
+    labels = torch.tensor([[1, 2], [3, 3], [2, 2]]), torch.tensor([5, 4, 2]), torch.full((3,), 2)
+
+    def loss(x):
+        if how == "drop-in":
+            return functional.ctc_loss(x, *labels, zero_infinity=True)
+        with Elsewhere():
+            return as_module(lx.CTCLoss(zero_infinity=True))(x, *labels)
+
+    expected = torch.nn.functional.ctc_loss(x, *labels, zero_infinity=True)
+    torch.testing.assert_close(loss(x), expected)
+    assert torch.autograd.gradcheck(loss, x)
 
 
 @each(CASES)

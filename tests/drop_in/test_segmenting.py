@@ -52,6 +52,54 @@ def test_resized_sigmoid_focal_loss(how):
 
 
 @WAYS
+@pytest.mark.parametrize("resize", [False, True])
+def test_binary_losses_mask_void_pixels_and_average_over_the_others(how, resize):
+    x, t = logits_and_mask()
+    x = x if resize else enlarged(x).detach().requires_grad_()
+    kept, factor = torch.rand(t.shape) < 0.8, torch.rand(2, 1, 1, **FLOAT64)
+    for module, pos_weight in [
+        (nn.BCEWithLogitsLoss(pos_weight=factor, resize=resize), factor),
+        (nn.SigmoidFocalLoss(alpha=None, gamma=0, resize=resize), None),
+    ]:
+        items = theirs.binary_cross_entropy_with_logits(
+            enlarged(x), t, reduction="none", pos_weight=pos_weight
+        )
+        check(module, how, items[kept].mean(), x, t.where(kept, 255).byte(), sample_weight=kept)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        nn.BCEWithLogitsLoss(resize=True),
+        nn.SigmoidFocalLoss(resize=True),
+        nn.DiceLoss(sigmoid=True, resize=True),
+        as_module(
+            lx.DiceLoss(sigmoid=True, resize=True, ignore_index=255)
+            + lx.BCEWithLogitsLoss(resize=True)
+        ),
+    ],
+)
+def test_an_unmasked_void_pixel_never_gives_a_number(module):
+    x, t = logits_and_mask(1)
+    t[1, 0, 2, 3] = 255
+    with pytest.raises(ValueError, match=r"target\[1, 0, 2, 3\] is 255"):
+        module(x, t.byte())
+    assert run_as("exported", module, x, t.byte()).isnan()
+
+
+def test_weights_that_do_not_fit_are_named():
+    x, t = logits_and_mask()
+    with pytest.raises(ValueError, match="not both"):
+        nn.BCEWithLogitsLoss(t, resize=True)(x, t, sample_weight=t)
+    with pytest.raises(RuntimeError, match=r"weight must have shape \(2,\)"):
+        functional.dice_loss(x, t, resize=True, weight=torch.ones(2, 1))
+    with pytest.raises(TypeError, match="weight must be a tensor, not list"):
+        functional.dice_loss(x, t, resize=True, weight=[1, 2])
+    with pytest.raises(TypeError, match="sample_weight must be a tensor, not ndarray"):
+        functional.sigmoid_focal_loss(x, t, resize=True, sample_weight=t.numpy())
+
+
+@WAYS
 def test_sigmoid_dice_leaves_out_void_pixels(how):
     x, t = logits_and_mask(1)
     kept = torch.rand(t.shape) < 0.8
@@ -79,6 +127,31 @@ def test_a_sum_over_classes_masks_pixels_and_leaves_out_the_background(how):
     expected = expected + theirs.cross_entropy(x, labels.where(kept, -100))
     module = as_module(lx.DiceLoss(weight=[0, 1, 1]) + lx.CrossEntropyLoss())
     check(module, how, expected, x, labels.where(kept, 255), sample_weight=kept)
+
+
+@WAYS
+@pytest.mark.parametrize("resize", [False, True])
+def test_a_mask_may_have_the_shape_of_labels_with_a_channel_axis(how, resize):
+    x = logits_and_mask(3)[0]
+    x = x if resize else enlarged(x).detach().requires_grad_()
+    labels, kept = torch.randint(3, (2, 1, 9, 7)), torch.rand(2, 1, 9, 7) < 0.8
+    large = enlarged(x)
+    entropy = theirs.cross_entropy(large, labels.where(kept, -100)[:, 0])
+    overlap = dice(large.softmax(1), labels == torch.arange(3)[:, None, None], kept).mean()
+    loss = lx.DiceLoss(resize=resize) + lx.CrossEntropyLoss(resize=resize)
+    check(as_module(loss), how, overlap + entropy, x, labels.where(kept, 255), sample_weight=kept)
+
+
+@pytest.mark.parametrize("how", ["eager", "exported"])
+def test_weights_that_could_be_of_samples_or_of_channels_are_refused(how):
+    x, t = logits_and_mask()
+    for module, logits in [
+        (as_module(lx.DiceLoss(sigmoid=True) + lx.BCEWithLogitsLoss()), t),
+        (nn.BCEWithLogitsLoss(resize=True), x),
+        (nn.SigmoidFocalLoss(resize=True), x),
+    ]:
+        with pytest.raises(ValueError, match=r"weights\[:, None\]"):
+            run_as(how, module, logits, t, sample_weight=t[:, 0])
 
 
 def test_a_sum_is_one_call():

@@ -191,6 +191,16 @@ def test_dice_names_a_target_that_is_no_probability(sigmoid, reduction):
         lx.DiceLoss(sigmoid=True, ignore_index=1)(x, x)
 
 
+@pytest.mark.parametrize("kind", [lx.NLLLoss, lx.CrossEntropyLoss, lx.SoftmaxFocalLoss])
+@pytest.mark.parametrize("axis", [1, -1])
+def test_weights_may_have_a_class_axis_of_length_one_like_labels(kind, axis, rng):
+    x, labels = rng.normal(size=(3, 3, 3, 3)), rng.integers(0, 3, (3, 3, 3))
+    loss, weight = kind(axis=axis), rng.random(labels.shape)
+    expected = np.average(kind(axis=axis, reduction="none")(x, labels), weights=weight)
+    found = loss(x, np.expand_dims(labels, axis), sample_weight=np.expand_dims(weight, axis))
+    assert_close(found, expected)
+
+
 def test_monai_divides_weighted_classes_by_their_number(rng):
     x, t = torch.tensor(rng.normal(size=(3, 3, 6))), torch.tensor(rng.integers(0, 3, (3, 1, 6)))
     weight = np.array([1.0, 2, 4])
