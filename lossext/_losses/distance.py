@@ -203,7 +203,7 @@ class TripletMarginLoss(OfTriplets):
 
     def _exported(self, ops: Ops, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
         def distance(a: Tensor, b: Tensor) -> Tensor:
-            norms: Tensor = (a - b + self.eps).norm(self.p, -1)  # type: ignore[no-untyped-call]
+            norms: Tensor = (a - b + self.eps).norm(self.p, -1)
             return norms
 
         far = distance(anchor, negative)
