@@ -94,6 +94,15 @@ def test_a_distributed_checkpoint_loads_whole(kind):
         tables, serving = make(kind), make(kind, None)
         dcp.load({"tables": serving}, checkpoint_id=STORED / "distributed")
         check_serves(serving, "distributed-results.pt")
+        with pytest.raises(RuntimeError, match=r"'user' was loaded without.*state_dict_of_0_2"):
+            dcp.load({"tables": tables}, checkpoint_id=STORED / "distributed")
+            check_resumes(tables, "distributed-results.pt")
+        tables.zero_grad()
+        if kind is ShardedTables:
+            in_place = make(kind)
+            dcp.load({"tables": in_place.state_dict()}, checkpoint_id=STORED / "distributed")
+            with pytest.raises(RuntimeError, match="'user' was loaded without"):
+                check_resumes(in_place, "distributed-results.pt")
         dcp.load(
             {"tables": (old := state_dict_of_0_2(tables))}, checkpoint_id=STORED / "distributed"
         )

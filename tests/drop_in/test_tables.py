@@ -123,6 +123,52 @@ def test_resumes_bit_for_bit(optimizer, rng):
     assert_same_bits(*map(state, modules))
 
 
+@pytest.mark.parametrize("way", ["tables first", "state first", "keep after", "keep before"])
+@pytest.mark.parametrize("trained", [False, True])
+def test_tables_that_are_loaded_without_their_state_take_no_step(way, trained):
+    def new(steps):
+        module = nn.Tables({"a": torch.zeros(1, 1)}, optimizer=partial(lx.optim.Adagrad, lr=1))
+        for _ in range(steps):
+            move(module)
+        return module
+
+    def move(module):
+        before = module.weights["a"].item()
+        module.zero_grad()
+        module({"a": torch.tensor([0])}).sum().backward()
+        module.optimizer.step()
+        return before - module.weights["a"].item()
+
+    saved, module = new(3), new(trained)
+    calls = [lambda: module.load_state_dict(saved.state_dict()), module.optimizer.keep_state]
+    if "first" in way:
+        calls[1] = lambda: module.optimizer.load_state_dict(saved.optimizer.state_dict())
+    for call in calls[:: -1 if way in ("state first", "keep before") else 1]:
+        call()
+    assert move(module) == pytest.approx((4 if "first" in way else 1 + trained) ** -0.5)
+
+    module.load_state_dict(saved.state_dict())
+    module.optimizer.load_state_dict(module.optimizer.state_dict() | {"state": {}})
+    for each in (module, copy.deepcopy(module)):
+        before = state(each)
+        with pytest.raises(RuntimeError, match=r"'a' was loaded without.*keep_state"):
+            move(each)
+        assert_same_bits(state(each), before)
+
+
+def test_only_a_table_that_needs_state_must_be_loaded_with_it():
+    rules = {"a": lx.optim.SGD, "b": lx.optim.Adagrad, "c": lx.optim.Adagrad, "d": None}
+    module = nn.Tables(dict.fromkeys(rules, (1, 1)), optimizer=rules)
+    module.weights["b"].requires_grad_(False)
+    stored = {f"weights.{name}": torch.ones(1, 1) for name in "abd"}
+    module.load_state_dict(stored, strict=False)
+    module.optimizer.step()
+    module.optimizer.param_groups[0]["momentum"] = 0.9
+    module.load_state_dict(stored, strict=False)
+    with pytest.raises(RuntimeError, match="'a' was loaded without"):
+        module.optimizer.step()
+
+
 def test_a_wrong_state_changes_nothing(rng):
     module, other = make(nn.Tables), make(nn.Tables, seed=1)
     backward(other, *draw(rng))
@@ -192,6 +238,7 @@ def test_the_optimizer_follows_a_table_that_is_replaced():
 
     assert step() == -1
     module.load_state_dict({"weights.a": torch.ones(2, 1)}, assign=True)
+    module.optimizer.keep_state()
     assert step() == pytest.approx(1 - 2**-0.5)
     module.weights["a"] = torch.nn.Parameter(torch.zeros(5, 1))  # whose state starts afresh
     assert step() == -1

@@ -396,6 +396,8 @@ def fine_tuning_at_another_rate(model):
     for group in model.tables.optimizer.param_groups:
         group["lr"] = 1e-4
     model.load_state_dict(trained.state_dict())
+    if isinstance(model.tables, nn.Tables):
+        model.tables.optimizer.keep_state()
     return train(model)
 
 

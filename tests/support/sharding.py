@@ -188,6 +188,23 @@ def ranks_that_disagree_all_raise(folder):
 
 
 @check
+def all_ranks_refuse_a_step_after_a_load_without_the_state(folder):
+    tables = ShardedTables({"a": (6, 2)}, optimizer=lx.optim.Adagrad)
+    dcp.save(tables.state_dict(), checkpoint_id=folder / "only tables")
+    dcp.load(tables.state_dict(), checkpoint_id=folder / "only tables")
+    (before := tables(ONE_ID)).sum().backward()
+    with pytest.raises(RuntimeError, match="loaded without"):
+        tables.optimizer.step()
+    if dist.get_rank() == 0:
+        tables.optimizer.keep_state()
+    with pytest.raises(ValueError, match="rank 1 has a step of a table that was loaded without"):
+        tables.optimizer.step()
+    tables.optimizer.keep_state()
+    tables.optimizer.step()
+    assert_close(tables(ONE_ID).detach(), before.detach() - 0.01)
+
+
+@check
 def every_writer_stores_all_the_rows(folder):
     tables, features = make(ShardedTables), batch(dist.get_rank(), 9)
 

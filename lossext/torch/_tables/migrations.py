@@ -112,7 +112,7 @@ def optimizer_pickle_of_0_2(state: dict[str, Any]) -> dict[str, Any]:
         groups.append(group_of(group["name"], table, rule) | group | {"params": [table]})
         states[table] = state_of(rule)
     own = {"state": states, "param_groups": groups, "weights": weights, "claims": Claims(weights)}
-    return {"defaults": state["defaults"], **own}
+    return {"defaults": state["defaults"], "_loaded_tables": set(), "_loaded_states": set(), **own}
 
 
 def module_pickle_of_0_2(state: dict[str, Any]) -> dict[str, Any]:

@@ -63,6 +63,8 @@ class Tables(torch.nn.Module):
     ----------
     optimizer : torch.optim.Optimizer
         It has a parameter group for each table, and its `state_dict` holds their options and state.
+        If the tables are loaded without that state, its next step is an error, unless you call its
+        `keep_state()`.
     weights : mapping of str to Parameter
         The tables.
     columns : mapping of str to slice
@@ -113,7 +115,7 @@ class Tables(torch.nn.Module):
         self._last_record: Callable[[], Record | None] | None = None
 
     @property
-    def optimizer(self) -> torch.optim.Optimizer:
+    def optimizer(self) -> TablesOptimizer:
         if self._optimizer is None:
             raise AttributeError  # which `__getattr__` words
         return self._optimizer
@@ -231,6 +233,9 @@ class Tables(torch.nn.Module):
         except (TypeError, ValueError) as error:
             error_msgs.append(str(error))
             state_dict.update({key: self.weights[name] for key, name in keys.items()})
+        else:
+            if self._optimizer is not None:
+                self._optimizer.note_loaded_tables(keys.values())
         unexpected_keys += [key for key in unexpected if key in state_dict]
 
 

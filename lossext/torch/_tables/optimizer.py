@@ -1,7 +1,7 @@
 """The optimizer of a tables module, which steps all the tables at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ from .gradient import LazyGradient, Record, written_out
 from .views import Views, can_view
 from .weights import Weights
 
+LOADED_WITHOUT_STATE = (
+    "loaded without the state of its optimizer, which the module's state_dict does not hold. To "
+    "resume, also save and load tables.optimizer.state_dict(); for a distributed checkpoint of "
+    "0.2.0, use lossext.torch.distributed.state_dict_of_0_2. To go on with the present state, "
+    "which for a new optimizer is a fresh start, call tables.optimizer.keep_state()"
+)
+
 
 class TablesOptimizer(torch.optim.Optimizer):
     """Has a parameter group for each table, with its "name", its "rule" and that rule's options."""
@@ -35,10 +42,14 @@ class TablesOptimizer(torch.optim.Optimizer):
         for name, rule in rules.items():
             self.state[weights[name]] = state_of(rule)
         self.weights, self.claims = weights, claims
+        # The tables, and those whose state, that were loaded since the last step.
+        self._loaded_tables: set[str] = set()
+        self._loaded_states: set[str] = set()
         self.release_memory()
 
     def __getstate__(self) -> dict[str, object]:
-        return super().__getstate__() | {"weights": self.weights, "claims": self.claims}
+        own = "weights", "claims", "_loaded_tables", "_loaded_states"
+        return super().__getstate__() | {key: getattr(self, key) for key in own}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if "_tables" in state:
@@ -77,6 +88,8 @@ class TablesOptimizer(torch.optim.Optimizer):
     def _step(self) -> None:
         names, tables = [group["name"] for group in self.param_groups], self._tables()
         self.claims.check_own_step(names)
+        if loaded := self._loaded_without_state():
+            raise RuntimeError(f"table {loaded[0]!r} was {LOADED_WITHOUT_STATE}")
         # The tables whose gradients nothing has read, by the backward passes that gave them.
         fused: dict[tuple[Record, ...], dict[str, Optimizer]] = defaultdict(dict)
         written, stepped = [], []
@@ -96,6 +109,7 @@ class TablesOptimizer(torch.optim.Optimizer):
             stepped.append((name, table, grad, rule, state))
         upstreams = [[record.upstream() for record in records] for records in fused]
         self.claims.note_own_step([each[0] for each in stepped])
+        self._loaded_tables, self._loaded_states = set(), set()
         try:
             for (records, rules), parts in zip(fused.items(), upstreams, strict=True):
                 _step_fused(records, rules, np.concatenate(parts) if parts[1:] else parts[0])
@@ -157,6 +171,28 @@ class TablesOptimizer(torch.optim.Optimizer):
 
     # ---- the state dict
 
+    def keep_state(self) -> None:
+        """Let the next step use the present state, though the tables are loaded without theirs.
+
+        For a new optimizer that is a fresh start, as in fine-tuning. Call it before or after the
+        module's `load_state_dict`.
+        """
+        self._loaded_states.update(self.weights)
+
+    def note_loaded_tables(self, names: Iterable[str]) -> None:
+        self._loaded_tables.update(names)
+
+    def _loaded_without_state(self) -> list[str]:
+        """The tables that train by a rule with state, and were loaded without it."""
+        if not (names := self._loaded_tables - self._loaded_states):
+            return []
+        return [
+            group["name"]
+            for group, table in zip(self.param_groups, self._tables(), strict=True)
+            if group["name"] in names and table.requires_grad
+            if group["rule"] != "SGD" or group["momentum"]
+        ]
+
     def state_dict(self) -> dict[str, Any]:
         if can_view(tables := self._tables()):
             arrays = self._arrays(tables)
@@ -177,6 +213,7 @@ class TablesOptimizer(torch.optim.Optimizer):
         """
         tables = self._tables()
         states: list[State] = []
+        loaded: list[str] = []
 
         def check(_: object, stored: dict[str, Any]) -> dict[str, Any]:
             if len(stored["param_groups"]) != len(tables):
@@ -188,6 +225,7 @@ class TablesOptimizer(torch.optim.Optimizer):
                 with naming("table", own["name"]):
                     groups.append(_checked_group(own, group))
                     state = stored["state"].get(group["params"][0])
+                    loaded.extend([own["name"]] if state else [])
                     state = self._own_part(own, state) if state else self.state[table]
                     states.append(Binding(array, groups[-1], state).state)
             return {"state": {}, "param_groups": groups}
@@ -195,6 +233,7 @@ class TablesOptimizer(torch.optim.Optimizer):
         def take(_: object) -> None:
             for table, state, before in zip(tables, states, befores, strict=True):
                 self.state[table] = {key: _copied(state[key], before.get(key)) for key in state}
+            self._loaded_states.update(loaded)
 
         befores = [self.state[table] for table in tables]
         # As hooks, the two run after the user's pre-hooks and before the user's post-hooks.
