@@ -94,6 +94,9 @@ def test_a_distributed_checkpoint_loads_whole(kind):
         tables, serving = make(kind), make(kind, None)
         dcp.load({"tables": serving}, checkpoint_id=STORED / "distributed")
         check_serves(serving, "distributed-results.pt")
+        if kind is nn.Tables:
+            with pytest.raises(RuntimeError, match="call requires_grad_"):
+                torch.optim.SGD(serving.parameters()).step()
         with pytest.raises(RuntimeError, match=r"'user' was loaded without.*state_dict_of_0_2"):
             dcp.load({"tables": tables}, checkpoint_id=STORED / "distributed")
             check_resumes(tables, "distributed-results.pt")

@@ -574,6 +574,30 @@ def test_given_tables_without_an_optimizer_are_not_frozen_in_silence():
     assert all(each.requires_grad for each in nn.Tables(SHAPES).parameters())
 
 
+def test_loaded_tables_without_an_optimizer_do_not_train_in_silence():
+    def loaded(source):
+        torch.save(torch.nn.Sequential(source).state_dict(), file := io.BytesIO())
+        tables = nn.Tables({"a": (1, 1)})
+        torch.nn.Sequential(tables).load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+        return tables
+
+    def move(tables):
+        before, scale = tables.weights["a"].item(), torch.ones(1, requires_grad=True)
+        tables.zero_grad()
+        (tables({"a": torch.tensor([0])}) * scale).sum().backward()
+        torch.optim.SGD([scale, *tables.parameters()], lr=1).step()
+        return round(before - tables.weights["a"].item())
+
+    source = nn.Tables({"a": (1, 1)}, optimizer=lx.optim.Adagrad)
+    given = nn.Tables(source.weights)
+    for tables in (loaded(source), loaded(loaded(source)), copy.deepcopy(loaded(source)), given):
+        with pytest.raises(RuntimeError, match=r"or loaded.*requires_grad_\(False\)"):
+            move(tables)
+        assert torch.equal(tables.weights["a"], source.weights["a"])
+    assert [move(loaded(source).requires_grad_(each)) for each in (False, True)] == [0, 1]
+    assert move(by_sgd := nn.Tables({"a": (1, 1)})) == move(loaded(by_sgd)) == 1
+
+
 def test_what_is_refused_says_what_to_do():
     model = Model(our_tables())
     tables = model.tables

@@ -20,12 +20,12 @@ def first_values():
 
 def our_tables(own_optimizer=True):
     return nn.Tables(
-        {name: table.requires_grad_() for name, table in first_values().items()},
+        first_values(),
         optimizer=partial(lx.optim.Adagrad, **OPTIONS) if own_optimizer else None,
         shared={"history": "item"},
         mode={"history": "mean"},
         padding_idx={"history": 0},
-    )
+    ).requires_grad_()
 
 
 class TwinTables(torch.nn.Module):

@@ -18,10 +18,19 @@ class Claims:
     """Which optimizers have stepped a module's tables since its last lookup.
 
     `undecided` tables are frozen only because they were given without an optimizer.
+    `by_default` ones have no optimizer either, and require a gradient though nobody has said so. If
+    their values are `loaded` or given, they may be meant for serving, so the user must choose too.
     """
 
-    def __init__(self, weights: Weights, undecided: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        weights: Weights,
+        undecided: Iterable[str] = (),
+        by_default: Iterable[str] = (),
+        loaded: Iterable[str] = (),
+    ) -> None:
         self.weights, self.undecided = weights, set(undecided)
+        self.by_default, self.loaded = set(by_default), set(loaded)
         self._by_own: list[str] = []
         self._by_others: dict[str, str] = {}  # the optimizer's class, by the table's name
         self._ever_by_others: set[str] = set()
@@ -29,7 +38,7 @@ class Claims:
         _watch(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Claims, (self.weights, self.undecided)
+        return Claims, (self.weights, self.undecided, self.by_default, self.loaded)
 
     @property
     def is_stepped(self) -> bool:
@@ -80,6 +89,13 @@ class Claims:
                     "without an optimizer; call requires_grad_() on the Tables to train it, or "
                     f"make them with optimizer={{{name!r}: None}} to keep it frozen"
                 )
+            if name in self.by_default and name in self.loaded and table.requires_grad:
+                raise RuntimeError(
+                    f"{other} holds table {name!r}, which was given or loaded without an "
+                    "optimizer; call requires_grad_() on the Tables to train it, or "
+                    "requires_grad_(False) to keep it fixed"
+                )
+            self.by_default.discard(name)
             self._ever_by_others.add(name)
             if table.grad is not None:
                 if name in self._by_own:

@@ -57,7 +57,8 @@ class Tables(torch.nn.Module):
     tables, optimizer, shared, mode, dtype, seed, padding_idx
         As for `lossext.Tables`. A table may also be a tensor, and a type one of torch's. A table
         that is given without an optimizer is frozen, unless it is a tensor that requires a
-        gradient.
+        gradient. Another optimizer trains a table that is given or loaded only after
+        `requires_grad_()`.
 
     Attributes
     ----------
@@ -107,8 +108,10 @@ class Tables(torch.nn.Module):
             for name, table in parameters.items():
                 table.requires_grad_(name in rules)
         self.weights = self._make_weights(parameters, seed)
-        frozen = [name for name, table in parameters.items() if not table.requires_grad]
-        self._claims = Claims(self.weights, undecided=frozen if optimizer is None else ())
+        unruled = set(parameters if optimizer is None else ())
+        frozen = {name for name in unruled if not parameters[name].requires_grad}
+        tensors = [name for name, given in tables.items() if isinstance(given, Tensor)]
+        self._claims = Claims(self.weights, frozen, by_default=unruled - frozen, loaded=tensors)
         self._optimizer = self._make_optimizer(rules) if rules else None
         self._views = Views()
         self._half_type: torch.dtype | None = None  # of the result, once `to` has asked for one
@@ -132,6 +135,11 @@ class Tables(torch.nn.Module):
     def reset_parameters(self) -> None:
         """Give every table the first values that it has when it is made from a shape."""
         self.weights.reset_parameters()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Choose whether the tables train."""
+        self._claims.by_default.clear()
+        return super().requires_grad_(requires_grad)
 
     def forward(self, features: TensorFeatures) -> Tensor:
         pooled: Tensor = self._in_torch(features) if is_capturing() else self._lookup(features)
@@ -205,6 +213,15 @@ class Tables(torch.nn.Module):
             migrations.module_pickle_of_0_2(state) if "_tables" in state else state
         )
 
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        """Notes the tables that other optimizers are meant to train, so that they can resume."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if self._optimizer is None and hasattr(destination, "_metadata"):
+            trained = {name for name, table in self.weights.items() if table.requires_grad}
+            destination._metadata[prefix[:-1]]["trained"] = sorted(
+                trained - self._claims.by_default
+            )
+
     def _load_from_state_dict(
         self,
         state_dict: dict[str, Any],
@@ -234,6 +251,8 @@ class Tables(torch.nn.Module):
             error_msgs.append(str(error))
             state_dict.update({key: self.weights[name] for key, name in keys.items()})
         else:
+            self._claims.loaded.update(keys.values())
+            self._claims.by_default.difference_update(local_metadata.get("trained", ()))
             if self._optimizer is not None:
                 self._optimizer.note_loaded_tables(keys.values())
         unexpected_keys += [key for key in unexpected if key in state_dict]
