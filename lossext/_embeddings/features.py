@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import (
@@ -36,6 +37,11 @@ _T = TypeVar("_T")
 Feature = ArrayLike | Sequence[ArrayLike | None]
 Features = Mapping[str, Feature]
 Padding = int | Mapping[str, int | None] | None
+_ABOUT_LISTS = (
+    "a tuple, or a list of arrays, must be (ids, offsets) or (ids, offsets, weights); stack the "
+    "rows of 2-D ids into one array, and give a DataLoader each sample's ids as an array, since "
+    "it turns lists into a list of columns"
+)
 
 
 def by_name(option: str, given: _T | Mapping[str, _T], defaults: Mapping[str, _T]) -> dict[str, _T]:
@@ -109,8 +115,10 @@ class Layout:
         lookups: list[Bags] = []
         try:
             append_features(lookups, features, self.names, read, *self._options, _as_arrays)
-        except (IndexError, TypeError, ValueError):
-            with naming("feature", self.names[len(lookups)]):
+        except (IndexError, TypeError, ValueError) as error:
+            with naming("feature", name := self.names[len(lookups)]):
+                if _is_list_of_arrays(features[name]) and _ABOUT_LISTS not in str(error):
+                    raise type(error)(f"{error}; {_ABOUT_LISTS}") from None
                 raise
         if k := first_other_count(lookups):
             raise ValueError(
@@ -208,18 +216,22 @@ def _by_feature(option: str, given: Any, default: Any, reads: Mapping[str, str])
 def parts_of(feature: _T | Sequence[_T | None]) -> tuple[_T, _T | None, _T | None]:
     """Its ids, offsets and weights. A list of arrays is a tuple, as a DataLoader leaves one."""
     parts: Any = feature
-    holds_arrays = isinstance(feature, list) and any(
-        getattr(part, "ndim", 0) > 0 for part in parts[:3]
-    )
-    if not (holds_arrays or isinstance(feature, tuple)):
+    if not (_is_list_of_arrays(feature) or isinstance(feature, tuple)):
         return parts, None, None
     if len(parts) not in (2, 3) or parts[0] is None:
-        raise TypeError(
-            "a tuple, or a list of arrays, must be (ids, offsets) or (ids, offsets, weights); "
-            "stack the rows of 2-D ids into one array"
-        )
+        raise TypeError(_ABOUT_LISTS)
     return parts[0], parts[1], parts[2] if len(parts) == 3 else None
 
 
+def _is_list_of_arrays(feature: object) -> bool:
+    return isinstance(feature, list) and any(getattr(part, "ndim", 0) > 0 for part in feature[:3])
+
+
 def _as_arrays(feature: Feature) -> tuple[Array, Array | None, Array | None]:
-    return as_bag_arrays(*parts_of(feature))
+    parts: tuple[Any, Any, Any] = parts_of(feature)
+    ids, offsets, weights = parts
+    if isinstance(feature, list) and weights is not None:
+        is_whole = np.asarray(weights).dtype.kind in "iu"
+        if is_whole and np.shape(ids) == np.shape(offsets) == np.shape(weights):
+            raise TypeError("three equally long integer arrays may be ids, so make weights floats")
+    return as_bag_arrays(ids, offsets, weights)

@@ -297,6 +297,12 @@ def make_optimizers(
                 "functools.partial(lossext.optim.SGD, lr=0.1), or None to freeze it, but it is "
                 + ("missing" if maker is ... else repr(maker))
             )
+        kind = getattr(maker, "func", maker)
+        if isinstance(kind, type) and hasattr(kind, "add_param_group"):
+            raise TypeError(
+                f"table {name!r}: optimizer must come from lossext.optim, but "
+                f"{kind.__module__}.{kind.__name__} is one for torch's parameters"
+            )
     _check_apart(weights, {name for name, maker in makers.items() if maker is not None})
     optimizers: dict[str, Optimizer | None] = dict.fromkeys(weights)
     for name, table in weights.items():

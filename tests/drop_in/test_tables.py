@@ -276,6 +276,29 @@ def test_a_data_loaders_lists_are_ids_and_offsets():
     assert torch.export.export(module, (features,)).module()(features).tolist() == [[4], [5]]
 
 
+@pytest.mark.parametrize("samples", [[[0, 1], [3, 1]], [[0, 0, 2], [3, 1, 2]], [[1, 2, 3, 4]]])
+def test_a_data_loaders_columns_of_ids_are_refused(samples):
+    (features,) = torch.utils.data.DataLoader([{"a": each} for each in samples], batch_size=2)
+    with pytest.raises((TypeError, ValueError), match=r"'a'.*each sample's ids as an array"):
+        nn.Tables({"a": (5, 2)})(features)
+
+
+def test_a_data_frame_holds_features():
+    frame = pytest.importorskip("pandas").DataFrame({"a": [2, 0]}, index=[7, 3])
+    assert nn.Tables({"a": torch.arange(3.0)[:, None]})(frame).tolist() == [[2], [0]]
+
+
+def test_torchs_optimizers_and_nested_tensors_are_refused_with_the_way_out():
+    for kind in (torch.optim.Adagrad, partial(torch.optim.SGD, lr=1)):
+        with pytest.raises(TypeError, match=r"'a'.*from lossext\.optim, but torch\.optim"):
+            nn.Tables({"a": (5, 2)}, optimizer=kind)
+    module, bags = nn.Tables({"a": torch.arange(5.0)[:, None]}), torch.arange(5).split(3)
+    nested = torch.nested.nested_tensor(list(bags), layout=torch.jagged)
+    with pytest.raises(TypeError, match=r"'a' is a nested.*x\.values"):
+        module({"a": nested})
+    assert module({"a": (nested.values(), nested.offsets()[:-1])}).tolist() == [[3], [7]]
+
+
 def test_any_name_will_do():
     names = ["type", "items", "user.id", "weight", "training", "type_", "sparse", ""]
     module, other = (nn.Tables(dict.fromkeys(names, (3, 2)), seed=seed) for seed in (0, 1))

@@ -69,7 +69,7 @@ def learned_weights(features: TensorFeatures) -> dict[str, Tensor]:
 
 def as_arrays(features: TensorFeatures, copy: bool) -> Features:
     """A step needs copies, since a loader may have reused its tensors by then."""
-    if not isinstance(features, Mapping):
+    if not hasattr(features, "keys"):  # a data frame will do
         raise TypeError(f"features must map names to ids, not be a {type(features).__name__}")
     arrays = {}
     for name, each in features.items():
@@ -83,6 +83,10 @@ def as_arrays(features: TensorFeatures, copy: bool) -> Features:
 
 def _as_array(name: str, part: Any, copy: bool) -> Any:
     if isinstance(part, Tensor):
+        if part.is_nested:
+            raise TypeError(
+                f"{name!r} is a nested tensor; of a jagged one, pass (x.values(), x.offsets()[:-1])"
+            )
         is_usual = type(part) is Tensor and part.dtype is torch.int64 and part.is_cpu
         if not (is_usual or kernels_take((part,))):
             raise TypeError(f"{name!r} needs plain, real tensors on the CPU, not {part.type()}")
