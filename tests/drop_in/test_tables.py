@@ -299,6 +299,11 @@ def test_torchs_optimizers_and_nested_tensors_are_refused_with_the_way_out():
     assert module({"a": (nested.values(), nested.offsets()[:-1])}).tolist() == [[3], [7]]
 
 
+def test_the_repr_shows_the_shapes_and_the_options():
+    text = repr(nn.Tables({"a": (5, 2)}, shared={"b": "a"}, padding_idx={"b": 0}))
+    assert "shared={'b': 'a'}, padding_idx={'b': 0}" in text and "a=(5, 2)" in text
+
+
 def test_any_name_will_do():
     names = ["type", "items", "user.id", "weight", "training", "type_", "sparse", ""]
     module, other = (nn.Tables(dict.fromkeys(names, (3, 2)), seed=seed) for seed in (0, 1))

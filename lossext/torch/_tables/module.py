@@ -132,6 +132,16 @@ class Tables(torch.nn.Module):
     def columns(self) -> Mapping[str, slice]:
         return MappingProxyType(self._layout.columns)
 
+    def extra_repr(self) -> str:
+        """The options that are not the defaults. `weights` shows the shapes."""
+        layout = self._layout
+        options = {
+            "shared": layout.shared,
+            "mode": {name: each for name, each in layout.modes.items() if each != "sum"},
+            "padding_idx": {k: each for k, each in layout.paddings.items() if each is not None},
+        }
+        return ", ".join(f"{name}={each}" for name, each in options.items() if each)
+
     def reset_parameters(self) -> None:
         """Give every table the first values that it has when it is made from a shape."""
         self.weights.reset_parameters()
