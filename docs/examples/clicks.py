@@ -28,7 +28,7 @@ CATEGORIES = [
     *("carrier", "origin", "dest", "tailnum", "model", "hour", "carrier flight", "origin dest"),
     *("month day", "origin month day hour", "dest month day"),
 ]
-WIDTH, BATCH, HELD_OUT, MISSING = 8, 1024, 30_000, -1
+WIDTH, BATCH, HELD_OUT, MISSING = 8, 4096, 30_000, -1
 Features = dict[str, torch.Tensor]
 
 

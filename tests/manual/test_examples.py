@@ -1,6 +1,7 @@
 """The examples in the manual do what they say."""
 
 import runpy
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ def test_the_per_pixel_classifier_learns():
 @pytest.mark.filterwarnings("ignore:torch.distributed is disabled")
 def test_the_click_model_resumes_exactly_and_loses_under_1_percent_in_half_precision(tmp_path):
     train = example("clicks")["train"]
+    train.__globals__["load"] = cache(train.__globals__["load"])
     whole = train(2)
     assert whole > 0.78
     train(1, tmp_path)
