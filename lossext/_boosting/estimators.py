@@ -14,6 +14,7 @@ from sklearn.base import (
     clone,
     is_classifier,
 )
+from sklearn.metrics import r2_score
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
@@ -24,17 +25,21 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
-from .._core.arrays import FLOAT32, FLOAT64, Array, as_array, check_shape
+from .._core.arrays import FLOAT32, FLOAT64, Array, Shape, as_array, check_shape
 from .._core.elementwise import as_float64, combine
 from .._core.weights import sum_weights
 from .._losses.base import Loss
 from . import migrations
+from .formula import FormulaProblem
 from .host import Estimator, Fit, library_of
-from .objective import boosting_objective, check_offset
+from .objective import boosting_objective, check_offset, is_formula, summed
 from .problem import Problem, Rows
 
 
 class _Booster(MetaEstimatorMixin, BaseEstimator):
+    _columns = 0  # of a 2-D target
+    _formula: tuple[Loss, str | None] | None = None  # a loss of named arrays, and its link
+
     def __init__(self, estimator: Estimator, loss: Loss, *, link: str | None = None) -> None:
         self.estimator, self.loss, self.link = estimator, loss, link
 
@@ -54,16 +59,17 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         Parameters
         ----------
         X : array, sparse matrix or data frame of shape (rows, features)
-        y : array of shape (rows,)
+        y : array of shape (rows,), or (rows, columns) for a regressor with several outputs
         sample_weight : array of shape (rows,), optional
-        offset : array of shape (rows,), or (rows, classes) for more than two classes, optional
+        offset : array of shape (rows,), or (rows, outputs) for several outputs or classes, optional
             Added to the raw score, as the logarithm of an exposure is for counts.
-        data : dict of arrays, optional
-            Further arrays of the loss, by name. A loss of an input and a target has none.
+        data : dict of arrays, or a data frame, optional
+            The arrays that follow `target` in a `CustomLoss`'s formula, by name. Each has an entry
+            for each row, or y's shape, or is one number.
         eval_set : list of (X, y), optional
             Held-out rows. Each entry may end in its sample weights, or in a dict of its own
-            `sample_weight` and `offset`. Training stops when their loss has not improved for the
-            estimator's own number of early-stopping rounds, or else for 20.
+            `sample_weight`, `offset` and `data`. Training stops when their loss has not improved
+            for the estimator's own number of early-stopping rounds, or else for 20.
         **options
             For LightGBM's `fit`: `eval_metric`, `eval_names`, `feature_name`,
             `categorical_feature`, `callbacks` and `init_model`. For XGBoost's: `verbose`,
@@ -74,7 +80,11 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
             kind = type(self).__name__
             raise TypeError(f"{kind} needs a {kind.lower()}, not {type(estimator).__name__}")
         new = copy.copy(self)  # so that a fit that fails changes nothing
-        new.objective_ = boosting_objective(self.loss, link=self.link)
+        if is_formula(self.loss):
+            new._formula = summed(self.loss, self.link), self.link
+            vars(new).pop("objective_", None)
+        else:
+            new._formula, new.objective_ = None, boosting_objective(self.loss, link=self.link)
         sets = [new._rows(X, y, sample_weight, offset, data, reset=True)]
         if isinstance(eval_set, tuple) and not isinstance(eval_set[0], tuple):
             eval_set = [eval_set]
@@ -107,7 +117,10 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
     _terms = None  # the objective that a LightGBM model in a pickle of 0.2.0 looks up
 
     def _problem(self) -> Problem:
-        return Problem(self.objective_, len(getattr(self, "classes_", ())))
+        shape = len(getattr(self, "classes_", ())), self._columns
+        if self._formula:
+            return FormulaProblem(*self._formula, *shape)
+        return Problem(self.objective_, *shape)
 
     def _features(self, X: Any, reset: bool) -> Any:
         """A data frame stays one, so that its categorical columns do."""
@@ -130,18 +143,20 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        for name in data or ():
-            raise ValueError(f"data holds {name!r}, but {self.loss!r} has no array of that name")
-        features, labels = self._features(X, reset), self._labels(column_or_1d(y, warn=True), reset)
+        features, labels = self._features(X, reset), self._labels(y, reset)
         check_consistent_length(features, labels)
         weight = None
         if sample_weight is not None:
             weight = as_array("sample_weight", sample_weight)
-            if not sum_weights("sample_weight", check_shape("sample_weight", weight, labels.shape)):
+            if not sum_weights(
+                "sample_weight", check_shape("sample_weight", weight, labels.shape[:1])
+            ):
                 raise ValueError("sample_weight must hold at least one weight that is not zero")
             weight = as_float64(weight)
-        offset = check_offset(offset, (len(labels), *self._problem().zero().shape))
-        return Rows(features, labels, weight, offset, is_training=reset)
+        problem = self._problem()
+        offset = check_offset(offset, (len(labels), *problem.zero().shape))
+        data = _check_data(data, problem.data, labels.shape)
+        return Rows(features, labels, weight, offset, data, is_training=reset)
 
     def _held_out(self, entry: tuple[Any, ...], X: Any, y: Any, training: Rows) -> Rows:
         if len(entry) not in (2, 3):
@@ -150,8 +165,13 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         own = own if isinstance(own, Mapping) else {"sample_weight": own}
         for name in own.keys() - {"sample_weight", "offset", "data"}:
             raise ValueError(f"eval_set takes sample_weight, offset and data, not {name!r}")
-        rows = self._rows(features, labels, **own)
-        if features is X and labels is y:
+        if is_training := features is X and labels is y:
+            own = {"data": dict(zip(self._problem().data, training.data, strict=True)), **own}
+        try:
+            rows = self._rows(features, labels, **own)
+        except ValueError as error:
+            raise ValueError(f"in eval_set: {error}") from None
+        if is_training:
             weight = training.weight if rows.weight is None else rows.weight
             offset = training.offset if rows.offset is None else rows.offset
             return rows._replace(weight=weight, offset=offset, is_training=True)
@@ -161,15 +181,43 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
             )
         return rows
 
-    def _predictions(self, X: Any, offset: ArrayLike | None) -> Array:
-        check_is_fitted(self)
+    def _scores(self, X: Any, offset: ArrayLike | None) -> Array:
         scores = library_of(self.estimator_).scores(self.estimator_, self._features(X, reset=False))
         if (added := check_offset(offset, scores.shape)) is not None:
             scores = combine((1, 1), (scores, added), np.empty_like(added))
-        return self._problem().predictions(scores, self._calibrated)
+        return scores
 
-    def _labels(self, y: Array, reset: bool) -> Array:
+    def _predictions(self, X: Any, offset: ArrayLike | None) -> Array:
+        check_is_fitted(self)
+        return self._problem().predictions(self._scores(X, offset), self._calibrated)
+
+    def _labels(self, y: Any, reset: bool) -> Array:
         raise NotImplementedError
+
+
+def _check_data(data: Any, names: Sequence[str], shape: Shape) -> tuple[Array, ...]:
+    """In the loss's order. Infinity may stand for an open bound, but NaN is refused."""
+    if data is not None and not hasattr(data, "keys"):
+        raise TypeError(f"data must be a dict of arrays or a data frame, not {type(data).__name__}")
+    given, arrays = {} if data is None else dict(data), []
+    wanted = (
+        f"the loss's arrays after target are {', '.join(names)}"
+        if names
+        else "the loss has no arrays after target"
+    )
+    for name in given.keys() - names:
+        raise ValueError(f"data holds {name!r}, but {wanted}")
+    for name in names:
+        if name not in given:
+            raise ValueError(f"data lacks {name!r}; {wanted}")
+        own = f"data[{name!r}]"
+        array = as_float64(as_array(own, given[name]))
+        array = array if array.ndim else np.full(shape[0], array)
+        check_shape(own, array, shape if array.ndim == 2 else shape[:1])
+        if len(missing := np.argwhere(np.isnan(array))):
+            raise ValueError(f"{own} holds NaN in row {missing[0, 0]}")
+        arrays.append(np.asfortranarray(array))
+    return tuple(arrays)
 
 
 class Regressor(RegressorMixin, _Booster):
@@ -183,15 +231,18 @@ class Regressor(RegressorMixin, _Booster):
     estimator : lightgbm.LGBMRegressor or xgboost.XGBRegressor
         The loss takes the place of its objective, and of that objective's metric.
     loss : Loss
-        A pointwise loss of input and target, a `CustomLoss`, or a sum of them.
+        A pointwise loss of input and target, a `CustomLoss`, or a sum of them. A formula with
+        several arrays before `target` gives an output for each, and so does each column of a 2-D y.
     link : {"identity", "log", "logit"}, optional
         How a raw score relates to a prediction. It is needed only for a custom loss from whose
-        formula it cannot be told.
+        formula it cannot be told. A formula of more than two arrays predicts its raw scores, unless
+        it has one predicted array and is given a link.
 
     Attributes
     ----------
-    estimator_ : the fitted clone, which gives the same predictions without lossext
-    objective_ : what `lossext.boosting_objective` made of the loss
+    estimator_ : the fitted clone, which gives the same predictions without lossext. LightGBM's
+        gives raw scores for a 2-D y with the log link.
+    objective_ : what `lossext.boosting_objective` made of a loss of input and target
 
     Examples
     --------
@@ -203,14 +254,53 @@ class Regressor(RegressorMixin, _Booster):
     """
 
     def predict(self, X: Any, offset: ArrayLike | None = None) -> Array:
-        """The prediction of each row's target. `offset` is added to the raw score."""
+        """The prediction of each row's target, or a column for each of a formula's predicted
+        arrays. `offset` is added to the raw score."""
         return self._predictions(X, offset)
 
-    def _labels(self, y: Array, reset: bool) -> Array:
-        if self.objective_._link == "softmax":
-            raise TypeError(f"Regressor needs a pointwise loss; use Classifier for {self.loss!r}")
-        self.objective_.inverse_link(0.0)  # raises now if the link is unclear
-        labels: Array = check_array(y, ensure_2d=False, dtype=FLOAT64, order="C", input_name="y")
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        offset: ArrayLike | None = None,
+        data: Mapping[str, ArrayLike] | None = None,
+    ) -> float:
+        """R², or for a formula of more than two arrays, minus its mean loss. More is better."""
+        check_is_fitted(self)
+        rows = self._rows(X, y, sample_weight, offset, data)
+        if self._formula:
+            return -self._problem().mean_loss(self._scores(X, offset), rows)
+        return float(r2_score(rows.labels, self.predict(X, offset), sample_weight=rows.weight))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _labels(self, y: Any, reset: bool) -> Array:
+        if not self._formula:
+            if self.objective_._link == "softmax":
+                raise TypeError(
+                    f"Regressor needs a pointwise loss; use Classifier for {self.loss!r}"
+                )
+            self.objective_.inverse_link(0.0)  # raises now if the link is unclear
+        labels: Array = check_array(y, ensure_2d=False, dtype=FLOAT64, order="F", input_name="y")
+        if labels.shape[1:] == (1,):
+            labels = column_or_1d(labels, warn=True)
+        columns = labels.shape[1] if labels.ndim == 2 else 0
+        if reset:
+            self._columns = columns
+        elif columns != self._columns:
+            raise ValueError(
+                f"y has {columns or 1} columns here, but {self._columns or 1} in training"
+            )
+        if columns and len(predicted := self._problem().predicted) > 1:
+            raise ValueError(
+                f"a formula that predicts {', '.join(predicted)} needs a 1-D y, not one of shape "
+                f"{labels.shape}; give the other columns as data="
+            )
         if (largest := max(labels.max(), -labels.min())) > np.finfo(FLOAT32).max:
             raise ValueError(f"the libraries keep y in float32, which cannot hold {largest:g}")
         return labels
@@ -232,14 +322,15 @@ class Classifier(ClassifierMixin, _Booster):
         (`SoftMarginLoss` gets -1 and 1). Sums of either kind work too.
     link : {"identity", "logit"}, optional
         How a pointwise loss's raw score relates to the second class's probability. It is needed
-        only if neither that nor the probabilities can be told from the loss.
+        only if neither that nor the probabilities can be told from the loss, as for a formula with
+        data.
 
     Attributes
     ----------
     classes_ : the classes, in the order of `predict_proba`'s columns
     estimator_ : the fitted clone, which gives the same probabilities without lossext. Where the
         library has no link for them, as for the focal losses, it is a regressor of the raw scores.
-    objective_ : what `lossext.boosting_objective` made of the loss
+    objective_ : what `lossext.boosting_objective` made of a loss of input and target
 
     Examples
     --------
@@ -269,7 +360,18 @@ class Classifier(ClassifierMixin, _Booster):
         tags.classifier_tags.multi_class = self.loss._link == "softmax"
         return tags
 
-    def _labels(self, y: Array, reset: bool) -> Array:
+    def _labels(self, y: Any, reset: bool) -> Array:
+        if self._formula and self.link is None:
+            raise ValueError(
+                "Classifier needs a formula with one predicted array, and link='logit' or "
+                "'identity' to say what probability that gives; or else use Regressor"
+            )
+        if np.asarray(y).shape[1:] > (1,):
+            raise ValueError(
+                "y should be a 1d array of classes; for several labels a row, use Regressor with "
+                "BCEWithLogitsLoss(), which predicts each one's probability"
+            )
+        y = column_or_1d(y, warn=True)
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         if reset:
             self.classes_ = np.unique(y)
@@ -281,5 +383,5 @@ class Classifier(ClassifierMixin, _Booster):
                     f"{len(self.classes_)} classes; use a softmax loss, such as CrossEntropyLoss()"
                 )
         elif len(unknown := np.setdiff1d(y, self.classes_)):
-            raise ValueError(f"eval_set holds the class {unknown[0]}, which y does not")
+            raise ValueError(f"y holds the class {unknown[0]}, which the training rows do not")
         return np.searchsorted(self.classes_, y)

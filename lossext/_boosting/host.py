@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from .._core.arrays import Array
 from .problem import Problem, Rows
-from .training import Step
+from .rounds import Steps
 
 Estimator = Any  # of a library that may not be installed
 PATIENCE = 20  # rounds without a better held-out loss, unless the estimator has its own
@@ -43,6 +45,29 @@ class Fit(NamedTuple):
         found = self.problem.predictions(scores, self.calibrated)
         return found[:, 1].copy() if self.problem.classes == 2 else found
 
+    def for_built_in(self, metric: str, rows: Rows, scores: Array) -> tuple[Array, Array, Any]:
+        """The labels, predictions and weights. Each entry of a 2-D target counts as a row."""
+        if len(self.problem.predicted) > 1:
+            raise ValueError(
+                f"the metric {metric!r} cannot judge {', '.join(self.problem.predicted)} against "
+                "one target; leave it out to stop on the loss, or give a function"
+            )
+        predictions, columns = self.predictions(scores), self.problem.columns
+        if not columns:
+            return rows.labels, predictions, rows.weight
+        weight = None if rows.weight is None else rows.weight.repeat(columns)
+        return rows.labels.ravel(), predictions.ravel(), weight
+
+    def zeros(self) -> list[Array]:
+        """Scores for each set."""
+        shape = self.problem.zero().shape
+        return [np.zeros((len(rows.labels), *shape), np.float32) for rows in self.sets]
+
+    @property
+    def several_outputs(self) -> bool:
+        """Of a regression."""
+        return not self.problem.classes and self.problem.zero().size > 1
+
 
 class Library(Protocol):
     """The modules with_lightgbm and with_xgboost."""
@@ -51,7 +76,7 @@ class Library(Protocol):
         """A fitted estimator of the library's own. It may change the one that it is given."""
 
     def finish(
-        self, estimator: Estimator, link: str | None, start: Array, steps: Mapping[int, Step]
+        self, estimator: Estimator, link: str | None, start: Array, steps: Steps
     ) -> Estimator:
         """Write these into the model. With no link, a classifier becomes a regressor."""
 

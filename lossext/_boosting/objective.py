@@ -12,6 +12,7 @@ from .._core.checks import check_choice
 from .._core.elementwise import ONE, as_float64, combine, dot, scaled
 from .._losses.base import Loss
 from .._losses.classification import SoftmaxLoss
+from .._losses.custom import CustomLoss
 from .._losses.pointwise import PointwiseLoss
 from . import hessians
 from .links import LINKS, inverse_link
@@ -52,10 +53,39 @@ def boosting_objective(loss: Loss, *, link: str | None = None) -> "BoostingObjec
     >>> print(objective.inverse_link(objective.start([0, 1, 1, 1])).round(4))
     0.75
     """
+    if is_formula(loss):
+        raise TypeError(
+            "boosting_objective needs a pointwise loss of input and target; train a formula of "
+            f"{', '.join(loss._names)} with lossext.boosting.Regressor"
+        )
+    return BoostingObjective(summed(loss, link), link)
+
+
+def is_formula(loss: object) -> bool:
+    """Whether it is a `CustomLoss` of more than two arrays, or a sum of them."""
+    return (
+        isinstance(loss, Loss)
+        and len(loss._names) > 2
+        and all(isinstance(part, CustomLoss) for _, part in loss._terms)
+    )
+
+
+def summed(loss: Loss, link: str | None) -> Loss:
+    """The loss with reduction="sum", if it can be boosted with this link."""
     parts = [part for _, part in loss._terms] if isinstance(loss, Loss) else [loss]
     pointwise = all(isinstance(part, PointwiseLoss) for part in parts)
     softmax = [part for part in parts if isinstance(part, SoftmaxLoss)]
-    if not (pointwise or softmax == parts) or loss._names != ("input", "target"):
+    if is_formula(loss):
+        if "target" not in loss._names[1:]:
+            raise TypeError(
+                "boosting needs a formula whose predicted arrays come first, and then one called "
+                f"target, and then any data; not {', '.join(loss._names)}"
+            )
+        if link is not None and loss._names[1] != "target":
+            raise ValueError(
+                "with several predicted arrays, write each one's link into the formula"
+            )
+    elif not (pointwise or softmax == parts) or loss._names != ("input", "target"):
         raise TypeError(
             "boosting needs a pointwise loss of input and target, or a softmax loss with one item "
             f"per row, such as CrossEntropyLoss(), or a sum of either kind; not {loss!r}"
@@ -75,7 +105,7 @@ def boosting_objective(loss: Loss, *, link: str | None = None) -> "BoostingObjec
         raise ValueError(f"boosting needs a sum whose factors are not negative, not {loss!r}")
     if loss.reduction == "mixed":
         raise ValueError(f"boosting needs a sum whose parts have one reduction, not {loss!r}")
-    return BoostingObjective(with_options(loss, reduction="sum"), link)
+    return with_options(loss, reduction="sum")
 
 
 @dataclass(frozen=True)

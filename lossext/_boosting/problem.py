@@ -1,10 +1,12 @@
 """A loss as a function of the raw scores that the libraries keep, and what those scores predict."""
 
-from typing import Any, NamedTuple
+import copy
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from .._core.arrays import Array
+from .._core.elementwise import ONE, combine, dot
 from .hessians import typical_residual
 from .links import best_scores, inverse_link
 from .objective import BoostingObjective
@@ -18,16 +20,36 @@ class Rows(NamedTuple):
     labels: Array  # a class is its index
     weight: Array | None
     offset: Array | None
+    data: tuple[Array, ...]  # the loss's arrays after the target
     is_training: bool  # also of held-out rows that are the training rows again
+
+    @property
+    def total_weight(self) -> float:
+        return len(self.labels) if self.weight is None else dot(self.weight, ONE)
+
+    def column(self, k: int) -> "Rows":
+        """Of a 2-D target."""
+        offset = None if self.offset is None else self.offset[:, k]
+        data = tuple(each[:, k] if each.ndim == 2 else each for each in self.data)
+        return self._replace(labels=self.labels[:, k], offset=offset, data=data)
+
+    def first_scores(self, start: Array) -> Array:
+        if self.offset is None:
+            return np.full((len(self.labels), *start.shape), start)
+        return combine((1, 1), (self.offset, np.asarray(start)), np.empty(self.offset.shape))
 
 
 class Problem:
     """`classes` is 0 for regression. Two classes have one score: the second class's logit, where
-    the first's is 0."""
+    the first's is 0. `columns` is 0 unless the target is 2-D."""
 
-    def __init__(self, objective: BoostingObjective, classes: int) -> None:
+    predicted: tuple[str, ...] = ("input",)
+    data: tuple[str, ...] = ()
+    _one_logit = False
+
+    def __init__(self, objective: BoostingObjective, classes: int, columns: int = 0) -> None:
         self.objective, self.loss, self.classes = objective, objective.loss, classes
-        self.link = objective._link or "logit"
+        self.link, self.columns = objective._link or "logit", columns
         self._one_logit = self.link == "softmax" and classes == 2
         # A loss of the margin, target times score, is flat for a target of 0. It gets -1 and 1.
         is_binary = classes and self.link != "softmax"
@@ -40,7 +62,19 @@ class Problem:
     def targets(self, labels: Array) -> Array:
         return 2 * labels - 1 if self._signed else labels
 
+    def column(self) -> Self:
+        """The problem of each column of a 2-D target."""
+        one = copy.copy(self)
+        one.columns = 0
+        return one
+
     def start(self, rows: Rows) -> Array:
+        """The best constant scores."""
+        if not self.columns:
+            return self._start(rows)
+        return np.array([self.column()._start(rows.column(k)) for k in range(self.columns)])
+
+    def _start(self, rows: Rows) -> Array:
         offset = None if rows.offset is None else self._logits(rows.offset)
         start = self.objective.start(self.targets(rows.labels), rows.weight, offset=offset)
         if not self.traits.newton:
@@ -52,7 +86,8 @@ class Problem:
 
     def zero(self) -> Array:
         """A row's scores."""
-        return np.zeros(self.classes if self.classes > 2 else ())
+        count = self.classes if self.classes > 2 else self.columns or len(self.predicted)
+        return np.zeros(count if count > 1 else ())
 
     def value_and_grad(
         self, scores: Array, targets: Array, weight: Array | None = None, scale: float = 1.0
@@ -68,6 +103,12 @@ class Problem:
         return self._of_scores(found)
 
     def mean_loss(self, scores: Array, rows: Rows) -> float:
+        if not self.columns:
+            return self._mean_loss(scores, rows)
+        columns = (self._mean_loss(each, rows.column(k)) for k, each in enumerate(scores.T))
+        return sum(columns) / self.columns
+
+    def _mean_loss(self, scores: Array, rows: Rows) -> float:
         targets = self.targets(rows.labels)
         return float(self.objective.metric(targets, self._logits(scores), rows.weight))
 

@@ -1,78 +1,55 @@
-"""The rounds of a fit. The library grows the trees, and the loss decides how far they step.
-
-The libraries have no hook for changing a tree while they train. They go on adding up the values
-that they first gave it, from a score of 0. So the true scores are kept here, and the library's only
-tell what its newest tree did. The steps and the start are written into the model when it is done.
-"""
+"""The rounds of a fit in which the loss has one predicted array, and no data."""
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from sklearn.utils import _safe_indexing
 
 from .._core.arrays import FLOAT32, FLOAT64, Array
-from .._core.elementwise import ONE, as_float64, combine, dot, in_c_order, multiply, scaled
+from .._core.elementwise import ONE, as_float64, combine, dot, multiply, scaled
 from .._kernels.boosting import leaves
 from . import hessians
 from .links import best_scores
 from .problem import Problem, Rows
-from .search import Line, Penalty
-
-# Tried in turn, until the training loss does not rise.
-_SHORTENINGS = 1.0, 0.5, 0.25, 2.0**-4, 2.0**-8, 2.0**-16
+from .rounds import Host, Leaves, Step, Training, Trees
+from .search import SHORTENINGS, Arguments, Line, best_factor, is_no_worse
 
 
-class Trees(Protocol):
-    """What a library has grown in the latest round."""
-
-    def learning_rate(self) -> float: ...
-
-    def leaf_values(self) -> Array:
-        """By the library's numbers for them. A number that is no leaf's has NaN."""
-
-    def leaves_of(self, features: Any) -> Array: ...
+def for_one_array(
+    problem: Problem, sets: list[Rows], start: Array, host: Host, output: int
+) -> Training:
+    refits = host.free_leaves and not problem.traits.newton
+    kind = KeepingSteps if not host.adds_trees else RefittingLeaves if refits else ScalingTrees
+    return kind(problem, sets, start, host, output)
 
 
-class Host(NamedTuple):
-    """How the library has been set up."""
+class KeepingSteps:
+    """Takes the library's steps as they are."""
 
-    library: str
-    penalty: Penalty
-    adds_trees: bool  # and leaves the earlier ones alone, unlike DART and a linear model
-    free_leaves: bool  # each round adds one tree, whose leaves may take any value
-    earlier_scores: Callable[[Any], Array] | None  # of the model that is continued
-
-
-Step = float | Array  # a round's: a factor on its trees, or the values of its one tree's leaves
-
-
-class Training:
-    """Takes the library's steps as they are. Set 0 is the training rows, and the rest held out."""
-
-    def __init__(self, problem: Problem, sets: list[Rows], start: Array, host: Host) -> None:
-        self.problem, self.sets, self.host, self.steps = problem, sets, host, dict[int, Step]()
+    def __init__(
+        self, problem: Problem, sets: list[Rows], start: Array, host: Host, output: int
+    ) -> None:
+        self.problem, self.sets, self.host = problem, sets, host
+        self._outputs, self.steps = (
+            range(output, output + start.size),
+            dict[tuple[int, int], Step](),
+        )
         self._targets, self._weight = problem.targets(sets[0].labels), sets[0].weight
-        self._total = len(self._targets) if self._weight is None else dot(self._weight, ONE)
-        self._traits = problem.traits
+        self._total, self._traits = sets[0].total_weight, problem.traits
         # What is added to the library's scores to give the true ones.
-        self._corrections = [_first_scores(rows, start) for rows in sets]
-        self._library_scores = [np.zeros_like(each) for each in self._corrections]
-        if host.earlier_scores:
-            self._library_scores = [as_float64(host.earlier_scores(rows.features)) for rows in sets]
-        self.scores = list(map(_sum, self._library_scores, self._corrections))
+        self._corrections = [rows.first_scores(start) for rows in sets]
+        self._library_scores = list(map(as_float64, host.first_scores))
+        self._scores = list(map(_sum, self._library_scores, self._corrections))
         self._scale = self._natural_scale()
-        self._value, self._gradient = self._evaluate(self.scores[0])
+        self._value, self._gradient = self._evaluate(self._scores[0])
         if not math.isfinite(self._value):
             raise ValueError(f"{problem.loss!r} is {self._value} on y where training starts")
         self._fixed_hessian = self._hessian().astype(FLOAT32) if self._traits.quadratic else None
 
     def objective(self, library_scores: Array) -> tuple[Array, Array]:
-        """The gradient and the Hessian from which the library grows its next trees."""
         if not self.host.adds_trees:
             self.follow(0, library_scores)
-            self._value, self._gradient = self._evaluate(self.scores[0])
+            self._value, self._gradient = self._evaluate(self._scores[0])
         if self._fixed_hessian is not None:
             return self._gradient, self._fixed_hessian
         hessian = self._hessian()
@@ -81,15 +58,21 @@ class Training:
         return scaled(1 / mean, self._gradient), scaled(1 / mean, hessian)
 
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
-        """Given the library's scores of the training rows, choose the round's step."""
+        pass
 
     def follow(self, place: int, library_scores: Array) -> None:
-        """Move the set at this place by the latest round's step."""
-        self.scores[place] = _sum(library_scores, self._corrections[place])
+        self._scores[place] = _sum(library_scores, self._corrections[place])
+
+    def scores(self, place: int) -> Array:
+        return self._scores[place]
+
+    @property
+    def _arguments(self) -> Arguments:
+        return Arguments((self._scores[0], self._targets), self._weight)
 
     @property
     def _rows(self) -> tuple[Array, Array, Array | None]:
-        return self.scores[0], self._targets, self._weight
+        return self._scores[0], self._targets, self._weight
 
     def _evaluate(self, scores: Array) -> tuple[float, Array]:
         return self.problem.value_and_grad(scores, self._targets, self._weight, self._scale)
@@ -122,105 +105,83 @@ class Training:
 
     def _descend(self, moved_by: Callable[[float], Array]) -> float:
         """Take the longest share of a step that does not raise the training loss."""
-        for share in _SHORTENINGS:
+        for share in SHORTENINGS:
             scores = moved_by(share)
             try:
                 value, gradient = self._evaluate(scores)
             except ValueError:  # outside the loss's domain
                 continue
-            if value <= self._value + 1e-12 * abs(self._value):
-                self.scores[0], self._value, self._gradient = scores, value, gradient
+            if is_no_worse(value, self._value):
+                self._scores[0], self._value, self._gradient = scores, value, gradient
                 return share
         return 0.0
 
 
-class ScalingTrees(Training):
+class ScalingTrees(KeepingSteps):
     """Multiplies each round's trees by one factor, which keeps their constraints."""
 
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
-        given, before = library_scores(), self.scores[0]
+        given, before = library_scores(), self._scores[0]
         proposed = _sum(given, self._corrections[0])
-        best = 1.0 if self._traits.newton else self._search(proposed, trees.learning_rate())
+        best = 1.0 if self._traits.newton else self._search(_sum(proposed, before, -1), trees)
         share = self._descend(lambda share: _between(before, proposed, share * best))
-        self._factor = self.steps[index] = share * best
+        self._factor = share * best
+        self.steps |= {(index, output): self._factor for output in self._outputs}
         self._correct(0, given)
 
     def follow(self, place: int, library_scores: Array) -> None:
         proposed = _sum(library_scores, self._corrections[place])
-        self.scores[place] = _between(self.scores[place], proposed, self._factor)
+        self._scores[place] = _between(self._scores[place], proposed, self._factor)
         self._correct(place, library_scores)
 
     def _correct(self, place: int, library_scores: Array) -> None:
         if self._factor != 1:
-            self._corrections[place] = _sum(self.scores[place], library_scores, -1)
+            self._corrections[place] = _sum(self._scores[place], library_scores, -1)
 
-    def _search(self, proposed: Array, rate: float) -> float:
-        """The factor that takes the trees, which hold the rate, that share of the best way."""
-        direction, leaf = _sum(proposed, self.scores[0], -1), np.zeros(len(proposed), np.int32)
-        gradient = multiply(direction, self._gradient, np.empty_like(direction))
-        line = Line(self.problem.loss, self._rows, gradient, leaf, 1, direction)
-        # A leaf that the library has held to max_delta_step must not grow past it.
-        longest = (1 if self.host.penalty.longest else 2**8) / (rate or 1)
-        return rate * max(0.0, float(line.best_steps(longest, Penalty())[0]))
+    def _search(self, direction: Array, trees: Trees) -> float:
+        loss, rate = self.problem.loss, trees.learning_rate(self._outputs[0])
+        return best_factor(
+            loss, self._arguments, self._gradient, direction, rate, self.host.penalty
+        )
 
 
-class RefittingLeaves(Training):
+class RefittingLeaves(KeepingSteps):
     """Grows each tree on the gradient and a fixed Hessian. It then gives each leaf the value that
     minimises the loss of its rows, as in Friedman's "Greedy function approximation" (2001)."""
 
-    def __init__(self, problem: Problem, sets: list[Rows], start: Array, host: Host) -> None:
-        super().__init__(problem, sets, start, host)
-        weight = hessians.row_weights(problem.loss, problem.link, self.scores[0], self._targets)
+    def __init__(
+        self, problem: Problem, sets: list[Rows], start: Array, host: Host, output: int
+    ) -> None:
+        super().__init__(problem, sets, start, host, output)
+        weight = hessians.row_weights(problem.loss, problem.link, self._scores[0], self._targets)
         if self._weight is not None:
             weight = multiply(self._weight, weight, np.empty_like(weight))
         self._fixed_hessian = scaled(self._total / dot(weight, ONE), weight).astype(FLOAT32)
 
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
-        self._trees, self._first_values = trees, trees.leaf_values()
-        leaf, before = self._leaves(0, library_scores()), self.scores[0]
-        line = Line(self.problem.loss, self._rows, self._gradient, leaf, len(self._first_values))
-        best = best_scores(self.problem.link, line.targets)
-        residuals = abs(best - line.scores)
+        (output,) = self._outputs
+        self._leaves = Leaves(trees, output)
+        leaf, before = self._leaf(0, library_scores()), self._scores[0]
+        line = Line(self.problem.loss, self._arguments, self._gradient, leaf, self._leaves.count)
+        scores, targets = line.sample.arrays
+        best = best_scores(self.problem.link, targets)
+        residuals = abs(best - scores)
         longest = 2 * residuals[residuals < np.inf].max(initial=0)
         guess: Array | float = 0.0
         if not self._traits.convex:
-            guess = line.scan(hessians.typical_residual(line.scores, best, None))
+            guess = line.scan(hessians.typical_residual(scores, best, None))
         penalty = self.host.penalty._replace(l1=self.host.penalty.l1 / self._scale)
-        values = trees.learning_rate() * line.best_steps(longest, penalty, guess)
+        values = trees.learning_rate(output) * line.best_steps(longest, penalty, guess)
         share = self._descend(lambda share: leaves.add(before, leaf, share * values))
-        self._values = self.steps[index] = share * values
+        self._values = self.steps[index, output] = share * values
 
     def follow(self, place: int, library_scores: Array) -> None:
-        leaf = self._leaves(place, library_scores)
-        self.scores[place] = leaves.add(self.scores[place], leaf, self._values)
+        leaf = self._leaf(place, library_scores)
+        self._scores[place] = leaves.add(self._scores[place], leaf, self._values)
 
-    def _leaves(self, place: int, library_scores: Array) -> Array:
-        """To predict with a tree takes about as long as to grow it. But the library's score of a
-        row has just changed by its leaf's value, which names the leaf unless two are alike."""
-        count = np.count_nonzero(~np.isnan(self._first_values))
-        order = np.argsort(self._first_values)[:count].astype(np.int32)
-        values = self._first_values[order]
-        largest = max(library_scores.max(), -library_scores.min()) + abs(values).max()
-        ties = np.flatnonzero(np.diff(values) <= 4 * np.finfo(library_scores.dtype).eps * largest)
-        order[ties] = order[ties + 1] = -1
-        moved, midpoints = in_c_order(library_scores, FLOAT64), (values[:-1] + values[1:]) / 2
-        leaf = leaves.by_change(self._library_scores[place], moved, midpoints, order)
-        if len(ties) and len(unclear := np.flatnonzero(leaf < 0)):
-            features = _safe_indexing(self.sets[place].features, unclear)
-            leaf[unclear] = self._trees.leaves_of(features)
-        return leaf
-
-
-def training_for(problem: Problem, sets: list[Rows], start: Array, host: Host) -> Training:
-    if not host.adds_trees:
-        return Training(problem, sets, start, host)
-    refits = host.free_leaves and not problem.traits.newton
-    return (RefittingLeaves if refits else ScalingTrees)(problem, sets, start, host)
-
-
-def _first_scores(rows: Rows, start: Array) -> Array:
-    shape = len(rows.labels), *start.shape
-    return np.full(shape, start) if rows.offset is None else _sum(rows.offset, start)
+    def _leaf(self, place: int, library_scores: Array) -> Array:
+        features, before = self.sets[place].features, self._library_scores[place]
+        return self._leaves.of(features, before, library_scores)
 
 
 def _sum(a: Array, b: Array, sign: float = 1) -> Array:

@@ -23,8 +23,9 @@ from .host import (
     refuse,
     stops_early,
 )
+from .outputs import training_for
+from .rounds import Host, Step, Steps, Training
 from .search import Penalty
-from .training import Host, Step, Training, training_for
 
 ARGUMENTS = "eval_metric eval_names feature_name categorical_feature callbacks init_model"
 # The options that matter here, each with its aliases in LightGBM's order of precedence.
@@ -44,7 +45,7 @@ ALIASES = {
     "num_class": "num_classes",
 }
 _OF_OBJECTIVES = "alpha fair_c tweedie_variance_power poisson_max_delta_step"
-_OF_METRICS = f"{_OF_OBJECTIVES} multi_error_top_k auc_mu_weights num_class num_threads"
+_OF_METRICS = f"{_OF_OBJECTIVES} multi_error_top_k auc_mu_weights num_threads"
 _OBJECTIVES = {"identity": "regression", "log": "poisson", "softmax": "multiclass"}
 
 
@@ -52,11 +53,17 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     given, options, (rows, *held_out) = estimator.get_params(), dict(fit.options), fit.sets
     _check(given, fit)
     labels = [each.labels if fit.classes is None else fit.classes[each.labels] for each in fit.sets]
+    if fit.several_outputs:  # LightGBM has them only as classes, and never reads these labels
+        if estimator.class_weight is not None:
+            raise ValueError("class_weight needs a single output; use sample_weight")
+        labels = [np.zeros(len(each)) for each in labels]
+        estimator.set_params(num_class=fit.problem.zero().size)
     if estimator.class_weight is not None:
         fit = _with_weight(fit, compute_sample_weight(estimator.class_weight, labels[0]))
     earlier = _booster(options.pop("init_model", None))
     start = fit.start(given.get("boost_from_average")) if earlier is None else fit.problem.zero()
-    training = training_for(fit.problem, fit.sets, start, _host(given, earlier))
+    host = _host(given, fit, earlier)
+    training = training_for(fit.problem, fit.sets, start, host)
 
     callbacks = list(options.pop("callbacks", None) or ())
     rounds = _Rounds(fit, training, _metrics(given, options.pop("eval_metric", None)))
@@ -65,7 +72,7 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     changed = {"objective": lambda y, scores: training.objective(scores), "metric": "None"}
     changed |= {"class_weight": None, "feature_pre_filter": given.get("feature_pre_filter", False)}
     has_patience = _option(given, "early_stopping_round") is not None
-    can_stop = training.host.adds_trees and not all(each.is_training for each in held_out)
+    can_stop = host.adds_trees and not all(each.is_training for each in held_out)
     if can_stop and not (has_patience or any(map(stops_early, callbacks))):
         changed["early_stopping_round"] = PATIENCE
     if held_out:
@@ -88,29 +95,33 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
             **options,
         )
     restored = {name: given.get(name) for name in changed}
-    estimator.set_params(**restored | {"metric": _option(given, "metric", "")})
+    restored["metric"] = _option(given, "metric", "")
+    if fit.several_outputs:  # with a metric of one output, LightGBM would refuse to predict
+        restored |= dict.fromkeys(given.keys() & _spellings("metric").split(), "")
+    estimator.set_params(**restored)
     return finish(estimator, fit.problem.native_link(fit.calibrated), start, training.steps)
 
 
-def finish(
-    estimator: Estimator, link: str | None, start: Array, steps: Mapping[int, Step]
-) -> Estimator:
+def finish(estimator: Estimator, link: str | None, start: Array, steps: Steps) -> Estimator:
     booster, starts = estimator.booster_, np.ravel(start)
     model, _, rest = booster.model_to_string(num_iteration=-1).partition("end of trees")
     header, *trees = re.split(r"^(?=Tree=)", model, flags=re.MULTILINE)
     for index, tree in enumerate(trees):
         first = starts[index] if index < len(starts) else 0.0
-        trees[index] = _rewrite(tree, steps.get(index // len(starts), 1.0), first)
+        trees[index] = _rewrite(tree, steps.get(divmod(index, len(starts)), 1.0), first)
 
     if link is None:
         name = "custom" if len(starts) > 1 else "regression"
         regressor = lightgbm.LGBMRegressor()
         regressor.__dict__.update(vars(estimator))
         estimator = regressor
+    elif len(starts) > 1 and link != "softmax":  # its other links reach only the first output
+        name = "multiclassova" if link == "logit" else "custom"
     else:
         logit = "binary" if isinstance(estimator, lightgbm.LGBMClassifier) else "cross_entropy"
         name = _OBJECTIVES.get(link, logit)
-    settings = {"binary": " sigmoid:1", "multiclass": f" num_class:{len(starts)}"}.get(name, "")
+    settings = f" num_class:{len(starts)}" * name.startswith("multiclass")
+    settings += " sigmoid:1" * (name in ("binary", "multiclassova"))
     # The trees' sizes, which have changed, only let LightGBM read them in parallel.
     header = re.sub(r"^(objective|tree_sizes)=.*\n", "", header, flags=re.MULTILINE)
     header = header.replace("\nfeature_names=", f"\nobjective={name}{settings}\nfeature_names=", 1)
@@ -145,8 +156,7 @@ def _check(given: Mapping[str, Any], fit: Fit) -> None:
     refuse(given, by_class, 1, by_weight)
     refuse(given, "sigmoid", 1, "write it into a CustomLoss")
     refuse(given, "reg_sqrt", False, "transform y")
-    classes = fit.problem.classes
-    refuse(given, _spellings("num_class"), classes if classes > 2 else 1, "it is found from y")
+    refuse(given, _spellings("num_class"), fit.problem.zero().size, "it is found from y")
     # They are replaced with an objective that is named, and metrics read them too.
     if not (given["objective"] or _option(given, "metric") or fit.options.get("eval_metric")):
         refuse(given, _OF_OBJECTIVES, None, "give the loss its own option")
@@ -163,16 +173,21 @@ def _with_weight(fit: Fit, factor: Array) -> Fit:
     return fit._replace(sets=sets)
 
 
-def _host(given: Mapping[str, Any], earlier: Any) -> Host:
+def _host(given: Mapping[str, Any], fit: Fit, earlier: Any) -> Host:
     names = "lambda_l2", "lambda_l1", "max_delta_step"
     penalty = Penalty(*(max(0.0, float(_option(given, name, 0))) for name in names))
     bound = _option(given, "linear_tree") or given.get("path_smooth")
+    first_scores = (
+        fit.zeros()
+        if earlier is None
+        else [earlier.predict(rows.features, num_iteration=-1, raw_score=True) for rows in fit.sets]
+    )
     return Host(
         "lightgbm",
         penalty,
         adds_trees=_option(given, "boosting") != "dart",
         free_leaves=not (bound or constrains(_option(given, "monotone_constraints"))),
-        earlier_scores=earlier and (lambda x: earlier.predict(x, num_iteration=-1, raw_score=True)),
+        first_scores=first_scores,
     )
 
 
@@ -217,7 +232,7 @@ class _Rounds:
 
     def __init__(self, fit: Fit, training: Training, metrics: list[Any]) -> None:
         self._fit, self._training, self._metrics = fit, training, metrics
-        self._text = ""  # of the newest tree, once it is needed
+        self._text = ""  # of the newest trees, once it is needed
         self._held_out, self._training_name = cycle(range(1, len(fit.sets))), "training"
 
     def name_sets(self, names: Any) -> list[str]:
@@ -247,7 +262,7 @@ class _Rounds:
         place = next(self._held_out)
         if self._has_stepped:
             self._training.follow(place, library_scores)
-        rows, scores = self._fit.sets[place], self._training.scores[place]
+        rows, scores = self._fit.sets[place], self._training.scores(place)
         results = []
         for metric in self._metrics:
             if metric == "loss":
@@ -257,25 +272,24 @@ class _Rounds:
                 found = metric(*arguments[: len(inspect.signature(metric).parameters)])
                 results += found if isinstance(found, list) else [found]
             else:
-                results += self._built_in(metric, rows, self._fit.predictions(scores))
+                results += self._built_in(metric, *self._fit.for_built_in(metric, rows, scores))
         return results
 
-    def learning_rate(self) -> float:
-        return float(self._field("shrinkage"))
+    def learning_rate(self, output: int) -> float:
+        return float(self._field("shrinkage", output))
 
-    def leaf_values(self) -> Array:
-        return np.array(self._field("leaf_value").split(), float)
+    def leaf_values(self, output: int) -> Array:
+        return np.array(self._field("leaf_value", output).split(), float)
 
     def leaves_of(self, features: Any) -> Array:
         # A prediction's number of threads would outlast it.
         how = {"pred_leaf": True, "num_threads": self._booster.params["num_threads"]}
-        return np.ravel(
-            self._booster.predict(features, start_iteration=self._index, num_iteration=1, **how)
-        )
+        found = self._booster.predict(features, start_iteration=self._index, num_iteration=1, **how)
+        return np.reshape(found, (features.shape[0], -1))
 
-    def _field(self, name: str) -> str:
+    def _field(self, name: str, output: int) -> str:
         self._text = self._text or self._booster.model_to_string(1, self._index)
-        return self._text.partition(f"\n{name}=")[2].partition("\n")[0]
+        return self._text.split(f"\n{name}=")[1 + output].partition("\n")[0]
 
     def _step(self) -> None:
         """A round that finds no split adds no tree."""
@@ -294,7 +308,7 @@ class _Rounds:
         self._booster.eval_train(metric)
         return seen[0]
 
-    def _built_in(self, name: str, rows: Any, predictions: Array) -> list[Any]:
+    def _built_in(self, name: str, labels: Array, predictions: Array, weight: Any) -> list[Any]:
         """Of a model that has no objective and no trees, and starts from the predictions."""
         classes = self._fit.problem.classes
         if classes and re.fullmatch("(binary_|multi_)?(logloss|error)", name):
@@ -303,8 +317,9 @@ class _Rounds:
             predictions = np.log(predictions.clip(1e-300))
         options = {k: v for k, v in self._booster.params.items() if k in _OF_METRICS.split()}
         options |= {"objective": "none", "metric": name, "force_col_wise": True, "verbose": -1}
+        options["num_class"] = classes if classes > 2 else 1
         feature = np.arange(len(predictions))[:, None] % 2.0
-        data = lightgbm.Dataset(feature, rows.labels, weight=rows.weight, init_score=predictions)
+        data = lightgbm.Dataset(feature, labels, weight=weight, init_score=predictions)
         options |= {"feature_pre_filter": False, "min_data_in_bin": 1}
         if not (results := lightgbm.Booster(options, data).eval_train()):
             raise ValueError(f"LightGBM has no metric {name!r}")

@@ -22,9 +22,11 @@ from .host import (
     refuse,
     stops_early,
 )
+from .objective import is_formula
+from .outputs import training_for
 from .problem import Rows
+from .rounds import Host, Steps, Training
 from .search import Penalty
-from .training import Host, Step, Training, training_for
 
 ARGUMENTS = "verbose xgb_model feature_weights"
 _OF_OBJECTIVES = "quantile_alpha expectile_alpha huber_slope tweedie_variance_power"
@@ -47,10 +49,15 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     else:
         start = fit.start(given.get("boost_from_average"))
     working = _with_callbacks(estimator)
-    if fit.problem.traits.poisson and given["max_delta_step"] is None:
+    if (
+        not is_formula(fit.problem.loss)
+        and fit.problem.traits.poisson
+        and given["max_delta_step"] is None
+    ):
         working.set_params(max_delta_step=POISSON_STEP)
-    training = training_for(fit.problem, fit.sets, start, _host(working, earlier, start))
-    can_stop = len(fit.sets) > 1 and training.host.adds_trees
+    host = _host(working, fit, earlier)
+    training = training_for(fit.problem, fit.sets, start, host)
+    can_stop = len(fit.sets) > 1 and host.adds_trees
     callbacks = _callbacks(given, options.pop("verbose", False), can_stop)
     rounds = _Rounds(fit, training, estimator, callbacks)
     working.set_params(
@@ -64,8 +71,10 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     # Older versions look this up for a metric, and scikit-learn 1.8 no longer sets it.
     working._estimator_type = get_tags(estimator).estimator_type
     # XGBoost shows the training rows' scores only to a metric. It knows those rows by identity.
-    sets = [*fit.sets[1:], fit.sets[0]]
-    margins = [np.zeros((len(rows.labels), *start.shape), np.float32) for rows in sets]
+    fit = fit._replace(sets=[*fit.sets[1:], fit.sets[0]])
+    sets, margins = fit.sets, fit.zeros()
+    if fit.several_outputs:  # which XGBoost counts in the labels
+        sets = [rows._replace(labels=zeros) for rows, zeros in zip(sets, margins, strict=True)]
     working.fit(
         sets[-1].features,
         sets[-1].labels,
@@ -81,9 +90,7 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     return finish(estimator, fit.problem.native_link(fit.calibrated), start, training.steps)
 
 
-def finish(
-    estimator: Estimator, link: str | None, start: Array, steps: Mapping[int, Step]
-) -> Estimator:
+def finish(estimator: Estimator, link: str | None, start: Array, steps: Steps) -> Estimator:
     booster, given = estimator.get_booster(), estimator.get_params()
     whole = json.loads(booster.save_raw("json"))
     learner = whole["learner"]
@@ -165,24 +172,28 @@ def _with_callbacks(estimator: Estimator) -> Estimator:
     return (xgboost.XGBClassifier if is_classifier(estimator) else xgboost.XGBRegressor)(**given)
 
 
-def _host(estimator: Estimator, earlier: Any, start: Array) -> Host:
+def _host(estimator: Estimator, fit: Fit, earlier: Any) -> Host:
     given = {name: value for name, value in estimator.get_params().items() if value is not None}
     l2 = given.get("lambda", given.get("reg_lambda", 1))
     l1 = given.get("alpha", given.get("reg_alpha", 0))
     is_monotone = constrains(given.get("monotone_constraints"))
     drops = given.get("rate_drop") or given.get("one_drop")
 
-    def earlier_scores(features: Any) -> Array:
-        margin = np.zeros((features.shape[0], *start.shape))
-        matrix = _matrix(estimator, features, base_margin=margin)
+    one_tree = given.get("num_parallel_tree", 1) == 1
+    shares_trees = fit.several_outputs and given.get("multi_strategy") == "multi_output_tree"
+
+    def first_scores(rows: Rows, zeros: Array) -> Array:
+        if earlier is None:
+            return zeros
+        matrix = _matrix(estimator, rows.features, base_margin=zeros)
         return np.asarray(earlier.predict(matrix, output_margin=True))
 
     return Host(
         "xgboost",
         Penalty(float(l2), float(l1), float(given.get("max_delta_step", 0))),
         adds_trees=given.get("booster") != "gblinear" and not drops,
-        free_leaves=given.get("num_parallel_tree", 1) == 1 and not is_monotone,
-        earlier_scores=None if earlier is None else earlier_scores,
+        free_leaves=one_tree and not (is_monotone or shares_trees),
+        first_scores=list(map(first_scores, fit.sets, fit.zeros())),
     )
 
 
@@ -218,7 +229,7 @@ def _trees_of(booster: dict[str, Any]) -> Any:
     return booster.get("gbtree", booster)["model"]
 
 
-def _rewrite(booster: dict[str, Any], start: Array, steps: Mapping[int, Step]) -> None:
+def _rewrite(booster: dict[str, Any], start: Array, steps: Steps) -> None:
     model = _trees_of(booster)
     if "trees" not in model:  # a linear model, whose last weights are its intercepts
         model["weights"][-len(start) :] = (model["weights"][-len(start) :] + start).tolist()
@@ -228,15 +239,16 @@ def _rewrite(booster: dict[str, Any], start: Array, steps: Mapping[int, Step]) -
     missing = dict(enumerate(start))  # by output, until its first tree has it
     trees = zip(model["trees"], model["tree_info"], rounds, dropout, strict=True)
     for tree, output, index, weight in trees:
-        step = steps.get(index, 1.0)
         if int(tree["tree_param"]["size_leaf_vector"]) > 1:  # each leaf has all the outputs
             added = np.array([missing.pop(k, 0.0) for k in range(len(start))]) / weight
+            factors = [steps.get((index, k), 1.0) for k in range(len(start))]
             for name in tree.keys() & {"base_weights", "leaf_weights"}:
                 vectors = np.reshape(tree[name], (-1, len(start)))
-                tree[name] = np.ravel(step * vectors + added).tolist()
+                tree[name] = np.ravel(vectors * factors + added).tolist()
             continue
         # A leaf keeps its value where a split keeps its threshold.
         is_leaf, first = np.less(tree["left_children"], 0), np.array(tree["split_conditions"])
+        step = steps.get((index, output), 1.0)
         values = step if isinstance(step, np.ndarray) else step * first
         values = values + missing.pop(output, 0.0) / weight
         for name in ("split_conditions", "base_weights"):
@@ -282,25 +294,28 @@ class _Rounds(xgboost.callback.TrainingCallback):
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         (*held_out, of_training), self._seen = self._seen, []
         self._booster, self._index = model, model.num_boosted_rounds() - 1
+        self._latest: Any = None  # a model of the round's trees, once it is needed
         self._training.add_round(self._index, lambda: of_training, self)
         evals_log.popitem()
         for place, log in enumerate(evals_log.values(), 1):
             self._training.follow(place, held_out[place - 1])
-            rows, scores = self._fit.sets[place], self._training.scores[place]
+            rows, scores = self._fit.sets[place], self._training.scores(place)
             del log[self.seen.__name__]
             for name, value in (self._evaluate(each, rows, scores) for each in self._metrics):
                 log.setdefault(name, []).append(value)
         return any(each.after_iteration(model, epoch, evals_log) for each in self._callbacks)
 
-    def learning_rate(self) -> float:
+    def learning_rate(self, output: int) -> float:
         booster = json.loads(self._booster.save_config())["learner"]["gradient_booster"]
         return float(booster.get("gbtree", booster)["tree_train_param"]["eta"])
 
-    def leaf_values(self) -> Array:
+    def leaf_values(self, output: int) -> Array:
         """By node. A split's is NaN."""
-        self._tree = self._booster[self._index]
-        learner = json.loads(self._tree.save_raw("json"))["learner"]
-        (tree,) = _trees_of(learner["gradient_booster"])["trees"]
+        if self._latest is None:
+            self._latest = self._booster[self._index]
+            learner = json.loads(self._latest.save_raw("json"))["learner"]
+            self._trees = _trees_of(learner["gradient_booster"])["trees"]
+        tree = self._trees[output]
         values = np.array(tree["split_conditions"], np.float32).astype(np.float64)
         return np.where(np.less(tree["left_children"], 0), values, np.nan)
 
@@ -309,17 +324,19 @@ class _Rounds(xgboost.callback.TrainingCallback):
         known = self._booster.get_categories() if hasattr(self._booster, "get_categories") else None
         coding = {} if known is None or known.empty() else {"feature_types": known}
         matrix = _matrix(self._estimator, features, **coding)
-        return np.ravel(self._tree.predict(matrix, pred_leaf=True))
+        return np.reshape(self._latest.predict(matrix, pred_leaf=True), (features.shape[0], -1))
 
     def _evaluate(self, metric: Any, rows: Rows, scores: Array) -> tuple[str, float]:
         if metric == "loss":
             return "loss", self._fit.problem.mean_loss(scores, rows)
-        predictions = self._fit.predictions(scores)
         if callable(metric):
             weight = {} if rows.weight is None else {"sample_weight": rows.weight}
-            return metric.__name__, float(metric(rows.labels, predictions, **weight))
-        how = {"weight": rows.weight, "base_margin": predictions, "nthread": self._estimator.n_jobs}
-        data = xgboost.DMatrix(np.zeros((len(scores), 1)), rows.labels, **how)
+            return metric.__name__, float(
+                metric(rows.labels, self._fit.predictions(scores), **weight)
+            )
+        labels, predictions, weights = self._fit.for_built_in(metric, rows, scores)
+        how = {"weight": weights, "base_margin": predictions, "nthread": self._estimator.n_jobs}
+        data = xgboost.DMatrix(np.zeros((len(labels), 1)), labels, **how)
         name, _, value = self._judges[metric].eval(data, "x").partition("x-")[2].rpartition(":")
         return name, float(value)
 

@@ -250,7 +250,7 @@ def test_bad_input_is_refused():
         Classifier(booster("LightGBM"), loss).fit(X, Y > 100)
     with pytest.raises(ValueError, match="target to be positive"):
         Regressor(booster("LightGBM"), lx.TweedieLoss(power=2)).fit(X, Y - 100)
-    with pytest.raises(ValueError, match="class 7, which y does not"):
+    with pytest.raises(ValueError, match="class 7, which the training rows do not"):
         Classifier(booster("LightGBM", "Classifier"), loss).fit(
             X, Y // 200, eval_set=[(X[:1], [7])]
         )
