@@ -34,6 +34,7 @@ from .formula import FormulaProblem
 from .host import Estimator, Fit, library_of
 from .objective import boosting_objective, check_offset, is_formula, summed
 from .problem import Problem, Rows
+from .traits import with_options
 
 
 class _Booster(MetaEstimatorMixin, BaseEstimator):
@@ -90,12 +91,23 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
             eval_set = [eval_set]
         sets += [new._held_out(entry, X, y, sets[0]) for entry in eval_set or ()]
         problem = new._problem()
+        problem.check_labels(sets[0].labels)
         new._calibrated = problem.needs_calibration()
         classes = getattr(new, "classes_", None)
         new.estimator_ = library.fit(
             estimator, Fit(problem, new._calibrated, sets, classes, options)
         )
         self.__dict__ = new.__dict__
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. `loss__gamma` makes a new loss, since a loss never changes."""
+        of_loss = {name[6:]: params.pop(name) for name in list(params) if name[:6] == "loss__"}
+        loss = params.get("loss", self.loss)
+        for name in of_loss:
+            if not any(name in part._options() for _, part in loss._terms):
+                raise ValueError(f"{loss!r} has no option {name!r}")
+        super().set_params(**params | ({"loss": with_options(loss, **of_loss)} if of_loss else {}))
         return self
 
     @property

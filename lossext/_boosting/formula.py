@@ -45,8 +45,16 @@ class FormulaProblem(Problem):
             classes,
             columns,
         )
+        self._given_link = link
         place = loss._names.index("target")
         self.predicted, self.data = loss._names[:place], loss._names[place + 1 :]
+
+    @property
+    def score_link(self) -> str | None:
+        return self._given_link
+
+    def check_labels(self, labels: Array) -> None:
+        pass
 
     def needs_calibration(self) -> bool:
         return False

@@ -12,7 +12,6 @@ from .._core.checks import check_choice
 from .._core.elementwise import ONE, as_float64, combine, dot, scaled
 from .._losses.base import Loss
 from .._losses.classification import SoftmaxLoss
-from .._losses.custom import CustomLoss
 from .._losses.pointwise import PointwiseLoss
 from . import hessians
 from .links import LINKS, inverse_link
@@ -62,11 +61,11 @@ def boosting_objective(loss: Loss, *, link: str | None = None) -> "BoostingObjec
 
 
 def is_formula(loss: object) -> bool:
-    """Whether it is a `CustomLoss` of more than two arrays, or a sum of them."""
+    """Whether it is a pointwise loss of more than two arrays, or a sum of them."""
     return (
         isinstance(loss, Loss)
         and len(loss._names) > 2
-        and all(isinstance(part, CustomLoss) for _, part in loss._terms)
+        and all(isinstance(part, PointwiseLoss) for _, part in loss._terms)
     )
 
 

@@ -13,6 +13,8 @@ from .objective import BoostingObjective
 from .traits import Traits, traits_of, with_options
 
 _SOLVED_AT_ONCE = 2**20  # matrix entries
+# With label smoothing a finite score stands for certainty, and trees overshoot it by chance.
+_LEAST_UNSMOOTHED = 1e-4
 
 
 class Rows(NamedTuple):
@@ -58,6 +60,33 @@ class Problem:
     @property
     def traits(self) -> Traits:
         return traits_of(self.loss, self.link, self.classes)
+
+    @property
+    def score_link(self) -> str | None:
+        """That of the scores which the library keeps, if it is known."""
+        return "logit" if self._one_logit else self.link
+
+    def check_labels(self, labels: Array) -> None:
+        """Trees would soon take a score to the edge of the loss's domain. No later step that moves
+        its leaf outward could be taken, and held-out rows would fall beyond it."""
+        if self.classes or self.link != "identity":
+            return
+        for label, outward in ((labels.min(), -1e-6), (labels.max(), 1e-6)):
+            beyond = label + outward * (abs(label) or 1)
+            if np.isfinite(self._value_at(label + (labels.mean() - label) / 2, label)) and np.isnan(
+                self._value_at(beyond, label)
+            ):
+                raise ValueError(
+                    f"y holds {label:g}, but {self.loss!r} is not defined for a prediction just "
+                    "beyond that, which trees would make; let the score be a logarithm or a logit, "
+                    "as in PoissonNLLLoss(), BCEWithLogitsLoss() or a formula of numpy.exp(x)"
+                )
+
+    def _value_at(self, score: float, label: float) -> float:
+        try:
+            return float(self.loss(score, label))
+        except ValueError:  # outside the loss's domain
+            return np.nan
 
     def targets(self, labels: Array) -> Array:
         return 2 * labels - 1 if self._signed else labels
@@ -117,7 +146,11 @@ class Problem:
         if not self.classes:
             return inverse_link(self.link, scores)
         if calibrated:
-            return self._without_class_weights()._best_for(scores)
+            found = self._without_class_weights()._best_for(scores)
+            if any(getattr(part, "label_smoothing", 0) for _, part in self.loss._terms):
+                found = found.clip(_LEAST_UNSMOOTHED)
+                found /= found.sum(1, keepdims=True)
+            return found
         if scores.ndim == 2:
             return inverse_link("softmax", scores)
         if self.link in ("softmax", "logit"):

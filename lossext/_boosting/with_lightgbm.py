@@ -13,6 +13,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from .._core.arrays import Array
 from .._core.elementwise import multiply
+from . import continuing
 from .host import (
     PATIENCE,
     Estimator,
@@ -50,8 +51,11 @@ _OBJECTIVES = {"identity": "regression", "log": "poisson", "softmax": "multiclas
 
 
 def fit(estimator: Estimator, fit: Fit) -> Estimator:
-    given, options, (rows, *held_out) = estimator.get_params(), dict(fit.options), fit.sets
+    given, options = estimator.get_params(), dict(fit.options)
     _check(given, fit)
+    if (earlier := options.pop("init_model", None)) is not None:
+        earlier, fit = _continued(earlier, fit)
+    rows, *held_out = fit.sets
     labels = [each.labels if fit.classes is None else fit.classes[each.labels] for each in fit.sets]
     if fit.several_outputs:  # LightGBM has them only as classes, and never reads these labels
         if estimator.class_weight is not None:
@@ -60,7 +64,6 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
         estimator.set_params(num_class=fit.problem.zero().size)
     if estimator.class_weight is not None:
         fit = _with_weight(fit, compute_sample_weight(estimator.class_weight, labels[0]))
-    earlier = _booster(options.pop("init_model", None))
     start = fit.start(given.get("boost_from_average")) if earlier is None else fit.problem.zero()
     host = _host(given, fit, earlier)
     training = training_for(fit.problem, fit.sets, start, host)
@@ -191,12 +194,19 @@ def _host(given: Mapping[str, Any], fit: Fit, earlier: Any) -> Host:
     )
 
 
-def _booster(model: Any) -> Any:
-    model = getattr(model, "estimator_", model)
-    if model is None or isinstance(model, lightgbm.Booster):
-        return model
-    is_estimator = isinstance(model, lightgbm.LGBMModel)
-    return model.booster_ if is_estimator else lightgbm.Booster(model_file=model)
+def _continued(model: Any, fit: Fit) -> tuple[Any, Fit]:
+    """The earlier model's booster, and the fit with its features coded as that model's."""
+    booster = getattr(model, "estimator_", model)
+    booster = booster.booster_ if isinstance(booster, lightgbm.LGBMModel) else booster
+    if not isinstance(booster, lightgbm.Booster):
+        booster = lightgbm.Booster(model_file=booster)
+    objective = "".join(re.findall(r"\nobjective=(\w+)", booster.model_to_string(1)))
+    continuing.check_earlier(model, objective, fit.problem, fit.calibrated, fit.classes)
+    continuing.check_outputs(booster.num_model_per_iteration(), fit.problem)
+    if "feature_name" not in fit.options:
+        continuing.check_columns(booster.feature_name(), fit.sets[0].features)
+    features = continuing.with_categories(fit.sets[0].features, booster.pandas_categorical)
+    return booster, fit._replace(sets=[fit.sets[0]._replace(features=features), *fit.sets[1:]])
 
 
 def _metrics(given: Mapping[str, Any], eval_metric: Any) -> list[Any]:
@@ -248,6 +258,8 @@ class _Rounds:
     def callbacks(self) -> list[Any]:
         def before(environment: Any) -> None:
             self._booster = environment.model.set_train_data_name(self._training_name)
+            # It would set the objective to none again, and fail if no feature can be split.
+            self._booster._Booster__set_objective_to_none = True
             self._index, self._has_stepped = self._booster.current_iteration(), False
 
         def after(environment: Any) -> None:

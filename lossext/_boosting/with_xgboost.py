@@ -11,6 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import _safe_indexing, get_tags
 
 from .._core.arrays import Array
+from . import continuing
 from .hessians import POISSON_STEP
 from .host import (
     PATIENCE,
@@ -43,9 +44,12 @@ _OBJECTIVES = {
 def fit(estimator: Estimator, fit: Fit) -> Estimator:
     options, given = dict(fit.options), estimator.get_params()
     _check(given, fit)
-    earlier = options["xgb_model"] = _booster(options.get("xgb_model"))
-    if earlier is not None:
+    if (earlier := options.get("xgb_model")) is not None:
+        earlier = options["xgb_model"] = _continued(earlier, fit)
         start = _base_margin(estimator, earlier, fit.sets[0])
+        continuing.check_outputs(start.size, fit.problem)
+    elif given["n_estimators"] == 0:
+        raise ValueError("n_estimators must be at least 1, since the first tree holds the start")
     else:
         start = fit.start(given.get("boost_from_average"))
     working = _with_callbacks(estimator)
@@ -93,30 +97,32 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
 def finish(estimator: Estimator, link: str | None, start: Array, steps: Steps) -> Estimator:
     booster, given = estimator.get_booster(), estimator.get_params()
     whole = json.loads(booster.save_raw("json"))
-    learner = whole["learner"]
-    _rewrite(learner["gradient_booster"], np.ravel(start), steps)
+    _rewrite(whole["learner"]["gradient_booster"], np.ravel(start), steps)
     name, base_score = _OBJECTIVES[link]
     name = "binary:logistic" if link == "logit" and is_classifier(estimator) else name
-    example = {"objective": name, "num_feature": 1, "num_class": start.size * (link == "softmax")}
-    learner["objective"] = json.loads(xgboost.Booster(example).save_config())["learner"][
-        "objective"
-    ]
-    learner["learner_model_param"]["base_score"] = str(base_score)
+    whole["learner"]["learner_model_param"]["base_score"] = str(base_score)
     if link is None:
-        learner["learner_model_param"] |= {"num_class": "0", "num_target": str(start.size)}
         given.pop("num_class", None)
 
     native = (type(estimator) if link else xgboost.XGBRegressor)(**given)
     _copy_fit(estimator, native)
     native._estimator_type = get_tags(native).estimator_type
-    # XGBoost's reader does not decode \u, which JSON must use for control characters.
-    text = bytearray(json.dumps(whole, ensure_ascii=False), "utf-8")
-    native.objective, native._Booster = (
-        name,
-        xgboost.Booster({"n_jobs": native.n_jobs}, model_file=text),
-    )
+    native.objective = name
+    native._Booster = _with_objective(whole, name, start.size, native.n_jobs)
     native.get_booster().feature_names = booster.feature_names
     return native
+
+
+def _with_objective(whole: dict[str, Any], name: str, outputs: int, n_jobs: int | None) -> Any:
+    """A booster from this JSON. A softmax calls its outputs classes, and the others targets."""
+    learner, classes = whole["learner"], outputs * name.startswith("multi:")
+    example = xgboost.Booster({"objective": name, "num_feature": 1, "num_class": classes})
+    learner["objective"] = json.loads(example.save_config())["learner"]["objective"]
+    counts = {"num_class": str(classes), "num_target": str(1 if classes else outputs)}
+    learner["learner_model_param"] |= counts
+    # XGBoost's reader does not decode \u, which JSON must use for control characters.
+    text = bytearray(json.dumps(whole, ensure_ascii=False), "utf-8")
+    return xgboost.Booster({"n_jobs": n_jobs}, model_file=text)
 
 
 def scores(estimator: Estimator, features: Any) -> Array:
@@ -197,13 +203,20 @@ def _host(estimator: Estimator, fit: Fit, earlier: Any) -> Host:
     )
 
 
-def _booster(model: Any) -> Any:
+def _continued(model: Any, fit: Fit) -> Any:
     """A copy that ends at its best round, as its predictions do, and forgets that round."""
-    model = getattr(model, "estimator_", model)
-    if model is None:
-        return None
-    model = model.get_booster() if isinstance(model, xgboost.XGBModel) else model
-    booster = xgboost.Booster(model_file=model.save_raw() if hasattr(model, "save_raw") else model)
+    own = getattr(model, "estimator_", model)
+    own = own.get_booster() if isinstance(own, xgboost.XGBModel) else own
+    booster = xgboost.Booster(model_file=own.save_raw() if hasattr(own, "save_raw") else own)
+    learner = json.loads(booster.save_config())["learner"]
+    objective = learner["objective"]["name"]
+    continuing.check_earlier(model, objective, fit.problem, fit.calibrated, fit.classes)
+    if fit.problem.classes > 2 and not objective.startswith("multi:"):  # a regressor of the logits
+        outputs, names = int(learner["learner_model_param"]["num_target"]), booster.feature_names
+        continuing.check_outputs(outputs, fit.problem)
+        whole = json.loads(booster.save_raw("json"))
+        booster = _with_objective(whole, "multi:softprob", outputs, None)
+        booster.feature_names = names
     if booster.attr("best_iteration") and "gblinear" not in booster.save_config():
         booster = booster[: booster.best_iteration + 1]
     booster.set_attr(best_iteration=None, best_score=None)

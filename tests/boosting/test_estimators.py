@@ -260,6 +260,33 @@ def test_bad_input_is_refused():
         Regressor(booster("LightGBM"), lx.MSELoss()).fit(X, -1e40 * Y)
 
 
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lx.PoissonNLLLoss(log_input=False),
+        lx.CustomLoss(lambda x, t: x - t * np.log(x)),
+        lx.BCELoss(),
+    ],
+)
+def test_labels_on_the_edge_of_a_losss_domain_are_refused(loss):
+    with pytest.raises(ValueError, match=r"y holds 0, .* let the score be a logarithm or a logit"):
+        Regressor(booster("LightGBM"), loss, link="identity").fit(X, Y > 100)
+
+
+def test_a_losss_options_can_be_searched():
+    model = Classifier(booster("LightGBM", "Classifier"), lx.SigmoidFocalLoss(alpha=0.5))
+    assert model.set_params(loss__gamma=3).loss == lx.SigmoidFocalLoss(alpha=0.5, gamma=3)
+    with pytest.raises(ValueError, match="no option 'gama'"):
+        model.set_params(loss__gama=1)
+
+
+def test_a_score_takes_the_offset():
+    model, offset = Regressor(booster("LightGBM", n_estimators=2), lx.MSELoss()), 1e3 * X[:, 0]
+    assert model.fit(X, Y).score(X, Y + offset, offset=offset) == pytest.approx(
+        1 - np.mean((model.predict(X) - Y) ** 2) / np.var(Y + offset)
+    )
+
+
 def test_scikit_learn_stays_optional():
     code = "import sys, lossext; lossext.boosting_objective; print('sklearn' in sys.modules)"
     assert printed(code) == ["False"]

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import xgboost
 from scipy import special
+from sklearn.base import clone
 from support.boosters import booster, each_library, real_data
 
 import lossext as lx
@@ -193,6 +194,62 @@ def test_we_and_the_library_continue_each_others_models(library):
     ours = Regressor(booster(library, n_estimators=5), loss).fit(X, Y)
     barely.fit(X[:99], Y[:99], **{argument: ours.estimator_})
     assert barely.predict(X) == pytest.approx(ours.predict(X), rel=1e-5)
+
+
+def continued(model, x, y, earlier):
+    """With one more round, which barely moves."""
+    model = clone(model).set_params(estimator__n_estimators=1, estimator__learning_rate=1e-9)
+    is_lightgbm = hasattr(model.estimator, "num_leaves")
+    return model.fit(x, y, **{"init_model" if is_lightgbm else "xgb_model": earlier})
+
+
+@each_library
+def test_a_model_whose_scores_mean_something_else_is_not_continued(library, tmp_path):
+    few = booster(library, n_estimators=2)
+    squares, counts = (Regressor(few, x).fit(X, Y) for x in (lx.MSELoss(), lx.PoissonNLLLoss()))
+    for model, other in [(squares, counts), (counts, squares)]:
+        for earlier in (other, other.estimator_, save(other.estimator_, tmp_path / "model.json")):
+            with pytest.raises(ValueError, match=r"earlier model has the (log|identity) link"):
+                continued(model, X, Y, earlier)
+    with pytest.raises(ValueError, match="1 raw scores a row, but this fit has 2"):
+        continued(squares, X, np.c_[Y, Y], squares)
+    frame = pd.DataFrame(X).add_prefix("a ")
+    with pytest.raises(ValueError, match="feature"):
+        continued(squares, frame.iloc[:, ::-1], Y, squares.fit(frame, Y))
+    assert continued(squares, frame, Y, squares).predict(frame) == pytest.approx(
+        squares.predict(frame), rel=1e-5
+    )
+    model = Classifier(booster(library, "Classifier", n_estimators=2), lx.BCEWithLogitsLoss())
+    with pytest.raises(ValueError, match=r"classes \[0 1\], but y holds \[1 2\]"):
+        continued(model, X, 2 - TWO, model.fit(X, TWO))
+
+
+@each_library
+def test_a_regressor_of_several_logits_is_continued(library):
+    model = Classifier(booster(library, "Classifier", n_estimators=3), lx.SoftmaxFocalLoss())
+    for earlier in (model.fit(X, THREE), model.estimator_):
+        found = continued(model, X, THREE, earlier).predict_proba(X)
+        assert found == pytest.approx(model.predict_proba(X), rel=1e-4)
+
+
+def test_continuing_keeps_the_codes_of_categories():
+    def frame(names):
+        return pd.DataFrame({"kind": pd.Categorical(np.repeat(list(names), 200))})
+
+    y = np.repeat([0.0, 10, 20], 200)
+    model = Regressor(booster("LightGBM", learning_rate=0.5), lx.MSELoss()).fit(frame("bcd"), y)
+    later = frame("acd")
+    assert continued(model, later, y, model).predict(frame("bcd")) == pytest.approx(y, abs=1e-3)
+    assert list(later.kind.cat.categories) == list("acd")
+
+
+@each_library
+def test_a_model_with_nothing_to_split_predicts_its_start(library):
+    model, x = Regressor(booster(library, n_estimators=2), lx.MSELoss()), 0 * X
+    assert model.fit(x, Y).predict(x) == pytest.approx(Y.mean())
+    assert model.fit(x, np.c_[Y, -Y]).predict(x)[0] == pytest.approx([Y.mean(), -Y.mean()])
+    with pytest.raises(ValueError, match=r"n_estimators|boosting rounds"):
+        model.set_params(estimator__n_estimators=0).fit(X, Y)
 
 
 @each_library

@@ -203,6 +203,14 @@ def test_a_formula_with_a_price_is_a_weighted_fit(library):
         assert np.allclose(found, theirs.fit(x, y, price).predict(x), atol=1e-3)
 
 
+def test_a_built_in_loss_takes_its_third_array_as_data():
+    x, variance = X.round(1), np.exp(2 * LOG_SCALE)
+    model = Regressor(small("LightGBM", n_estimators=5), lx.GaussianNLLLoss())
+    found = model.fit(x, Y, data={"var": variance}).predict(x)
+    theirs = small("LightGBM", n_estimators=5).fit(x, Y, sample_weight=1 / variance)
+    assert np.allclose(found, theirs.predict(x), atol=1e-4)
+
+
 @each_library
 def test_a_classifier_takes_data_and_a_link(library):
     loss = lx.CustomLoss(lambda x, target, cost: cost * (np.logaddexp(0, x) - target * x))

@@ -103,6 +103,12 @@ def test_class_weights_shift_the_probabilities(loss, options):
     assert model.fit(x, y).predict_proba(x) == pytest.approx(0.5, rel=1e-5)
 
 
+def test_undoing_label_smoothing_gives_no_certainty():
+    loss = lx.CrossEntropyLoss(label_smoothing=0.2)
+    model = Classifier(booster("LightGBM", "Classifier"), loss).fit(X, Y > 200)
+    assert model.predict_proba(X).min() == pytest.approx(1e-4, rel=1e-3)
+
+
 def test_a_score_is_the_best_one_for_its_probability():
     loss = lx.SigmoidFocalLoss(alpha=0.1, gamma=4)
     model = Classifier(booster("LightGBM", "Classifier"), loss).fit(X, Y > 200)
