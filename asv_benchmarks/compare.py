@@ -27,6 +27,7 @@ PEERS: dict[str, tuple[str, dict[str, str]]] = {
     "one-thread": ("our one thread", {}),
     "parts": ("its parts", {}),
     "built-in": ("its own objective", {}),
+    "ngboost": ("NGBoost", {}),
     "float32": ("our float32", {}),
     "limit": ("limit", {}),
 }

@@ -17,6 +17,7 @@ _PACKAGES = {
     "gensim": ["gensim"],
     "implicit": ["implicit"],
     "LightFM": ["lightfm-next"],
+    "NGBoost": ["ngboost"],
     "its own objective": ["lightgbm", "xgboost-cpu"],
 }
 # Tuning slows a peer on some workloads, so a leading row takes whichever setting is faster.

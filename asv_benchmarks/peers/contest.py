@@ -16,7 +16,7 @@ from benchmarks.sampled_workloads import SAMPLED, TwoTowers
 from benchmarks.table_workloads import TABLES, TablesWorkload
 
 from . import array_peers, specialists, table_peers, torch_peers
-from .boosters import BOOSTING, Boosting
+from .boosters import BOOSTING, Boosting, TwoOutputs
 from .drop_in import PROGRAMS, Program
 
 Call = Callable[[], Any]
@@ -151,8 +151,8 @@ def _towers_pair(peer: str, workload: TwoTowers) -> Pair | None:
     return _agreed(workload.ours(arrays), theirs, 2 if tuned else None)
 
 
-def _boosting_pair(peer: str, workload: Boosting) -> Pair | None:
-    return (*workload.checked_fits(), 0.7) if peer == "its own objective" else None
+def _boosting_pair(peer: str, workload: Boosting | TwoOutputs) -> Pair | None:
+    return (*workload.checked_fits(), workload.target) if peer == workload.peer else None
 
 
 _PAIRS = {
@@ -162,6 +162,7 @@ _PAIRS = {
     EmbeddingWorkload: _embedding_pair,
     Program: _program_pair,
     TablesWorkload: _tables_pair,
+    TwoOutputs: _boosting_pair,
     TwoTowers: _towers_pair,
 }
 
