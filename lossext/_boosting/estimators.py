@@ -83,7 +83,7 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         new = copy.copy(self)  # so that a fit that fails changes nothing
         if is_formula(self.loss):
             new._formula = summed(self.loss, self.link), self.link
-            vars(new).pop("objective_", None)
+            new.__dict__.pop("objective_", None)
         else:
             new._formula, new.objective_ = None, boosting_objective(self.loss, link=self.link)
         sets = [new._rows(X, y, sample_weight, offset, data, reset=True)]
@@ -396,4 +396,5 @@ class Classifier(ClassifierMixin, _Booster):
                 )
         elif len(unknown := np.setdiff1d(y, self.classes_)):
             raise ValueError(f"y holds the class {unknown[0]}, which the training rows do not")
-        return np.searchsorted(self.classes_, y)
+        labels: Array = np.searchsorted(self.classes_, y)
+        return labels

@@ -54,8 +54,8 @@ def boosting_objective(loss: Loss, *, link: str | None = None) -> "BoostingObjec
     """
     if is_formula(loss):
         raise TypeError(
-            "boosting_objective needs a pointwise loss of input and target; train a formula of "
-            f"{', '.join(loss._names)} with lossext.boosting.Regressor"
+            f"with {', '.join(loss._names)}, boosting needs lossext.boosting.Regressor; "
+            "boosting_objective takes only a loss of input and target"
         )
     return BoostingObjective(summed(loss, link), link)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -14,8 +15,10 @@ from .rounds import Host, Leaves, Step, Steps, Training, Trees
 from .search import SHORTENINGS, Arguments, Line, best_factor, is_no_worse
 from .training import for_one_array
 
-# In an output's units. The second only bounds a search, which ends where the loss is nearly flat.
-_LONGEST_NEWTON_STEP, _LONGEST_SEARCH = 4, 2**14
+# In an output's units. A normal's log scale then falls as fast as by its natural gradient; longer
+# steps overfit the leaves whose residuals happen to be small.
+_LONGEST_NEWTON_STEP = 2
+_LONGEST_SEARCH = 2**14  # which ends sooner, where the loss is nearly flat
 
 
 def training_for(
@@ -50,7 +53,7 @@ class Columns:
 
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
         for column, given in zip(self._columns, library_scores().T, strict=True):
-            column.add_round(index, given.view, trees)
+            column.add_round(index, partial(np.asarray, given), trees)
 
     def follow(self, place: int, library_scores: Array) -> None:
         for column, given in zip(self._columns, library_scores.T, strict=True):

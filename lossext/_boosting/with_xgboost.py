@@ -53,11 +53,8 @@ def fit(estimator: Estimator, fit: Fit) -> Estimator:
     else:
         start = fit.start(given.get("boost_from_average"))
     working = _with_callbacks(estimator)
-    if (
-        not is_formula(fit.problem.loss)
-        and fit.problem.traits.poisson
-        and given["max_delta_step"] is None
-    ):
+    is_poisson = not is_formula(fit.problem.loss) and fit.problem.traits.poisson
+    if is_poisson and given["max_delta_step"] is None and given["booster"] != "gblinear":
         working.set_params(max_delta_step=POISSON_STEP)
     host = _host(working, fit, earlier)
     training = training_for(fit.problem, fit.sets, start, host)
