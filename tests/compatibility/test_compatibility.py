@@ -6,6 +6,7 @@ Run this file as a script to record a new release. The files of earlier ones nev
 import inspect
 import json
 import pickle
+import pkgutil
 import sys
 from functools import partial
 from pathlib import Path
@@ -79,6 +80,8 @@ def test_every_released_call_still_works(file):
         released = [
             NEW_DEFAULTS.get((name, each), each) for each in with_array_names(name, recorded)
         ]
+        if name not in now:  # a method that is now inherited
+            now[name] = parameters(pkgutil.resolve_name(name))
         assert set(released) <= set(now[name]), name
         positional = [each for each in released if each.startswith("POSITIONAL")]
         assert now[name][: len(positional)] == positional, name
