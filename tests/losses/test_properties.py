@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+import scipy.special
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -222,8 +223,9 @@ def test_any_arguments_of_ctc(data, steps, batch, longest):
 
 
 @seeded(150)
-@given(data=st.data(), items=shapes(0, 2), classes=lengths, features=st.integers(0, 5))
-def test_any_arguments_of_an_output_layer(data, items, classes, features):
+@given(data=st.data(), items=shapes(0, 2), rivals=lengths, features=st.integers(0, 5))
+def test_any_arguments_of_an_output_layer(data, items, rivals, features):
+    classes = 1 + rivals  # a softmax over one class is refused
     rng, wrt = data.draw(generators), ("input", "linear_weight", "linear_bias")
     arrays = rng.normal(size=(*items, features)), rng.normal(size=(classes, features))
     arrays += np.asarray(rng.integers(0, classes, items)), rng.normal(size=classes)
@@ -327,4 +329,12 @@ def test_any_arguments_of_a_boosting_objective(data, rows, classes):
     rng = data.draw(generators)
     objective = lx.boosting_objective(lx.CrossEntropyLoss() if classes else lx.PinballLoss())
     arrays = rng.integers(0, 3, rows), rng.normal(size=(rows, classes) if classes else rows)
-    check_survives(objective, *(data.draw(anything(a)) for a in (*arrays, rng.random(rows))))
+    labels, scores, weight = arrays = *arrays, rng.random(rows)
+    if rows:
+        if classes:
+            expected = scipy.special.softmax(scores, 1) - np.eye(classes)[labels]
+        else:
+            expected = np.sign(scores - labels) / 2
+        gradient = objective(*(data.draw(held(array)) for array in arrays))[0]
+        assert_close(gradient, (expected.T * weight).T)
+    check_survives(objective, *(data.draw(anything(array)) for array in arrays))
