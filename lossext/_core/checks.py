@@ -75,14 +75,18 @@ def bind_arrays(
     given = {name: arrays[index] for index, name in enumerate(names[: len(arrays)])}
     for name, array in named.items():
         if name not in names:
-            raise TypeError(f"{loss} got an unexpected argument {name!r}")
+            raise TypeError(
+                f"{loss} got an unexpected argument {name!r}; its arrays are {', '.join(names)}"
+            )
         if given.get(name) is None:
             given[name] = array
         elif array is not None:
             raise TypeError(f"{loss} got {name} twice")
     required = names[: len(names) - optional]
-    if len(arrays) > len(names) or not all(name in given for name in required):
+    missing = ", ".join([name for name in required if name not in given])
+    if len(arrays) > len(names) or missing:
         raise TypeError(
             f"{loss} takes {len(names)} arrays ({', '.join(names)}), not {len(arrays) + len(named)}"
+            + (f"; it lacks {missing}" if missing else "")
         )
     return tuple(given[name] for name in names if name in required or given.get(name) is not None)
