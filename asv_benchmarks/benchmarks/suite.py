@@ -9,12 +9,13 @@ import numpy as np
 import lossext as lx
 
 from .embedding_workloads import EMBEDDINGS
+from .likelihood_workloads import LIKELIHOODS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
 from .measures import Call, ratio, scratch_bytes, warm_up
 from .sampled_workloads import SAMPLED
 from .table_workloads import TABLES
 
-_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES | SAMPLED
+_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES | SAMPLED | LIKELIHOODS
 # One of each kind of kernel.
 _HEADLINES = [
     "MSE 2^20",
@@ -75,6 +76,10 @@ class Losses(_Measured):
 
 class OtherShapes(_Measured):
     params = (list(CLIFFS),)
+
+
+class Likelihoods(_Measured):
+    params = (list(LIKELIHOODS),)
 
 
 class Embeddings(_Measured):
