@@ -98,7 +98,7 @@ for one in range(STAGED):
 cdef Py_ssize_t stage_bytes(Py_ssize_t width) noexcept nogil:
     """They also do for narrower rows."""
     return (whole_lines(sizeof(Stage)) + 2 * whole_lines((width + 1) * sizeof(double))
-            + whole_lines(max(width, 2048) * sizeof(double)))
+            + whole_lines(max(width, min(MOST_IN_GROUP * width, 2048)) * sizeof(double)))
 
 
 cdef Stage* stage_in(char* memory, const SegmentSum* total) noexcept nogil:
