@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t
 
 cnp.import_array()
 
-cdef tuple ORDERS = tuple(Order.__members__.values())  # Cython's own conversion is slow
+# As Python sees them. Cython's own conversion of an enum is slow.
+cdef tuple ORDERS = tuple(globals()["Order"].__members__.values())
 
 
 @cython.no_gc
