@@ -63,7 +63,7 @@ test-boosters: build/boosters/ready
 	done
 
 build/boosters/ready:
-	micromamba create -q -y -p $(@D) -c conda-forge python=3.13 pip pytorch-cpu
+	micromamba create -q -y -p $(CURDIR)/$(@D) -c conda-forge python=3.13 pip pytorch-cpu
 	$(BOOSTERS)/python -m pip install -q --upgrade pip
 	$(BOOSTERS)/python -m pip install -q --group build --group boosting
 	touch $@
