@@ -35,7 +35,8 @@ class Recommender(Model):
     ----------
     width : int
         The length of a vector.
-    loss : SampledSoftmaxLoss, BPRLoss or NegativeSamplingLoss, optional
+    loss : sampled loss, optional
+        A `SampledSoftmaxLoss`, a `BPRLoss` or a `NegativeSamplingLoss`.
         The default is the sampled softmax, with negatives that are drawn by popularity and
         corrected for it. A loss that is given gets negatives from the items that the user does not
         have, all equally likely.
