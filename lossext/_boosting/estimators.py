@@ -207,9 +207,17 @@ class _Booster(MetaEstimatorMixin, BaseEstimator):
         raise NotImplementedError
 
 
+_ROUTING = (
+    ". A search or cross-validation of scikit-learn's passes data to score only with "
+    "sklearn.set_config(enable_metadata_routing=True) and "
+    "set_fit_request(data=True).set_score_request(data=True)"
+)
+
+
 def _check_data(data: Any, names: Sequence[str], shape: Shape) -> tuple[Array, ...]:
     """In the loss's order. Infinity may stand for an open bound, but NaN is refused."""
-    if data is not None and not hasattr(data, "keys"):
+    # A Series has keys too, but they are its rows.
+    if data is not None and (not hasattr(data, "keys") or getattr(data, "ndim", 2) == 1):
         raise TypeError(f"data must be a dict of arrays or a data frame, not {type(data).__name__}")
     given, arrays = {} if data is None else dict(data), []
     wanted = (
@@ -221,7 +229,7 @@ def _check_data(data: Any, names: Sequence[str], shape: Shape) -> tuple[Array, .
         raise ValueError(f"data holds {name!r}, but {wanted}")
     for name in names:
         if name not in given:
-            raise ValueError(f"data lacks {name!r}; {wanted}")
+            raise ValueError(f"data lacks {name!r}; {wanted}" + _ROUTING * (data is None))
         own = f"data[{name!r}]"
         array = as_float64(as_array(own, given[name]))
         array = array if array.ndim else np.full(shape[0], array)
