@@ -55,12 +55,12 @@ class Columns:
         for column, given in zip(self._columns, library_scores().T, strict=True):
             column.add_round(index, partial(np.asarray, given), trees)
 
-    def follow(self, place: int, library_scores: Array) -> None:
+    def follow(self, set_index: int, library_scores: Array) -> None:
         for column, given in zip(self._columns, library_scores.T, strict=True):
-            column.follow(place, given)
+            column.follow(set_index, given)
 
-    def scores(self, place: int) -> Array:
-        return np.stack([each.scores(place) for each in self._columns]).T
+    def scores(self, set_index: int) -> Array:
+        return np.stack([each.scores(set_index) for each in self._columns]).T
 
 
 class Joint:
@@ -127,13 +127,15 @@ class Joint:
         for output, step in enumerate(self._steps, self._first_output):
             self.steps[index, output] = step
 
-    def follow(self, place: int, library_scores: Array) -> None:
+    def follow(self, set_index: int, library_scores: Array) -> None:
         if not self._host.adds_trees:
             self._leaves, self._steps = {}, [1.0] * len(self._outputs)
-        self._scores[place] = self._moved(place, self._changes(place, library_scores), self._steps)
+        self._scores[set_index] = self._moved(
+            set_index, self._changes(set_index, library_scores), self._steps
+        )
 
-    def scores(self, place: int) -> Array:
-        return self._by_row(self._scores[place])
+    def scores(self, set_index: int) -> Array:
+        return self._by_row(self._scores[set_index])
 
     def _by_row(self, by_output: Array) -> Array:
         return by_output.T.reshape(-1, *self._shape)
@@ -153,11 +155,11 @@ class Joint:
             total /= output.unit
         return self._sets[0].total_weight / total if 0 < total < math.inf else 1.0
 
-    def _changes(self, place: int, library_scores: Array) -> list[Array]:
+    def _changes(self, set_index: int, library_scores: Array) -> list[Array]:
         """What each output's tree did to the rows: their leaves, or the change in their scores."""
-        found, features = [], self._sets[place].features
+        found, features = [], self._sets[set_index].features
         for k, after in enumerate(np.atleast_2d(library_scores.T)):
-            before = self._library_scores[place][k]
+            before = self._library_scores[set_index][k]
             if k in self._leaves:
                 found.append(self._leaves[k].of(features, before, after))
             else:
@@ -177,10 +179,10 @@ class Joint:
         penalty = penalty._replace(l1=penalty.l1 / self._scales[k])
         return rate * line.best_steps(_LONGEST_SEARCH * self._outputs[k].unit, penalty, flat=1 / 16)
 
-    def _moved(self, place: int, changes: list[Array], steps: list[Step]) -> Array:
-        moved = np.empty_like(self._scores[place])
+    def _moved(self, set_index: int, changes: list[Array], steps: list[Step]) -> Array:
+        moved = np.empty_like(self._scores[set_index])
         for before, change, step, out in zip(
-            self._scores[place], changes, steps, moved, strict=True
+            self._scores[set_index], changes, steps, moved, strict=True
         ):
             if isinstance(step, np.ndarray):
                 out[:] = leaves.add(before, change, step)

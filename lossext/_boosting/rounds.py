@@ -43,7 +43,7 @@ class Trees(Protocol):
 
 
 class Training(Protocol):
-    """The set at place 0 is the training rows, and the rest are held out."""
+    """The set at index 0 is the training rows, and the rest are held out."""
 
     @property
     def steps(self) -> Steps: ...
@@ -54,10 +54,10 @@ class Training(Protocol):
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
         """Given the library's scores of the training rows, choose the round's steps."""
 
-    def follow(self, place: int, library_scores: Array) -> None:
-        """Move the set at this place by the latest round's steps."""
+    def follow(self, set_index: int, library_scores: Array) -> None:
+        """Move the set at this index by the latest round's steps."""
 
-    def scores(self, place: int) -> Array: ...
+    def scores(self, set_index: int) -> Array: ...
 
 
 class Leaves:

@@ -60,11 +60,11 @@ class KeepingSteps:
     def add_round(self, index: int, library_scores: Callable[[], Array], trees: Trees) -> None:
         pass
 
-    def follow(self, place: int, library_scores: Array) -> None:
-        self._scores[place] = _sum(library_scores, self._corrections[place])
+    def follow(self, set_index: int, library_scores: Array) -> None:
+        self._scores[set_index] = _sum(library_scores, self._corrections[set_index])
 
-    def scores(self, place: int) -> Array:
-        return self._scores[place]
+    def scores(self, set_index: int) -> Array:
+        return self._scores[set_index]
 
     @property
     def _arguments(self) -> Arguments:
@@ -129,14 +129,14 @@ class ScalingTrees(KeepingSteps):
         self.steps |= {(index, output): self._factor for output in self._outputs}
         self._correct(0, given)
 
-    def follow(self, place: int, library_scores: Array) -> None:
-        proposed = _sum(library_scores, self._corrections[place])
-        self._scores[place] = _between(self._scores[place], proposed, self._factor)
-        self._correct(place, library_scores)
+    def follow(self, set_index: int, library_scores: Array) -> None:
+        proposed = _sum(library_scores, self._corrections[set_index])
+        self._scores[set_index] = _between(self._scores[set_index], proposed, self._factor)
+        self._correct(set_index, library_scores)
 
-    def _correct(self, place: int, library_scores: Array) -> None:
+    def _correct(self, set_index: int, library_scores: Array) -> None:
         if self._factor != 1:
-            self._corrections[place] = _sum(self._scores[place], library_scores, -1)
+            self._corrections[set_index] = _sum(self._scores[set_index], library_scores, -1)
 
     def _search(self, direction: Array, trees: Trees) -> float:
         loss, rate = self.problem.loss, trees.learning_rate(self._outputs[0])
@@ -175,12 +175,12 @@ class RefittingLeaves(KeepingSteps):
         share = self._descend(lambda share: leaves.add(before, leaf, share * values))
         self._values = self.steps[index, output] = share * values
 
-    def follow(self, place: int, library_scores: Array) -> None:
-        leaf = self._leaf(place, library_scores)
-        self._scores[place] = leaves.add(self._scores[place], leaf, self._values)
+    def follow(self, set_index: int, library_scores: Array) -> None:
+        leaf = self._leaf(set_index, library_scores)
+        self._scores[set_index] = leaves.add(self._scores[set_index], leaf, self._values)
 
-    def _leaf(self, place: int, library_scores: Array) -> Array:
-        features, before = self.sets[place].features, self._library_scores[place]
+    def _leaf(self, set_index: int, library_scores: Array) -> Array:
+        features, before = self.sets[set_index].features, self._library_scores[set_index]
         return self._leaves.of(features, before, library_scores)
 
 

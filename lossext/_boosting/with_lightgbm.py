@@ -150,7 +150,9 @@ def _spellings(*names: str) -> str:
 def _check(given: Mapping[str, Any], fit: Fit) -> None:
     check_arguments(fit.options, ARGUMENTS)
     for name in given.keys() & ALIASES["objective"].split():
-        raise ValueError(f"the estimator's {name} would take the place of the loss; leave it out")
+        raise ValueError(
+            f"the estimator's {name} would take the set_index of the loss; leave it out"
+        )
     if _option(given, "boosting") in ("rf", "random_forest"):
         raise ValueError("LightGBM's random forests take neither a custom loss nor a start")
     by_weight = "use class_weight or sample_weight"
@@ -248,9 +250,9 @@ class _Rounds:
     def name_sets(self, names: Any) -> list[str]:
         """Early stopping passes over the training set, which it knows by its name."""
         found = []
-        for place, rows in enumerate(self._fit.sets[1:]):
-            default = "training" if rows.is_training else f"valid_{place}"
-            found.append(names[place] if place < len(names) else default)
+        for set_index, rows in enumerate(self._fit.sets[1:]):
+            default = "training" if rows.is_training else f"valid_{set_index}"
+            found.append(names[set_index] if set_index < len(names) else default)
             if rows.is_training:
                 self._training_name = found[-1]
         return found
@@ -271,10 +273,10 @@ class _Rounds:
 
     def evaluate(self, library_scores: Array) -> list[tuple[str, float, bool]]:
         self._step()
-        place = next(self._held_out)
+        set_index = next(self._held_out)
         if self._has_stepped:
-            self._training.follow(place, library_scores)
-        rows, scores = self._fit.sets[place], self._training.scores(place)
+            self._training.follow(set_index, library_scores)
+        rows, scores = self._fit.sets[set_index], self._training.scores(set_index)
         results = []
         for metric in self._metrics:
             if metric == "loss":

@@ -307,9 +307,9 @@ class _Rounds(xgboost.callback.TrainingCallback):
         self._latest: Any = None  # a model of the round's trees, once it is needed
         self._training.add_round(self._index, lambda: of_training, self)
         evals_log.popitem()
-        for place, log in enumerate(evals_log.values(), 1):
-            self._training.follow(place, held_out[place - 1])
-            rows, scores = self._fit.sets[place], self._training.scores(place)
+        for set_index, log in enumerate(evals_log.values(), 1):
+            self._training.follow(set_index, held_out[set_index - 1])
+            rows, scores = self._fit.sets[set_index], self._training.scores(set_index)
             del log[self.seen.__name__]
             for name, value in (self._evaluate(each, rows, scores) for each in self._metrics):
                 log.setdefault(name, []).append(value)

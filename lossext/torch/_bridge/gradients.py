@@ -53,6 +53,6 @@ def from_rows(rows: SparseRows, shape: tuple[int, ...], row_axes: int) -> Tensor
 
 
 def empty_sparse(like: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """What a gradient by rows looks like to torch.compile."""
+    """What a sparse gradient looks like to torch.compile."""
     parts = like.new_empty((1, 0), dtype=torch.int64), like.new_empty((0, *shape[1:]))
     return torch.sparse_coo_tensor(*parts, shape, device=like.device, check_invariants=False)
