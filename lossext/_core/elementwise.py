@@ -69,15 +69,15 @@ def _new(operation: Operation, x: Array, factor: float = 1.0) -> Array:
 
 def as_float64(x: Array) -> Array:
     """A C-ordered copy, also of the bfloat16 that only the kernels can read."""
-    out = np.empty(x.shape)
-    apply(Operation.SCALE, out, x)
-    return out
+    return _copy(x, FLOAT64)
 
 
 def in_c_order(x: Array, dtype: DType) -> Array:
     """In this type; a copy only if it must be."""
-    if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned:
-        return x
+    return x if x.dtype == dtype and x.flags.c_contiguous and x.flags.aligned else _copy(x, dtype)
+
+
+def _copy(x: Array, dtype: DType) -> Array:
     out = np.empty(x.shape, dtype)
     apply(Operation.SCALE, out, x)
     return out
