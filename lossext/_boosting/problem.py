@@ -69,18 +69,23 @@ class Problem:
     def check_labels(self, labels: Array) -> None:
         """Trees would soon take a score to the edge of the loss's domain. No later step that moves
         its leaf outward could be taken, and held-out rows would fall beyond it."""
-        if self.classes or self.link != "identity":
+        if self.link != "identity":
             return
         for label, outward in ((labels.min(), -1e-6), (labels.max(), 1e-6)):
             beyond = label + outward * (abs(label) or 1)
-            if np.isfinite(self._value_at(label + (labels.mean() - label) / 2, label)) and np.isnan(
-                self._value_at(beyond, label)
-            ):
+            inside = self._value_at(label + (labels.mean() - label) / 2, label)
+            if not (np.isfinite(inside) and np.isnan(self._value_at(beyond, label))):
+                continue
+            if self.classes:
                 raise ValueError(
-                    f"y holds {label:g}, but {self.loss!r} is not defined for a prediction just "
-                    "beyond that, which trees would make; let the score be a logarithm or a logit, "
-                    "as in PoissonNLLLoss(), BCEWithLogitsLoss() or a formula of numpy.exp(x)"
+                    f"{self.loss!r} takes a probability, but the trees' scores would leave the "
+                    "range from 0 to 1; use a loss that takes a logit, such as BCEWithLogitsLoss()"
                 )
+            raise ValueError(
+                f"y holds {label:g}, but {self.loss!r} is not defined for a prediction just "
+                "beyond that, which trees would make; let the score be a logarithm or a logit, "
+                "as in PoissonNLLLoss(), BCEWithLogitsLoss() or a formula of numpy.exp(x)"
+            )
 
     def _value_at(self, score: float, label: float) -> float:
         try:

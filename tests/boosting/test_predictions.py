@@ -118,11 +118,25 @@ def test_a_score_is_the_best_one_for_its_probability():
 
 
 @each_library
-def test_a_loss_of_probabilities_stays_in_its_domain(library):
-    y = Y > 140
-    model = Classifier(booster(library, "Classifier"), lx.BCELoss()).fit(X, y, eval_set=[(X, y)])
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lx.BCELoss(),
+        lx.BCELoss() + lx.MSELoss(),
+        lx.CustomLoss(lambda p, t: -t * np.log(p) - (1 - t) * np.log1p(-p)),
+    ],
+)
+def test_a_loss_of_probabilities_is_refused(library, loss):
+    with pytest.raises(ValueError, match=r"takes a probability.*BCEWithLogitsLoss"):
+        Classifier(booster(library, "Classifier"), loss).fit(X, np.where(Y > 140, "high", "low"))
+
+
+@each_library
+def test_scores_stay_in_a_losss_domain(library):
+    shares = np.where(Y > 140, 0.999, 0.001)
+    model = Regressor(booster(library), lx.BCELoss()).fit(X, shares, eval_set=[(X, shares)])
     assert (np.diff(curves(model)[0]["loss"]) <= 0).all()
-    assert model.score(X, y) > 0.8
+    assert np.mean((model.predict(X) > 0.5) == (Y > 140)) > 0.8
 
 
 def test_a_loss_with_neither_a_link_nor_probabilities_is_refused():
