@@ -10,6 +10,7 @@ from .._core.arrays import FLOAT32, Array
 from .._core.elementwise import ONE, as_float64, combine, dot, scale_into
 from .._kernels.boosting import hessians, leaves
 from .formula import FormulaProblem
+from .impossible import check_possible
 from .problem import Problem, Rows
 from .rounds import Host, Leaves, Step, Steps, Training, Trees
 from .search import SHORTENINGS, Arguments, Line, best_factor, is_no_worse
@@ -80,10 +81,9 @@ class Joint:
             _by_output(rows.first_scores(start) + each)
             for rows, each in zip(sets, host.first_scores, strict=True)
         ]
+        check_possible(problem, list(map(problem.arguments, self._scores, sets)))
         arguments = self._arguments(self._scores[0])
         self._value, self._derivatives = problem.value(arguments), problem.derivatives(arguments)
-        if not math.isfinite(self._value):
-            raise ValueError(f"{problem.loss!r} is {self._value} on y where training starts")
         self._outputs = [problem.output(arguments, k) for k in range(start.size)]
         self._scales = [self._natural_scale(k) for k in range(start.size)]
 

@@ -10,6 +10,7 @@ from .._core.elementwise import ONE, combine, dot
 from .hessians import typical_residual
 from .links import best_scores, inverse_link
 from .objective import BoostingObjective
+from .search import Arguments
 from .traits import Traits, traits_of, with_options
 
 _SOLVED_AT_ONCE = 2**20  # matrix entries
@@ -122,6 +123,9 @@ class Problem:
         """A row's scores."""
         count = self.classes if self.classes > 2 else self.columns or len(self.predicted)
         return np.zeros(count if count > 1 else ())
+
+    def arguments(self, scores: Array, rows: Rows) -> Arguments:
+        return Arguments((self._logits(scores), self.targets(rows.labels)), rows.weight)
 
     def value_and_grad(
         self, scores: Array, targets: Array, weight: Array | None = None, scale: float = 1.0

@@ -9,6 +9,7 @@ from .._core.arrays import FLOAT32, FLOAT64, Array
 from .._core.elementwise import ONE, as_float64, combine, dot, multiply, scaled
 from .._kernels.boosting import leaves
 from . import hessians
+from .impossible import check_possible
 from .links import best_scores
 from .problem import Problem, Rows
 from .rounds import Host, Leaves, Step, Training, Trees
@@ -40,10 +41,9 @@ class KeepingSteps:
         self._corrections = [rows.first_scores(start) for rows in sets]
         self._library_scores = list(map(as_float64, host.first_scores))
         self._scores = list(map(_sum, self._library_scores, self._corrections))
+        check_possible(problem, list(map(problem.arguments, self._scores, sets)))
         self._scale = self._natural_scale()
         self._value, self._gradient = self._evaluate(self._scores[0])
-        if not math.isfinite(self._value):
-            raise ValueError(f"{problem.loss!r} is {self._value} on y where training starts")
         self._fixed_hessian = self._hessian().astype(FLOAT32) if self._traits.quadratic else None
 
     def objective(self, library_scores: Array) -> tuple[Array, Array]:
