@@ -89,7 +89,7 @@ class Claims:
                     "without an optimizer; call requires_grad_() on the Tables to train it, or "
                     f"make them with optimizer={{{name!r}: None}} to keep it frozen"
                 )
-            if name in self.by_default and name in self.loaded and table.requires_grad:
+            if name in self.by_default and table.requires_grad and self._is_loaded(name):
                 raise RuntimeError(
                     f"{other} holds table {name!r}, which was given or loaded without an "
                     "optimizer; call requires_grad_() on the Tables to train it, or "
@@ -101,6 +101,9 @@ class Claims:
                 if name in self._by_own:
                     raise _stepped_twice(name, other)
                 self._by_others[name] = other
+
+    def _is_loaded(self, name: str) -> bool:
+        return name in self.loaded or name in self.weights.in_place_loads.names()
 
 
 def _stepped_twice(name: str, other: str) -> RuntimeError:

@@ -264,7 +264,7 @@ class Tables(torch.nn.Module):
             self._claims.loaded.update(keys.values())
             self._claims.by_default.difference_update(local_metadata.get("trained", ()))
             if self._optimizer is not None:
-                self._optimizer.note_loaded_tables(keys.values())
+                self._optimizer.note_loaded_tables({keys[key]: state_dict[key] for key in keys})
         unexpected_keys += [key for key in unexpected if key in state_dict]
 
 

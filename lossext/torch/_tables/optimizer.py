@@ -1,8 +1,10 @@
 """The optimizer of a tables module, which steps all the tables at once."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -110,6 +112,7 @@ class TablesOptimizer(torch.optim.Optimizer):
         upstreams = [[record.upstream() for record in records] for records in fused]
         self.claims.note_own_step([each[0] for each in stepped])
         self._loaded_tables, self._loaded_states = set(), set()
+        self.weights.in_place_loads.clear()
         try:
             for (records, rules), parts in zip(fused.items(), upstreams, strict=True):
                 _step_fused(records, rules, np.concatenate(parts) if parts[1:] else parts[0])
@@ -179,19 +182,41 @@ class TablesOptimizer(torch.optim.Optimizer):
         """
         self._loaded_states.update(self.weights)
 
-    def note_loaded_tables(self, names: Iterable[str]) -> None:
-        self._loaded_tables.update(names)
+    def note_loaded_tables(self, stored: Mapping[str, Tensor]) -> None:
+        """The module's own state dict loads nothing, beyond what `in_place_loads` has seen."""
+        for name, table in stored.items():
+            if table.requires_grad or not _is_same_memory(table, self.weights.parameter(name)):
+                self._loaded_tables.add(name)
 
     def _loaded_without_state(self) -> list[str]:
-        """The tables that train by a rule with state, and were loaded without it."""
-        if not (names := self._loaded_tables - self._loaded_states):
+        """The tables that train, and were loaded without a state that they need.
+
+        Plain SGD has none, but a run that resumes from a distributed checkpoint of 0.2.0 would
+        lose its stored rate, and nothing tells such a checkpoint from a later one.
+        """
+        in_place = self.weights.in_place_loads.names()
+        if not (names := (self._loaded_tables | in_place) - self._loaded_states):
             return []
-        return [
-            group["name"]
-            for group, table in zip(self.param_groups, self._tables(), strict=True)
-            if group["name"] in names and table.requires_grad
-            if group["rule"] != "SGD" or group["momentum"]
-        ]
+        found = []
+        for group, table in zip(self.param_groups, self._tables(), strict=True):
+            name, has_state = group["name"], group["rule"] != "SGD" or group["momentum"]
+            resumes = name in in_place and not self.state[table].get("step")
+            if name in names and table.requires_grad and (has_state or resumes):
+                found.append(name)
+        return found
+
+    @cached_property
+    def _given_steps(self) -> WeakSet[Tensor]:
+        """The step counts in the dicts that `state_dict` has returned."""
+        return WeakSet()
+
+    def _is_given_back(self, stored: State, own: State) -> bool:
+        """Whether it is our own state, untouched, which Accelerate's `prepare` loads."""
+        return (
+            (step := stored.get("step")) in self._given_steps
+            and not version_of(step)
+            and all(_is_same_memory(stored[key], own.get(key)) for key in stored.keys() - {"step"})
+        )
 
     def state_dict(self) -> dict[str, Any]:
         if can_view(tables := self._tables()):
@@ -200,10 +225,12 @@ class TablesOptimizer(torch.optim.Optimizer):
                 self._bind(array, group, self.state[table])  # which makes any missing state
         stored = super().state_dict()
         # Under a key that is a number, torch.distributed.checkpoint loads only tensors.
-        stored["state"] = {
-            index: state | {"step": torch.tensor(int(state.get("step", 0)), device="cpu")}
-            for index, state in stored["state"].items()
-        }
+        with torch.inference_mode(False):  # whose tensors count no changes
+            stored["state"] = {
+                index: state | {"step": torch.tensor(int(state.get("step", 0)), device="cpu")}
+                for index, state in stored["state"].items()
+            }
+        self._given_steps.update(state["step"] for state in stored["state"].values())
         return stored
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -225,9 +252,10 @@ class TablesOptimizer(torch.optim.Optimizer):
                 with naming("table", own["name"]):
                     groups.append(_checked_group(own, group))
                     state = stored["state"].get(group["params"][0])
-                    loaded.extend([own["name"]] if state else [])
-                    state = self._own_part(own, state) if state else self.state[table]
-                    states.append(Binding(array, groups[-1], state).state)
+                    part = self._own_part(own, state) if state else self.state[table]
+                    states.append(Binding(array, groups[-1], part).state)
+                    if state and not self._is_given_back(part, self.state[table]):
+                        loaded.append(own["name"])
             return {"state": {}, "param_groups": groups}
 
         def take(_: object) -> None:
@@ -246,6 +274,10 @@ class TablesOptimizer(torch.optim.Optimizer):
     def _own_part(self, group: Group, stored: State) -> State:
         """The part of a table's stored state that this process holds."""
         return stored
+
+
+def _is_same_memory(stored: Tensor, own: Tensor | None) -> bool:
+    return own is not None and can_view([stored, own]) and stored.is_set_to(own)
 
 
 def _of_one_module(records: tuple[Record, ...]) -> bool:

@@ -14,7 +14,7 @@ from ..._core.arrays import Array, aligned_empty
 from ..._embeddings import tables as core
 from ..._embeddings.features import Features, Layout
 from ..._kernels.embedding.bags import Bags
-from .._bridge.internals import parameters_of_running_ddp, version_of
+from .._bridge.internals import parameters_of_running_ddp
 from .._bridge.operators import Context
 from .._bridge.tensors import to_tensor
 from .arguments import (
@@ -156,7 +156,6 @@ class Shares(Weights):
 
     def __init__(self, tables: Mapping[str, Parameter], seed: int, sharding: Sharding) -> None:
         self.sharding = sharding
-        self._stored_versions: dict[str, int] = {}
         super().__init__(tables, seed)
 
     @property
@@ -175,26 +174,14 @@ class Shares(Weights):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, share in self.items():
-            destination[prefix + self.key_of(name)] = _as_shard(self.sharding, name, share)
-            self._stored_versions.setdefault(name, version_of(share))
-
-    def loaded_in_place(self) -> list[str]:
-        """The tables that were written after a state dict was taken, since the last call.
-
-        `torch.distributed.checkpoint` loads into a state dict so, and tells no module.
-        """
-        versions, self._stored_versions = self._stored_versions, {}
-        return [name for name, version in versions.items() if version_of(self[name]) != version]
+            own_rows = self.in_place_loads.watched(name, share.detach())
+            destination[prefix + self.key_of(name)] = _as_shard(self.sharding, name, own_rows)
 
 
 class _ShardedOptimizer(TablesOptimizer):
     weights: Shares
 
     def _step(self) -> None:
-        # Once training has begun, a write between a save and a step is more likely a constraint.
-        written = self.weights.loaded_in_place()
-        if written and not any(state.get("step") for state in self.state.values()):
-            self.note_loaded_tables(written)
         # All the ranks must refuse the step, though one may own no rows of what was loaded.
         call = "a step"
         if self._loaded_without_state():

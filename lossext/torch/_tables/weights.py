@@ -10,6 +10,7 @@ from torch.nn import Parameter
 
 from ..._embeddings.tables import fill_rows
 from .._bridge.tensors import to_array
+from .in_place import InPlaceLoads
 
 
 class Weights(torch.nn.EmbeddingBag, Mapping[str, Tensor]):
@@ -23,7 +24,7 @@ class Weights(torch.nn.EmbeddingBag, Mapping[str, Tensor]):
 
     def __init__(self, tables: Mapping[str, Parameter], seed: int) -> None:
         torch.nn.Module.__init__(self)
-        self._seed = seed
+        self._seed, self.in_place_loads = seed, InPlaceLoads()
         self._attributes: dict[str, str] = {}
         taken = set(dir(self))
         for name, table in tables.items():
@@ -88,6 +89,12 @@ class Weights(torch.nn.EmbeddingBag, Mapping[str, Tensor]):
         for name, table in self.items():
             fill_rows(to_array(table), name, self._seed, self.first_row(name))
             torch.autograd.graph.increment_version(table)
+
+    def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, key in self._attributes.items():
+            if not keep_vars and (table := destination.get(prefix + key)) is not None:
+                destination[prefix + key] = self.in_place_loads.watched(name, table)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={tuple(table.shape)}" for name, table in self.items())
