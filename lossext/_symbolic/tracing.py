@@ -3,6 +3,7 @@
 import inspect
 import math
 import numbers
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -41,10 +42,24 @@ def trace(function: Callable[..., object]) -> Expression:
     keywords = [each.name for each in parameters if each.kind is each.KEYWORD_ONLY]
     positional = len(names) - len(keywords)
     named = dict(zip(keywords, symbols[positional:], strict=True))
-    result = function(*symbols[:positional], **named)
+    try:
+        result = function(*symbols[:positional], **named)
+    except TypeError as error:
+        if _passed_through_scipy_stats(error):
+            _refuse(
+                "scipy.stats on its arrays; write the density out, as z**2 / 2 + np.log(scale) for "
+                "-norm.logpdf, and use scipy.special's ndtr for norm.cdf and log_ndtr for logcdf"
+            )
+        raise
     if not isinstance(result, Symbol):
         raise TypeError(f"a formula must return a function of its arguments, not {result!r}")
     return Expression.of(names, graph, _index(graph, result))
+
+
+def _passed_through_scipy_stats(error: Exception) -> bool:
+    frames = traceback.walk_tb(error.__traceback__)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in frames]
+    return modules[-1] == __name__ and any(each.startswith("scipy.stats") for each in modules)
 
 
 def _array_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

@@ -8,7 +8,7 @@ import mpmath
 import numpy as np
 import pytest
 from mpmath import exp, mpf, ncdf, npdf
-from scipy import special
+from scipy import special, stats
 
 import lossext as lx
 
@@ -154,3 +154,24 @@ def test_a_stored_formula_runs_without_scipy():
         "assert loss(40.0, 2.0) == 0 and 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], input=pickle.dumps(loss), check=True)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda x, t: -stats.norm.logpdf(t, x),
+        lambda x, t: -stats.norm(x, 1).logcdf(t),
+        lambda x, t: -stats.poisson.logpmf(t, np.exp(x)),
+    ],
+)
+def test_scipy_stats_is_refused_by_name(formula):
+    with pytest.raises(
+        TypeError, match=r"cannot use scipy\.stats on its arrays; write the"
+    ):
+        lx.CustomLoss(formula)
+
+
+def test_scipy_stats_may_give_a_constant():
+    assert lx.CustomLoss(lambda x, t: (x - t) * stats.norm.cdf(0))(3.0, 1.0) == 1
+    with pytest.raises(TypeError, match="unexpected keyword"):
+        lx.CustomLoss(lambda x, t: (x - t) * stats.norm.cdf(0, mean=1))
