@@ -70,7 +70,7 @@ class Problem:
     def check_labels(self, labels: Array) -> None:
         """Trees would soon take a score to the edge of the loss's domain. No later step that moves
         its leaf outward could be taken, and held-out rows would fall beyond it."""
-        if self.link != "identity":
+        if self.link == "softmax" or not (self.classes or self.link == "identity"):
             return
         for label, outward in ((labels.min(), -1e-6), (labels.max(), 1e-6)):
             beyond = label + outward * (abs(label) or 1)
