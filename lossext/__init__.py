@@ -23,6 +23,7 @@ from ._losses.classification import CrossEntropyLoss, DistillationLoss, NLLLoss,
 from ._losses.custom import CustomLoss
 from ._losses.dice import DiceLoss
 from ._losses.distance import CosineEmbeddingLoss, TripletMarginLoss
+from ._losses.docstrings import document as _document
 from ._losses.hessian import HessianOperator
 from ._losses.linear import LinearCrossEntropyLoss
 from ._losses.margin import MultiLabelMarginLoss, MultiLabelSoftMarginLoss, MultiMarginLoss
@@ -99,6 +100,10 @@ __all__ = [
 for _name in __all__:
     if isinstance(globals()[_name], type):
         globals()[_name].__module__ = __name__
+
+for _name in __all__:
+    if _name.endswith("Loss") and _name != "Loss":
+        _document(globals()[_name])
 
 
 def __getattr__(name: str) -> object:

@@ -1,5 +1,7 @@
 """Optimizers that update a table in place: only the rows of a sparse gradient, or all of them."""
 
+from __future__ import annotations
+
 from ._core.arrays import Array as _Array
 from ._core.arrays import Shape as _Shape
 from ._embeddings.optimizer import Optimizer as _Optimizer

@@ -1,5 +1,7 @@
 """The scikit-learn estimators around LightGBM's and XGBoost's."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Mapping, Sequence
 from typing import Any, Self

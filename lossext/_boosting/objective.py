@@ -1,5 +1,7 @@
 """A loss as a custom objective for LightGBM and XGBoost."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -22,7 +24,7 @@ from .traits import traits_of, with_options
 _LEAST_MEAN_HESSIAN = 1 / 16
 
 
-def boosting_objective(loss: Loss, *, link: str | None = None) -> "BoostingObjective":
+def boosting_objective(loss: Loss, *, link: str | None = None) -> BoostingObjective:
     """A loss as a custom objective for LightGBM and XGBoost.
 
     The objective suits `train` and the scikit-learn classes of both libraries. It returns the

@@ -1,5 +1,7 @@
 """Taking in the user's arrays, and allocating or checking the ones that receive results."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol

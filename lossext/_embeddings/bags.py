@@ -1,5 +1,7 @@
 """Pooling bags of table rows, and the gradients of that."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Looking up rows of a table, and the gradient of that."""
 
+from __future__ import annotations
+
 import math
 
 import numpy as np

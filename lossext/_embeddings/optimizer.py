@@ -1,5 +1,7 @@
 """What the sparse optimizers share: checked options, the step, and checkpoints."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial

@@ -1,5 +1,7 @@
 """The gradient of an embedding table: a few of its rows."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from typing import Any, NamedTuple
@@ -96,7 +98,7 @@ class SparseRows:
         norm: Scalar = precision_of(self.values).type(math.sqrt(squares) / scale)
         return norm
 
-    def __add__(self, other: "SparseRows") -> "SparseRows":
+    def __add__(self, other: SparseRows) -> SparseRows:
         if not isinstance(other, SparseRows):
             return NotImplemented
         if other.shape != self.shape:
@@ -107,7 +109,7 @@ class SparseRows:
         values = np.concatenate([part.values.astype(dtype, copy=False) for part in (self, other)])
         return sum_by_row(values, np.concatenate([self.indices, other.indices]), self.shape[0])
 
-    def __mul__(self, factor: float) -> "SparseRows":
+    def __mul__(self, factor: float) -> SparseRows:
         if not isinstance(factor, numbers.Real):
             return NotImplemented
         values = np.empty_like(self.values)

@@ -1,5 +1,7 @@
 """Many embedding tables, looked up in one call and trained in another."""
 
+from __future__ import annotations
+
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext

@@ -1,5 +1,7 @@
 """The methods of every loss, written once: each finds its plan, and runs it."""
 
+from __future__ import annotations
+
 import math
 import numbers
 from functools import cached_property
@@ -38,7 +40,8 @@ class Loss(Immutable):
     Parameters
     ----------
     reduction : {"mean", "sum", "none"}
-        What becomes of the items' values. Every loss has this option and the next.
+        Whether the value is the mean of the items' losses, their sum, or an array with each item's.
+        Every loss has this option and the next.
     empty_mean : float
         The value of a mean over nothing.
 
@@ -179,16 +182,16 @@ class Loss(Immutable):
 
     __array_ufunc__ = None  # so that a NumPy scalar leaves the product to __rmul__
 
-    def __add__(self, other: "Loss") -> "Loss":
+    def __add__(self, other: Loss) -> Loss:
         from .sums import add_losses  # which needs this class
 
         return add_losses(self, other) if isinstance(other, Loss) else NotImplemented
 
-    def __radd__(self, other: int) -> "Loss":
+    def __radd__(self, other: int) -> Loss:
         """For `sum`, which starts from 0."""
         return self if type(other) is int and other == 0 else NotImplemented
 
-    def __mul__(self, factor: float) -> "Loss":
+    def __mul__(self, factor: float) -> Loss:
         from .sums import scale_loss
 
         given: object = factor
@@ -227,7 +230,7 @@ class Loss(Immutable):
         raise NotImplementedError(f"{type(self).__name__} declares no exported form")
 
     @property
-    def _terms(self) -> tuple[tuple[float, "Loss"], ...]:
+    def _terms(self) -> tuple[tuple[float, Loss], ...]:
         """The loss as a sum of multiples of losses that are no sums."""
         return ((1.0, self),)
 

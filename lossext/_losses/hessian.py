@@ -1,5 +1,7 @@
 """A Hessian as an object for many products."""
 
+from __future__ import annotations
+
 import math
 import sys
 from functools import cache

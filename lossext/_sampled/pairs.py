@@ -1,5 +1,7 @@
 """A pass of sequential training over pairs of a query and its right row."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 from itertools import pairwise

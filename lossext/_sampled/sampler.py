@@ -1,5 +1,7 @@
 """Drawing negatives."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import numpy as np

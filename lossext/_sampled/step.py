@@ -1,5 +1,7 @@
 """Whole training steps on a sampled loss, for given negatives in a given order."""
 
+from __future__ import annotations
+
 from weakref import WeakKeyDictionary
 
 import numpy as np

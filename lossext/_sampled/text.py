@@ -1,5 +1,7 @@
 """Turning a text into ids."""
 
+from __future__ import annotations
+
 from .._core.arrays import Array
 from .._kernels.sampled import text as kernel
 

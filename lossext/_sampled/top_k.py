@@ -1,5 +1,7 @@
 """Finding each query's best rows of a table."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import numpy as np

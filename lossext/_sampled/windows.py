@@ -1,5 +1,7 @@
 """Making skip-gram's pairs from a text."""
 
+from __future__ import annotations
+
 import numpy as np
 from numpy.typing import ArrayLike
 

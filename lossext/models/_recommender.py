@@ -1,5 +1,7 @@
 """A recommender for implicit feedback, by matrix factorization."""
 
+from __future__ import annotations
+
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 

@@ -1,5 +1,7 @@
 """Word vectors, by skip-gram or CBOW with negative sampling."""
 
+from __future__ import annotations
+
 import os
 import tempfile
 from collections import Counter

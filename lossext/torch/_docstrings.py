@@ -79,7 +79,6 @@ _WITH_PARAMETERS = {
 # The arguments that the NumPy twins lack. Any other is torch's alone.
 _ARGUMENTS = {
     "input": "Tensor\n    Rows of the table: any shape, or for bags (bags, n) or (entries,).",
-    "reduction": '{"mean", "sum", "none"}\n    What becomes of the items\' values.',
     "size_average": "bool, optional\n    Deprecated by torch in favour of `reduction`.",
     "reduce": "bool, optional\n    Deprecated by torch in favour of `reduction`.",
     "weight": "Tensor, optional\n    Weights of the items, which broadcast to their shape.",

@@ -165,9 +165,7 @@ def test_a_stored_formula_runs_without_scipy():
     ],
 )
 def test_scipy_stats_is_refused_by_name(formula):
-    with pytest.raises(
-        TypeError, match=r"cannot use scipy\.stats on its arrays; write the"
-    ):
+    with pytest.raises(TypeError, match=r"cannot use scipy\.stats on its arrays; write the"):
         lx.CustomLoss(formula)
 
 

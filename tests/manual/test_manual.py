@@ -64,12 +64,32 @@ def test_a_docstring_describes_each_argument(name):
         if text
         for each in heading.partition(" : ")[0].split(", ")
     }
-    shared = {"reduction", "empty_mean"}  # described once, by Loss
-    own = {each for each in inspect.signature(thing).parameters if each[0] != "_"} - shared
+    own = {each for each in inspect.signature(thing).parameters if each[0] != "_"}
     assert own <= described.keys()
     if left_to_torch := {each for each in own if described[each] == "As in torch."}:
         twin = getattr(torch.nn if inspect.isclass(thing) else torch.nn.functional, thing.__name__)
         assert left_to_torch <= inspect.signature(twin).parameters.keys()
+
+
+@pytest.mark.parametrize("name", [name for name in lossext.__all__ if re.match(".+Loss$", name)])
+def test_a_losss_help_explains_its_reductions_and_names_the_methods(name):
+    text = getattr(lossext, name).__doc__
+    (choices,) = re.findall(r"^reduction : \{(.*)\}\n +.*mean.*sum", text, re.MULTILINE)
+    assert choices == '"mean", "sum", "none"' + ', "batchmean"' * (name == "KLDivLoss")
+    assert "`lossext.Loss`" in text
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_help_shows_short_signatures(name):
+    """An alias such as ArrayLike is spelled out unless its module postpones its annotations."""
+    thing = PUBLIC[name]
+    methods = inspect.getmembers(thing, inspect.isfunction) if inspect.isclass(thing) else []
+    for key, function in methods or [(name, thing)]:
+        if str(function.__module__).startswith("lossext") and not re.match("_[a-z]", key):
+            signature = inspect.signature(function)
+            assert len(str(signature)) <= 450, key
+            for each in signature.parameters.values():
+                assert len(str(each)) <= 90, key
 
 
 def test_the_reference_covers_every_module():

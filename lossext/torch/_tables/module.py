@@ -1,5 +1,7 @@
 """`lossext.Tables` as a torch module."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Callable, Mapping
 from itertools import compress

@@ -1,5 +1,7 @@
 """The tables module, with each row held and trained by one rank."""
 
+from __future__ import annotations
+
 import zlib
 from collections.abc import Mapping
 from typing import Any, NoReturn
