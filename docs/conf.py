@@ -1,5 +1,6 @@
 """How Sphinx builds the manual."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,13 @@ def write_mathml(writer: Any, node: nodes.Element) -> None:
     raise nodes.SkipNode
 
 
+def link_full_names(app: Any, *arguments: Any) -> None:
+    """A docstring's `lossext.Loss` reads well in `help`, and is a link here."""
+    lines = arguments[-1]
+    lines[:] = [re.sub(r"(?<![`:])`(lossext\.[\w.]+)`", r":py:obj:`\1`", line) for line in lines]
+
+
 def setup(app: Any) -> None:
+    app.connect("autodoc-process-docstring", link_full_names)
     app.add_html_math_renderer("mathml", (write_mathml, None), (write_mathml, None))
     generate.write_all(Path(app.srcdir, "generated"))

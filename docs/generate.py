@@ -17,10 +17,10 @@ _METHODS = {
     "lossext.SparseRows": ":members:\n   :undoc-members:",
     "lossext.Sampler": ":members: draw",
     "lossext.Tables": ":members: lookup, step, save, load",
-    "lossext.optim": ":members: step, grow, state_dict, load_state_dict",
+    "lossext.optim": ":members: step, grow, move_to, resume, state_dict, load_state_dict",
     "lossext.models.Word2Vec": ":members: fit, partial_fit, nearest, save",
     "lossext.models.Recommender": ":members: fit, partial_fit, recommend",
-    "lossext.boosting.Regressor": ":members: fit, predict",
+    "lossext.boosting.Regressor": ":members: fit, predict, score",
     "lossext.boosting.Classifier": ":members: fit, predict, predict_proba",
 }
 _OBJECTIVE = """
