@@ -1,43 +1,15 @@
-"""A SIMULATION of how `train_pairs` gains from more threads, from the sizes of its real blocks.
-
-Every pair is taken to cost the same. So it shows what the schedule allows, and leaves out the sort,
-the memory's bandwidth and the traffic between cores. As a script, it takes skip-gram on dict-gcide.
-"""
+"""The simulated gain of `train_pairs` from more threads, for skip-gram on dict-gcide."""
 
 import gzip
-import heapq
 import re
 from pathlib import Path
 
 import numpy as np
+from benchmarks.simulation import simulated_gain
 
 import lossext
-from lossext._sampled.pairs import schedules
 
 DICTIONARY = Path("/usr/share/dictd/gcide.dict.dz")  # from Debian's package dict-gcide
-
-
-def simulated_time(tasks: np.ndarray, threads: int) -> int:
-    """In pairs. As in the kernel, a free thread takes the next task, and waits until it can run."""
-    free_at = [0] * threads
-    finished_at: list[int] = []
-    for start, end, _, *after in tasks.tolist():
-        ready = max([free_at[0], *(finished_at[task] for task in after if task >= 0)])
-        finished_at.append(ready + end - start)
-        heapq.heapreplace(free_at, finished_at[-1])
-    return max(free_at)
-
-
-def simulated_gain(
-    queries: np.ndarray,
-    target: np.ndarray,
-    sampler: lossext.Sampler,
-    threads: int = 16,
-    negatives: int = 5,
-) -> float:
-    """One thread's time over that of `threads`, for one call. It moves the sampler on."""
-    runs = schedules(queries, target, None, int(queries.max()) + 1, sampler, negatives, 2**22)
-    return len(queries) / sum(simulated_time(run.tasks, threads) for run in runs)
 
 
 def skip_gram_pairs() -> tuple[np.ndarray, np.ndarray, lossext.Sampler]:

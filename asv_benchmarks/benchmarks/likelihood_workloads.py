@@ -11,7 +11,6 @@ import lossext as lx
 
 from .measures import Call
 
-SIZE = 1 << 22
 Arrays = list[np.ndarray]
 
 
@@ -36,7 +35,7 @@ def negative_binomial_by_hand(log_mean: Any, log_size: Any, target: Any) -> tupl
     # The dispersion is one number, so its terms are computed once.
     return (
         items.mean() + special.gammaln(size) - size * log_size,
-        (ratio * mean - target) / SIZE,
+        (ratio * mean - target) / items.size,
         size * (d_size.mean() + special.digamma(size) - log_size - 1),
     )
 
@@ -55,7 +54,7 @@ def tobit_by_hand(mean: Any, log_scale: Any, target: Any, censored: Any) -> tupl
     log_cdf = special.log_ndtr(tail)
     items[rows] = -log_cdf
     d_z[rows] = -np.exp(-0.5 * tail * tail - log_cdf - 0.9189385332046727)
-    return items.mean(), d_z * inverse * (-1 / SIZE), (~censored - d_z * z) / SIZE
+    return items.mean(), d_z * inverse * (-1 / z.size), (~censored - d_z * z) / z.size
 
 
 @dataclass(frozen=True)
@@ -63,12 +62,13 @@ class Likelihood:
     formula: Callable[..., Any]
     by_hand: Callable[..., tuple[Any, ...]]
     dtype: str
+    size: int = 2**22
     needs = "CustomLoss._predicted"
     target = 5
 
     def arrays(self) -> Arrays:
         rng = np.random.default_rng(0)
-        first, second, noise = rng.standard_normal((3, SIZE), self.dtype)
+        first, second, noise = rng.standard_normal((3, self.size), self.dtype)
         if self.formula is tobit:  # with 30% of the rows censored
             latent = first + np.exp(0.3 * second) * noise
             return [first, 0.3 * second, np.maximum(latent, -0.75), latent < -0.75]

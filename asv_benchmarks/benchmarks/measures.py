@@ -4,9 +4,26 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
+import lossext
+
 Call = Callable[[], Any]
+
+
+def has(name: str) -> bool:
+    """Whether the commit that is measured has this dotted name in lossext."""
+    try:
+        attrgetter(name)(lossext)
+    except AttributeError:
+        return False
+    return True
+
+
+def require(name: str) -> None:
+    if not has(name):
+        raise NotImplementedError("this commit lacks it")  # which asv takes as a skip
 
 
 def warm_up(call: Call) -> None:

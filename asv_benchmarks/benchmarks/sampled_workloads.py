@@ -4,7 +4,7 @@ Their `arrays` are synthetic. For the words and for MovieLens, compare.py reads 
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from tempfile import NamedTemporaryFile
 from typing import IO, Any
 
@@ -56,11 +56,13 @@ class SkipGram:
     window: int = 5
     sample: float = 1e-3
     rates: tuple[float, float] = 0.025, 0.0001
+    vocabulary: int = 40_000
+    words: int = 1_000_000
 
     needs = "train_pairs"
 
     def arrays(self) -> np.ndarray:
-        return popular(np.random.default_rng(0), 40_000, 1_000_000)
+        return popular(np.random.default_rng(0), self.vocabulary, self.words)
 
     def pairs(self, tokens: np.ndarray, counts: np.ndarray, seed: int) -> tuple[np.ndarray, ...]:
         rarity = self.sample * counts.sum() / counts.clip(min=1)
@@ -94,11 +96,14 @@ class WordVectors:
 
     target: float
     cbow: bool = False
+    vocabulary: int = 40_000
+    words: int = 300_000
 
     needs = "models"
 
     def arrays(self) -> IO[str]:
-        return text_file([f"w{k}" for k in popular(np.random.default_rng(0), 40_000, 300_000)])
+        tokens = popular(np.random.default_rng(0), self.vocabulary, self.words)
+        return text_file([f"w{token}" for token in tokens.tolist()])
 
     def ours(self, file: IO[str]) -> Callable[[], Any]:
         return lambda: lx.models.Word2Vec(cbow=self.cbow, progress=False).fit(file.name)
@@ -163,15 +168,16 @@ class Ranking(Interactions):
 
 @dataclass
 class Recommending(Interactions):
-    """`Recommender` with its defaults."""
+    """`Recommender`, with its defaults unless `options` has others."""
 
     rival: str = "ALS"
+    options: dict[str, Any] = field(default_factory=dict)
 
     needs = "models"
 
     def ours(self, arrays: tuple[Any, Any]) -> Callable[[], list[np.ndarray]]:
         def fit() -> list[np.ndarray]:
-            model = lx.models.Recommender(progress=False).fit(arrays[0])
+            model = lx.models.Recommender(progress=False, **self.options).fit(arrays[0])
             return [model.user_vectors, model.item_vectors, model.item_bias]
 
         return fit
@@ -228,6 +234,29 @@ class TwoTowers:
             return [value, grad_query, grad_rows.values]
 
         return call
+
+
+@dataclass
+class SampledSteps:
+    """Batches of negative sampling with SGD, on negatives that the caller drew."""
+
+    pairs: int = 65_536
+    rows: int = 40_000
+    width: int = 64
+
+    needs = "sampled_step"
+
+    def arrays(self) -> list[np.ndarray]:
+        rng = np.random.default_rng(0)
+        ids = popular(rng, self.rows, 7 * self.pairs).reshape(7, -1)
+        tables = [random_table(rng, self.rows, self.width, 1 / self.width) for _ in range(2)]
+        return [*tables, ids[0], ids[1], ids[2:].T.copy()]
+
+    def ours(self, arrays: list[np.ndarray]) -> Callable[[], Any]:
+        loss, (queries, target, negatives) = lx.NegativeSamplingLoss(reduction="sum"), arrays[2:]
+        of_queries, of_rows = (lx.optim.SGD(table, lr=1e-4) for table in arrays[:2])
+        given = loss, of_queries, queries, of_rows, target, negatives
+        return lambda: lx.sampled_step(*given, batch_size=256)
 
 
 LIKE_MOVIELENS = 671, 6_170, 60_000

@@ -1,23 +1,26 @@
-"""What asv tracks. It needs no peer, so that it runs on any commit."""
+"""The times and ratios that asv tracks. They need no peer, so that they run on any commit."""
 
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from operator import attrgetter
 
 import numpy as np
 
 import lossext as lx
 
 from .embedding_workloads import EMBEDDINGS
+from .headlines import HEADLINES
 from .likelihood_workloads import LIKELIHOODS
 from .loss_workloads import CLIFFS, LOSSES, LossWorkload
-from .measures import Call, ratio, scratch_bytes, warm_up
+from .measures import Call, ratio, require, scratch_bytes, warm_up
 from .sampled_workloads import SAMPLED
 from .table_workloads import TABLES
 
-_WORKLOADS = LOSSES | CLIFFS | EMBEDDINGS | TABLES | SAMPLED | LIKELIHOODS
+_TABLES = {name: workload for name, workload in TABLES.items() if not workload.through_torch}
+_HEADLINES = {headline.title: headline.timed for headline in HEADLINES.values()}
+_SINGLE_CALLS = LOSSES | CLIFFS | LIKELIHOODS | EMBEDDINGS | _TABLES
+_WORKLOADS = _SINGLE_CALLS | SAMPLED | _HEADLINES
 # One of each kind of kernel.
-_HEADLINES = [
+_KERNELS = [
     "MSE 2^20",
     "BCEWithLogits 2^24",
     "NLL 8x21x256x256",
@@ -26,25 +29,12 @@ _HEADLINES = [
     "backward Zipf 65536",
     "Adagrad Zipf",
 ]
-_JOBS = [
-    "26 tables, 2048 bags of 1",
-    "two towers",
-    "resized CrossEntropy 8x21x64x64",
-    "custom cauchy 2^24",
-]
-
-
-def _need(name: str) -> None:
-    try:
-        attrgetter(name)(lx)
-    except AttributeError:
-        raise NotImplementedError("this commit lacks it") from None  # which asv takes as a skip
 
 
 @cache  # asv calls setup before every sample, and gives each workload a process of its own
 def _warm_call(name: str) -> Call:
     workload = _WORKLOADS[name]
-    _need(workload.needs)
+    require(workload.needs)
     call = workload.ours(workload.arrays())
     warm_up(call)
     return call
@@ -63,46 +53,57 @@ class _Timed:
         self.call()
 
 
-class _Measured(_Timed):
-    def track_scratch(self, name: str) -> int:
-        return scratch_bytes(self.call)
-
-    track_scratch.unit = "bytes"
-
-
-class Losses(_Measured):
+class Losses(_Timed):
+    pretty_name = "Losses"
     params = (list(LOSSES),)
 
 
-class OtherShapes(_Measured):
+class OtherShapes(_Timed):
+    pretty_name = "Losses at awkward shapes"
     params = (list(CLIFFS),)
 
 
-class Likelihoods(_Measured):
+class Likelihoods(_Timed):
+    pretty_name = "Likelihoods"
     params = (list(LIKELIHOODS),)
 
 
-class Embeddings(_Measured):
+class Embeddings(_Timed):
+    pretty_name = "Embeddings"
     params = (list(EMBEDDINGS),)
 
 
-class Tables(_Measured):
-    params = ([name for name, workload in TABLES.items() if not workload.through_torch],)
+class Tables(_Timed):
+    pretty_name = "Steps of tables"
+    params = (list(_TABLES),)
 
 
 class Sampled(_Timed):
+    pretty_name = "Jobs on sampled losses"
     params = (list(SAMPLED),)
 
 
 class Headlines(_Timed):
-    """The rows that a branch is judged on."""
+    pretty_name = "Headlines at full size"
+    params = (list(_HEADLINES),)
 
-    params = ([*_HEADLINES, "MSE 64 elements", *_JOBS],)
+
+class Scratch:
+    pretty_name, unit, timeout = "Scratch memory", "bytes", 300
+    param_names = ("workload",)
+    params = (list(_SINGLE_CALLS),)
+
+    def setup(self, name: str) -> None:
+        self.call = _warm_call(name)
+
+    def track_bytes(self, name: str) -> int:
+        return scratch_bytes(self.call)
 
 
 class Threads(_Timed):
+    pretty_name = "From 1 to 16 threads"
     param_names = ("workload", "threads")
-    params = ([*_HEADLINES, "skip-gram"], [1, 2, 4, 8, 16])
+    params = ([*_KERNELS, "skip-gram"], [1, 2, 4, 8, 16])
 
     def setup(self, name: str, threads: int) -> None:
         if threads > lx.get_num_threads():
@@ -114,8 +115,9 @@ class Threads(_Timed):
 class Relative:
     """Our time over that of NumPy moving the same memory, which a busy machine slows as much."""
 
+    pretty_name, unit = "Time over the memory limit", "ratio"
     param_names = ("workload",)
-    params = (_HEADLINES,)
+    params = (_KERNELS,)
 
     def track_over_memory_limit(self, name: str) -> float:
         workload, threads = _WORKLOADS[name], lx.get_num_threads()
@@ -132,8 +134,6 @@ class Relative:
         with ThreadPoolExecutor(threads) as pool:
             return 1 / ratio(ours, lambda: list(pool.map(move, *parts)))[1]
 
-    track_over_memory_limit.unit = "ratio"
-
 
 class Methods:
     """Each family's value, gradient and double backward: small, cached and large."""
@@ -148,7 +148,7 @@ class Methods:
     params = (sorted(_MAKERS), [1, 2**11, 2**18])  # of 64 elements
 
     def setup(self, family: str, rows: int) -> None:
-        _need(family)
+        require(family)
         self.loss = getattr(lx, family)()
         self.arrays = LossWorkload(family, (rows, 64), self._MAKERS[family], None).arrays()
 
@@ -161,10 +161,15 @@ class Methods:
     def time_double_backward(self, *_: object) -> None:
         self.loss.double_backward(*self.arrays, vector=self.arrays[0])
 
+    time_value.pretty_name = "Value of each family"
+    time_gradient.pretty_name = "Gradient of each family"
+    time_double_backward.pretty_name = "Double backward of each family"
+
 
 class InstructionSets:
     """A process picks its instruction set once, so each sample is a new one."""
 
+    pretty_name = "Each instruction set"
     param_names = ("loss", "isa")
     params = (["MSELoss", "BCEWithLogitsLoss", "CrossEntropyLoss"], ["baseline", "avx2", "avx512"])
     number, repeat = 20, 3
@@ -196,7 +201,11 @@ def track_matmul_step_over_one_thread() -> float:
 
 
 track_matmul_step_over_one_thread.unit = "ratio"
+track_matmul_step_over_one_thread.pretty_name = "Beside BLAS: all threads over one"
 
 
 def timeraw_import() -> tuple[str, str]:
     return "import lossext", "import numpy"
+
+
+timeraw_import.pretty_name = "Import"
