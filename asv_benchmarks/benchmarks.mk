@@ -1,10 +1,10 @@
-.PHONY: bench bench-threads bench-sharded bench-exported bench-quick machine dashboard regressions
+.PHONY: bench bench-threads bench-sharded bench-exported bench-quick machine times history \
+	dashboard regressions regressions-quick
 ASV := cd asv_benchmarks && $(BIN)/asv
-# For asv: the name that results are kept under, the commits, and the two to compare.
+# The name that asv keeps times under, the benchmarks that it times, and the commits to measure.
 MACHINE ?= $(shell uname -n)
-COMMITS ?= main~10..main
-BASE ?= main
-BRANCH ?= HEAD
+BENCH ?= Headlines|Relative
+COMMITS ?= HEAD
 
 bench: build $(VENV)/group-peers
 	$(BIN)/python asv_benchmarks/compare.py $(ARGS)
@@ -25,15 +25,24 @@ machine: $(VENV)/group-asv
 	$(ASV) machine --yes > /dev/null
 	$(ASV) machine --yes --machine $(MACHINE) > /dev/null
 
+# One cheap case of each kind of timed benchmark, to show that they work.
 bench-quick: build machine
-	$(ASV) run -m $(MACHINE) --python=same --quick --show-stderr \
-		--bench 'Headlines|import|Relative|InstructionSets|Methods.*, 1\)|Losses.*64 elements'
+	$(ASV) run -m $(MACHINE) --python=same --quick --show-stderr --launch-method forkserver \
+		--bench 'Headlines.*Small|import|(Relative|Threads).*MSE|Sets.*MSE|Methods.*MSE.*, 1\)' \
+		--bench '(Losses|Scratch).*MSE 64|simulation'
 
-dashboard: machine
-	$(ASV) run -m $(MACHINE) --skip-existing --show-stderr $(ARGS) $(COMMITS)
-	$(ASV) publish
-	$(BIN)/python asv_benchmarks/bundle_scripts.py
+times: machine
+	$(ASV) run -m $(MACHINE) --no-pull --skip-existing --show-stderr --bench '$(BENCH)' $(ARGS) \
+		'--no-walk $(COMMITS)'
 
-regressions: machine
-	$(ASV) continuous -m $(MACHINE) --bench Headlines --factor 1.25 --interleave-rounds \
-		--attribute rounds=4 $(ARGS) $(BASE) $(BRANCH)
+history: build $(VENV)/group-asv
+	$(BIN)/python asv_benchmarks/measure.py $(COMMITS) $(if $(RELEASE),--release $(RELEASE))
+
+dashboard: $(VENV)/group-asv
+	$(BIN)/python asv_benchmarks/dashboard.py
+
+regressions: build $(VENV)/group-asv
+	$(BIN)/python asv_benchmarks/regressions.py $(BASE)
+
+regressions-quick: build $(VENV)/group-asv
+	$(BIN)/python asv_benchmarks/regressions.py --stored

@@ -5,7 +5,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-ASV = Path(__file__).parent / ".asv"
+ASV = Path(__file__).resolve().parent / ".asv"
+PAGES = ASV / "html/asv"
 # For the name at the end of each address: npm's package, and the file in it.
 FILES = {
     "jquery-3.3.1.min.js": ("jquery@3.3.1", "dist/jquery.min.js"),
@@ -24,20 +25,16 @@ FILES = {
 def local_copy(address: re.Match[str]) -> str:
     package, file = FILES[address["name"]]
     folder = Path("node_modules", package.partition("@")[0])
-    shutil.copytree(ASV / folder, ASV / "html" / folder.name, dirs_exist_ok=True)
+    shutil.copytree(ASV / folder, PAGES / folder.name, dirs_exist_ok=True)
     return f'{address["attribute"]}="{folder.name}/{file}"'
 
 
-def main() -> None:
+def bundle_scripts() -> None:
     packages = sorted({package for package, _ in FILES.values()})
     options = "--silent", "--ignore-scripts", "--no-save", "--prefix", str(ASV)
     subprocess.run(["npm", "install", *options, *packages], check=True)
-    for page in (ASV / "html").glob("*.html"):
+    for page in PAGES.glob("*.html"):
         address = r'(?P<attribute>src|href)="https://[^"]*/(?P<name>[^"/]+\.(js|css))"'
         text = re.sub(address, local_copy, page.read_text())
         # The hashes are those of the CDNs' minified files.
         page.write_text(re.sub(r'\s(integrity|crossorigin)="[^"]*"', "", text))
-
-
-if __name__ == "__main__":
-    main()
