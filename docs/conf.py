@@ -25,7 +25,8 @@ toc_object_entries = False
 def write_mathml(writer: Any, node: nodes.Element) -> None:
     """Browsers typeset MathML themselves, so the pages need no script and no network."""
     block = isinstance(node, nodes.math_block)
-    mathml = convert(node.astext(), display="block" if block else "inline")
+    latex = re.sub(r"\\log (?=[\w\\])", r"\\log\\,", node.astext())  # or it would read "logt"
+    mathml = convert(latex, display="block" if block else "inline")
     writer.body.append(f'<div class="formula">{mathml}</div>' if block else mathml)
     raise nodes.SkipNode
 

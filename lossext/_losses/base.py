@@ -57,7 +57,7 @@ class Loss(Immutable):
         tuple of names, `out`, `vector` and the results are tuples too.
     grad_output
         Multiplies the value before it is differentiated: one number, or an array of the value's
-        shape for reduction="none".
+        shape for `reduction="none"`.
 
     Examples
     --------
@@ -77,7 +77,7 @@ class Loss(Immutable):
     def __call__(
         self, *arrays: ArrayLike, sample_weight: ArrayLike | None = None, **named: ArrayLike
     ) -> Result:
-        """The value: a NumPy scalar, or one value per item for reduction="none"."""
+        """The value: a NumPy scalar, or one value per item for `reduction="none"`."""
         return self._plans.find(_VALUE).run(self._plans.bind(arrays, named), sample_weight)[0]
 
     def grad(
