@@ -4,6 +4,8 @@ import doctest
 import inspect
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +92,10 @@ def test_help_shows_short_signatures(name):
             assert len(str(signature)) <= 450, key
             for each in signature.parameters.values():
                 assert len(str(each)) <= 90, key
+
+
+def test_the_package_imports_without_docstrings():
+    subprocess.run([sys.executable, "-OO", "-c", "import lossext"], check=True)
 
 
 def test_the_reference_covers_every_module():
