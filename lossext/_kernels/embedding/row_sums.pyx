@@ -10,30 +10,10 @@ from libc.string cimport memset
 
 from ..arrays.convert cimport from_bfloat16, widen_float16
 from ..arrays.operands cimport BFLOAT16, CACHE_LINE, FLOAT16, FLOAT32, Kind
-from ..simd.short_rows cimport Vector, fma_vector, load_vector, store_vector, vector_of
+from ..simd.short_rows cimport (Vector, fma_vector, load_bfloat16, load_vector, store_vector,
+                                vector_of)
 from ..simd.vmath cimport fma, prefetch, select
 from .rows cimport is_direct, prefetch_lines, prefetch_row, read_row
-
-cdef extern from * nogil:
-    """
-    /* Sixteen bfloat16 as floats. A compiler's own loop takes two more shuffles for them. */
-    #include "simd/vector.h"
-    #if defined(__AVX512F__)
-    #define LX_WIDEN_BFLOAT16 1
-    #define lx_load_bfloat16(from) _mm512_castsi512_ps(_mm512_slli_epi32( \\
-        _mm512_cvtepu16_epi32(_mm256_loadu_si256((const __m256i *)(from))), 16))
-    #elif defined(__AVX2__)
-    #define LX_WIDEN_BFLOAT16 1
-    #define lx_load_eight(from) _mm256_castsi256_ps(_mm256_slli_epi32( \\
-        _mm256_cvtepu16_epi32(_mm_loadu_si128((const __m128i *)(from))), 16))
-    #define lx_load_bfloat16(from) ((lx_vector){lx_load_eight(from), lx_load_eight((from) + 16)})
-    #else
-    #define LX_WIDEN_BFLOAT16 0
-    #define lx_load_bfloat16(from) lx_vector_of(0)
-    #endif
-    """
-    bint LX_WIDEN_BFLOAT16
-    Vector lx_load_bfloat16(const char*)
 
 # What a pass over the rows needs, as a copy that no store can change.
 cdef struct Pass:
@@ -76,8 +56,8 @@ cdef inline const real* widen(Kind kind, const char* at, Py_ssize_t n, real* buf
 cdef inline Vector vector_at(Kind kind, const char* row, int line) noexcept nogil:
     cdef float widened[16]
     cdef const char* at = row + line * 16 * size_of(kind, &widened[0])
-    if kind == BFLOAT16 and LX_WIDEN_BFLOAT16:
-        return lx_load_bfloat16(at)
+    if kind == BFLOAT16:  # for which a compiler's own loop takes two more shuffles
+        return load_bfloat16(at)
     return load_vector(widen(kind, at, 16, &widened[0]))
 
 

@@ -5,29 +5,7 @@ from ..simd.short_rows cimport Vector, fma_vector, load_vector, store_vector, ve
 from ..simd.vmath cimport fma
 
 
-cdef extern from "simd/machine.h" nogil:
-    """
-    #include <string.h>
-    #if defined(__AVX2__)
-    #include <immintrin.h>
-    typedef __m128 lx_quad;
-    #define lx_quad_of _mm_set1_ps
-    #define lx_fma_quad _mm_fmadd_ps
-    #else
-    typedef struct { float at[4]; } lx_quad;
-    #define lx_quad_of(x) ((lx_quad){{x, x, x, x}})
-    static inline lx_quad lx_fma_quad(lx_quad a, lx_quad b, lx_quad c) {
-        for (int j = 0; j < 4; j++) c.at[j] = lx_fmaf(a.at[j], b.at[j], c.at[j]);
-        return c;
-    }
-    #endif
-    static inline lx_quad lx_load_quad(const float *from) {
-        lx_quad x;
-        memcpy(&x, from, sizeof x);
-        return x;
-    }
-    static inline void lx_store_quad(float *to, lx_quad x) { memcpy(to, &x, sizeof x); }
-    """
+cdef extern from "simd/quad.h" nogil:
     ctypedef struct Quad "lx_quad":
         pass
     Quad quad_of "lx_quad_of"(float)

@@ -31,6 +31,24 @@ static inline ptrdiff_t lx_narrow_singles(const void *from, ptrdiff_t n, void *t
                                          _MM_FROUND_TO_NEAREST_INT));
     return n / 8 * 8;
 }
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+static inline ptrdiff_t lx_widen_halves(const void *from, ptrdiff_t n, void *to) {
+    for (ptrdiff_t i = 0; i < n / 8; i++) {
+        float16x8_t halves = vreinterpretq_f16_u16(vld1q_u16((const uint16_t *)from + 8 * i));
+        vst1q_f32((float *)to + 8 * i, vcvt_f32_f16(vget_low_f16(halves)));
+        vst1q_f32((float *)to + 8 * i + 4, vcvt_high_f32_f16(halves));
+    }
+    return n / 8 * 8;
+}
+static inline ptrdiff_t lx_narrow_singles(const void *from, ptrdiff_t n, void *to) {
+    for (ptrdiff_t i = 0; i < n / 8; i++) {
+        float16x4_t low = vcvt_f16_f32(vld1q_f32((const float *)from + 8 * i));
+        float16x8_t halves = vcvt_high_f16_f32(low, vld1q_f32((const float *)from + 8 * i + 4));
+        vst1q_u16((uint16_t *)to + 8 * i, vreinterpretq_u16_f16(halves));
+    }
+    return n / 8 * 8;
+}
 #else
 #define lx_widen_halves(from, n, to) 0
 #define lx_narrow_singles(from, n, to) 0

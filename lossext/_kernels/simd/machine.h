@@ -12,14 +12,8 @@
 #define lx_fma(a, b, c) ((a) * (b) + (c))
 #endif
 
-#if defined(__GNUC__)
 #define lx_prefetch(address) __builtin_prefetch(address, 0, 3)
 #define lx_prefetch_write(address) __builtin_prefetch(address, 1, 3)
 #define lx_prefetch_far(address) __builtin_prefetch(address, 0, 2)
-#else
-#define lx_prefetch_far(address) ((void)0)
-#define lx_prefetch_write(address) ((void)0)
-#define lx_prefetch(address) ((void)0)
-#endif
 
 #endif

@@ -13,6 +13,7 @@ cdef extern from "simd/vector.h" nogil:
     Vector vector_of "lx_vector_of"(float)
     Vector load_vector "lx_load_vector"(const float*)
     Vector load_last "lx_load_last"(const float*, int)
+    Vector load_bfloat16 "lx_load_bfloat16"(const char*)
     void store_vector "lx_store_vector"(float*, Vector)
     Vector fma_vector "lx_fma_vector"(Vector, Vector, Vector)
     float fold_vector "lx_fold_vector"(Vector)

@@ -3,19 +3,32 @@
 #define LOSSEXT_TRANSPOSE_H
 #include <stddef.h>
 #include <string.h>
-#if defined(__SSE2__) || defined(_M_X64)
-#include <immintrin.h>
-#define LX_SSE 1
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 static LX_INLINE void lx_transpose_square(const char *from, ptrdiff_t from_stride, char *to,
                                               ptrdiff_t to_stride, size_t size) {
-#ifdef LX_SSE
+#if defined(__SSE2__)
     if (size == 4) {
         __m128 v[4];
         for (int i = 0; i < 4; i++) v[i] = _mm_loadu_ps((const float *)(from + i * from_stride));
         _MM_TRANSPOSE4_PS(v[0], v[1], v[2], v[3]);
         for (int i = 0; i < 4; i++) _mm_storeu_ps((float *)(to + i * to_stride), v[i]);
+        return;
+    }
+#elif defined(__aarch64__)
+    if (size == 4) {
+        float32x4_t v[4];
+        for (int i = 0; i < 4; i++) v[i] = vld1q_f32((const float *)(from + i * from_stride));
+        float32x4x2_t even = vzipq_f32(v[0], v[2]), odd = vzipq_f32(v[1], v[3]);
+        for (int i = 0; i < 2; i++) {
+            float32x4x2_t pair = vzipq_f32(even.val[i], odd.val[i]);
+            vst1q_f32((float *)(to + 2 * i * to_stride), pair.val[0]);
+            vst1q_f32((float *)(to + (2 * i + 1) * to_stride), pair.val[1]);
+        }
         return;
     }
 #endif
