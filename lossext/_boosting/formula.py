@@ -71,7 +71,7 @@ class FormulaProblem(Problem):
         plan = plan_of(self.loss)
         batch = plan.check(*arguments)
         gradient, hessian = np.empty((2, len(self.predicted), *batch.shape))
-        outs: dict[str, Any] = {"gradients": tuple(gradient), "products": tuple(hessian)}
+        outs: dict[str, Any] = {"gradients": tuple(gradient), "hessians": tuple(hessian)}
         plan.kernel.compute(batch, Request(Order.DIAGONAL, True, batch.weight, **outs))
         return Derivatives(gradient, hessian)
 

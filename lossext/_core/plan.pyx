@@ -78,7 +78,7 @@ cdef class Plan:
         if self.order == GRADIENT:
             request.gradients = in_slots(self.wrt, derivatives, len(batch.arrays))
         elif self.order > GRADIENT:
-            request.products = in_slots(self.wrt, derivatives, len(batch.arrays))
+            request.hessians = in_slots(self.wrt, derivatives, len(batch.arrays))
         if outs is None and derivatives:
             total = self.kernel.compute_new(batch, request)
         else:
@@ -108,7 +108,7 @@ cdef class Plan:
         cdef double total = self.divisor(batch)
         cdef Request request = Request.__new__(Request)
         request.order, request.weight = self.order, batch.weight
-        request.vectors = request.gradients = request.products = ()
+        request.vectors = request.gradients = request.hessians = ()
         request.scale = request.divisor = 1
         if grad_output is not None and self.reduction is _NONE:
             request.upstream = check_shape("grad_output", as_array("grad_output", grad_output),

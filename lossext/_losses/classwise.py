@@ -171,7 +171,7 @@ class SoftmaxKernel(RowKernel):
         scores, axis = batch.arrays[0], batch.axis
         saved = tuple(np.empty_like(scores, batch.precision) for _ in range(self.saved_tiles))
         factors = tuple(np.empty_like(batch.like, FLOAT64) for _ in range(2))
-        self.run(self.formula, batch, request.replace(products=saved), Extras(item_outputs=factors))
+        self.run(self.formula, batch, request.replace(hessians=saved), Extras(item_outputs=factors))
         dtype, in_float64 = float_type(scores), request.in_float64
 
         def product(vector: Array) -> Array:

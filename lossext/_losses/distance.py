@@ -59,7 +59,7 @@ class DistanceKernel(RowKernel):
         full = request.replace(
             vectors=request.vectors[:count],
             gradients=at_full_size(request.gradients),
-            products=at_full_size(request.products),
+            hessians=at_full_size(request.hessians),
         )
         extras = Extras(item_inputs=batch.arrays[count:])
         whole, value = batch.replace(arrays=vectors), math.inf
@@ -68,8 +68,8 @@ class DistanceKernel(RowKernel):
         if math.isinf(value):  # and so also if an item's loss has overflowed float32
             full = full.replace(in_float64=request.in_float64 or self.needs_float64)
             value = self.run(self.formula, whole, full, extras)
-        outs = request.gradients or request.products
-        for out, found in zip(outs, full.gradients or full.products, strict=False):
+        outs = request.gradients or request.hessians
+        for out, found in zip(outs, full.gradients or full.hessians, strict=False):
             if out is not None and found is not None and found is not out:
                 scale_into(1.0, found, out)
         for out in outs[count:]:

@@ -142,10 +142,10 @@ def _compute_apart(kernel: Kernel, batch: Batch, request: Request) -> float:
             for index, out in enumerate(outs)
         )
 
-    gradients, products = new(request.gradients), new(request.products)
-    own = request.replace(gradients=gradients, products=products, accumulate=False)
+    gradients, hessians = new(request.gradients), new(request.hessians)
+    own = request.replace(gradients=gradients, hessians=hessians, accumulate=False)
     value = kernel.compute(batch, own)
-    for out, found in zip(request.gradients + request.products, gradients + products, strict=True):
+    for out, found in zip(request.gradients + request.hessians, gradients + hessians, strict=True):
         if out is not None and found is not None:
             _add_to(out, found)
     return value

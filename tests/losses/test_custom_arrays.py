@@ -98,7 +98,7 @@ def test_sums_and_the_hessian_operator(rng):
 def test_one_pass_gives_every_gradient_and_diagonal(rng):
     m, s, y = rng.standard_normal((3, 100))
     kernel, found = plan_of(lx.CustomLoss(tobit)).kernel, np.empty((4, 100))
-    request = Request(Order.DIAGONAL, True, gradients=tuple(found[:2]), products=tuple(found[2:]))
+    request = Request(Order.DIAGONAL, True, gradients=tuple(found[:2]), hessians=tuple(found[2:]))
     kernel.compute(kernel.check((m, s, y, np.array(False)), None), request)
     z = (y - m) / np.exp(s)
     assert_close(found, [-z / np.exp(s), 1 - z**2, np.exp(-2 * s), 2 * z**2])

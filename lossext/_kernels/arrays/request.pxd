@@ -25,7 +25,7 @@ cdef class Request:
     # These receive the results.
     cdef readonly cnp.ndarray values  # one for each item, or None
     cdef readonly tuple gradients
-    cdef readonly tuple products  # the Hessian times the vectors, or its diagonal
+    cdef readonly tuple hessians  # as the order asks: times the vectors, or the diagonal
     cdef readonly bint accumulate  # add the derivatives to what their arrays hold
 
 

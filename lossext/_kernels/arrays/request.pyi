@@ -22,7 +22,7 @@ class Request:
     vectors: Slots = ()
     values: Array | None = None
     gradients: Slots = ()
-    products: Slots = ()
+    hessians: Slots = ()
     accumulate: bool = False
     def replace(self, **changes: Any) -> Request: ...
 

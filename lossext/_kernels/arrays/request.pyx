@@ -18,10 +18,10 @@ cdef class Request:
     def __init__(self, Order order, bint in_float64, cnp.ndarray weight=None, double divisor=1,
                  double scale=1, cnp.ndarray upstream=None, tuple vectors not None=(),
                  cnp.ndarray values=None, tuple gradients not None=(),
-                 tuple products not None=(), bint accumulate=False):
+                 tuple hessians not None=(), bint accumulate=False):
         self.order, self.in_float64, self.weight = order, in_float64, weight
         self.divisor, self.scale, self.upstream, self.vectors = divisor, scale, upstream, vectors
-        self.values, self.gradients, self.products = values, gradients, products
+        self.values, self.gradients, self.hessians = values, gradients, hessians
         self.accumulate = accumulate
 
     @property
@@ -33,7 +33,7 @@ cdef class Request:
         return Request(**dict(
             order=self.order, in_float64=self.in_float64, weight=self.weight, divisor=self.divisor,
             scale=self.scale, upstream=self.upstream, vectors=self.vectors, values=self.values,
-            gradients=self.gradients, products=self.products, accumulate=self.accumulate)
+            gradients=self.gradients, hessians=self.hessians, accumulate=self.accumulate)
             | changes)
 
 

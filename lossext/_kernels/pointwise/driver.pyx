@@ -98,13 +98,13 @@ class PointwiseKernel(Kernel):
             raise self.domain_error(self.formula, batch, bad) from None
 
     def can_accumulate(self, Batch batch not None, Request request not None):
-        outs = request.gradients + request.products
+        outs = request.gradients + request.hessians
         return all([out is None or out.size == batch.like.size for out in outs])
 
     def save_hessian(self, Batch batch not None, Request request not None):
         """Its diagonal is the whole of it."""
         diagonal = np.empty_like(batch.arrays[0], batch.precision)
-        self.compute(batch, request.replace(order=DIAGONAL, products=(diagonal,)))
+        self.compute(batch, request.replace(order=DIAGONAL, hessians=(diagonal,)))
         dtype = float_type(batch.arrays[0])
         return lambda vector: elementwise.multiply(diagonal, vector, np.empty_like(vector, dtype))
 
@@ -121,7 +121,7 @@ cpdef double evaluate(PointwiseFormula formula, tuple arrays, cnp.ndarray lead,
     cdef Py_ssize_t size
     cdef int k, whole = 0, scalars = 0, repeated = 0
     frame_like(&frame, lead)
-    cdef tuple outs = request.products if is_second_order(request.order) else request.gradients
+    cdef tuple outs = request.hessians if is_second_order(request.order) else request.gradients
     for k in range(len(outs)):
         if outs[k] is not None:
             size = cnp.PyArray_SIZE(<cnp.ndarray>outs[k])

@@ -252,6 +252,6 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, Request reques
     for a in range(ITEM_ARRAYS):
         bind(&call.item_input[a], slot(item_inputs, a), &items)
         bind(&call.item_output[a], slot(item_outputs, a), &items)
-    given = arrays, request.vectors, request.gradients, request.products
+    given = arrays, request.vectors, request.gradients, request.hessians
     return cut_and_run(&call, &frame, axis, formula, given, request.divisor,
                        <double*>data_of(class_sums))

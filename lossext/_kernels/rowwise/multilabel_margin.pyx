@@ -151,7 +151,7 @@ def evaluate(cnp.ndarray input, cnp.ndarray lists, Request request not None):
     items = frame
     drop_axis(&items, axis)
     bind_request(&call.request, request, &items)
-    out = slot(request.products if is_second_order(call.request.order) else request.gradients, 0)
+    out = slot(request.hessians if is_second_order(call.request.order) else request.gradients, 0)
     bind(&call.input, input, &frame)
     bind(&call.lists, lists, &frame)
     bind(&call.vector, slot(request.vectors, 0), &frame)

@@ -189,7 +189,7 @@ def evaluate(cnp.ndarray input not None, int axis, Labels labels not None,
     nll.items, nll.classes = items.size, input.shape[axis]
     size_tasks(&nll, &frame, axis)
 
-    out = slot(request.products if is_second_order(request.order) else request.gradients, 0)
+    out = slot(request.hessians if is_second_order(request.order) else request.gradients, 0)
     bind_request(&nll.request, request, &items)
     bind_labels(&nll.labels, labels, &items)
     bind_by_class(&nll.input, input, &items, axis)
