@@ -4,20 +4,30 @@ coefficients of its derivatives. overlap.pyx defines the terms. With S = 1 - L a
 
     BASE = S / D        MATCH = -(2 + e S) / D
 
-A step is how a quantity moves along the vectors. This works in float64, on a block of classes.
+A step is how a quantity moves along the vectors. This works in float64, and a task is a block
+of classes.
 """
 
 cimport numpy as cnp
 
 from ..arrays.items cimport load_weights
-from ..arrays.operands cimport Frame, c_frame, data_of, store
+from ..arrays.operands cimport Frame, allocate, c_frame, ceil_div, data_of, store
 from ..arrays.outcomes cimport BLOCK
 from ..arrays.request cimport HVP, BoundRequest, Request, bind_request, item_factors
+from ..runtime.threads cimport run, team_size
 from ..simd.sums cimport block_sum
 from ..simd.vmath cimport real, select, times
 from .overlap cimport BASE, BASE_STEP, COEFFICIENTS, INVERSE_DENOMINATOR, MATCH, MATCH_STEP
 
 cnp.import_array()
+
+cdef struct RatiosCall:
+    BoundRequest request
+    const double* sums
+    void* coefficients  # or NULL
+    Py_ssize_t classes, sum_rows, coefficient_rows
+    double smooth, excess
+    double* totals  # of each task's values
 
 # Of a block of classes.
 cdef struct Ratios:
@@ -84,6 +94,30 @@ cdef double write_values(const BoundRequest* request, const Ratios* ratios, Py_s
     return block_sum(&value[0], n)
 
 
+cdef void run_task(void* context, Py_ssize_t task, int thread) noexcept nogil:
+    cdef const RatiosCall* call = <RatiosCall*>context
+    cdef Ratios ratios
+    cdef double weight[BLOCK]
+    cdef double factor[BLOCK]
+    cdef Py_ssize_t classes = call.classes, rows = call.coefficient_rows
+    cdef Py_ssize_t blocks = ceil_div(classes, BLOCK)
+    cdef Py_ssize_t group = task // blocks, first = task % blocks * BLOCK
+    cdef Py_ssize_t n = min(<Py_ssize_t>BLOCK, classes - first)
+    cdef Py_ssize_t item = group * classes + first, offset = group * rows * classes + first
+    find_ratios(call.sums + group * call.sum_rows * classes + first, classes, call.sum_rows > 2,
+                call.smooth, n, &ratios)
+    call.totals[task] = write_values(&call.request, &ratios, item, n, weight)
+    if not call.coefficients:
+        return
+    item_factors(&call.request, &weight[0], item, n, &factor[0])
+    if call.request.in_float64:
+        write_coefficients(&ratios, factor, call.excess, rows, classes, n,
+                           <double*>call.coefficients + offset)
+    else:
+        write_coefficients(&ratios, factor, call.excess, rows, classes, n,
+                           <float*>call.coefficients + offset)
+
+
 def evaluate(cnp.ndarray sums, cnp.ndarray like, Request request not None,
              cnp.ndarray coefficients, *, double smooth, double alpha, double beta):
     """Fill the request's values and any coefficients, and return the reduced value.
@@ -92,27 +126,18 @@ def evaluate(cnp.ndarray sums, cnp.ndarray like, Request request not None,
     first order. `like` has the items' shape.
     """
     cdef Frame frame
-    cdef BoundRequest asked
-    cdef Ratios ratios
-    cdef double weight[BLOCK]
-    cdef double factor[BLOCK]
-    cdef double total = 0, excess = 2 * (alpha + beta - 1)
-    cdef Py_ssize_t group, first, n, offset, classes = sums.shape[2], sum_rows = sums.shape[1]
-    cdef Py_ssize_t rows = 0 if coefficients is None else coefficients.shape[1]
-    cdef void* to = data_of(coefficients)
+    cdef RatiosCall call
+    cdef Py_ssize_t task, tasks = sums.shape[0] * ceil_div(sums.shape[2], BLOCK)
+    cdef double total = 0
     c_frame(&frame, like)
-    bind_request(&asked, request, &frame)
-    for group in range(sums.shape[0]):
-        for first in range(0, classes, BLOCK):
-            n, offset = min(<Py_ssize_t>BLOCK, classes - first), group * rows * classes + first
-            find_ratios(<double*>sums.data + group * sum_rows * classes + first, classes,
-                        sum_rows > 2, smooth, n, &ratios)
-            total += write_values(&asked, &ratios, group * classes + first, n, weight)
-            if not to:
-                continue
-            item_factors(&asked, &weight[0], group * classes + first, n, &factor[0])
-            if asked.in_float64:
-                write_coefficients(&ratios, factor, excess, rows, classes, n, <double*>to + offset)
-            else:
-                write_coefficients(&ratios, factor, excess, rows, classes, n, <float*>to + offset)
+    bind_request(&call.request, request, &frame)
+    call.sums, call.sum_rows, call.classes = <double*>sums.data, sums.shape[1], sums.shape[2]
+    call.coefficients = data_of(coefficients)
+    call.coefficient_rows = 0 if coefficients is None else coefficients.shape[1]
+    call.smooth, call.excess = smooth, 2 * (alpha + beta - 1)
+    _owner = allocate(tasks * sizeof(double), <void**>&call.totals)
+    with nogil:
+        run(run_task, &call, tasks, team_size(tasks, 4 * frame.size))
+    for task in range(tasks):
+        total += call.totals[task]
     return total / request.divisor

@@ -225,9 +225,12 @@ cdef double cut_and_run(TiledCall* call, Frame* frame, int axis, RowFormula form
     cdef Py_ssize_t affordable = max(2 * input_bytes // max(call.thread_bytes, 1), 1)
     cdef int team = team_size(min(tasks, affordable), 4 * frame.size)
     _owner = give_memory(call, tasks, team if tasks else 0)
+    if call.sums and call.group_tasks == 1:  # so a task's sums are its group's
+        call.class_sums = class_sums
     with nogil:
         run(task, call, tasks, team)
-        add_class_sums(call, tasks, class_sums)
+        if call.class_sums != class_sums:
+            add_class_sums(call, tasks, class_sums)
     return conclude(call.outcomes, tasks, divisor, frame)
 
 
@@ -239,7 +242,8 @@ def evaluate(RowFormula formula not None, tuple arrays, int axis, Request reques
     The arrays broadcast to the first, which has the classes along `axis`. Its other axes are the
     items', to which `labels`, `item_inputs` and `item_outputs` broadcast. `groups` is 1, or the
     length of the first axis. `class_input`, in the type computed in, and `class_sums`, in float64,
-    are C-ordered and of shape (groups, rows, classes). tiles.pxd says what a formula sees of each.
+    are C-ordered and of shape (groups, rows, classes). `class_sums` starts as zeros. tiles.pxd says
+    what a formula sees of each.
     """
     cdef TiledCall call
     cdef Frame frame, items
