@@ -16,3 +16,5 @@ cdef class Batch:
 
 
 cdef Batch new_batch(tuple arrays, cnp.ndarray like, cnp.ndarray weight, double total_weight)
+cpdef Batch check_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray class_weight,
+                         ignore_index)

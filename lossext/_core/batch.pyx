@@ -96,8 +96,8 @@ def check_rows(tuple arrays not None, cnp.ndarray weight, long long axis, cnp.nd
     return batch
 
 
-def check_labels(tuple arrays not None, cnp.ndarray weight, long long axis,
-                 cnp.ndarray class_weight, ignore_index):
+cpdef Batch check_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray class_weight,
+                         ignore_index):
     """As `check_rows`, with a label for each item in the second array."""
     return with_labels(arrays, weight, axis, class_weight, ignore_index, False)
 
@@ -110,13 +110,22 @@ def check_either_target(tuple arrays not None, cnp.ndarray weight, long long axi
     if ignore_index is not None and ignore_index >= 0:
         raise ValueError(f"ignore_index={ignore_index} needs labels, but target has the input's "
                          f"shape {arrays[0].shape} and so holds probabilities")
-    return check_rows(arrays, weight, axis, class_weight)
+    return check_rows(arrays, weights_of_rows(weight, arrays[0], axis), axis, class_weight)
+
+
+cdef cnp.ndarray weights_of_rows(cnp.ndarray weight, cnp.ndarray scores, long long axis):
+    """Like labels, they may come with a class axis of length 1."""
+    if weight is None or weight.ndim != scores.ndim:
+        return weight
+    axis = class_axis(axis, (<object>scores).shape)
+    return weight.squeeze(axis) if weight.shape[axis] == 1 else weight
 
 
 cdef Batch with_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray class_weight,
                        ignore_index, bint or_probabilities):
-    cdef Batch batch = of_rows(arrays, weight, axis, class_weight)
     cdef cnp.ndarray scores = arrays[0], target = arrays[1]
+    weight = weights_of_rows(weight, scores, axis)
+    cdef Batch batch = of_rows(arrays, weight, axis, class_weight)
     if weight is not None:
         total_sample_weight(weight, batch.shape)
     if not cnp.PyArray_SAMESHAPE(target, batch.like):

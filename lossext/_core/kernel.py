@@ -9,7 +9,7 @@ from .._kernels.arrays.formulas import Formula
 from .._kernels.arrays.intake import empty_like
 from .._kernels.arrays.request import Order, Request
 from .arrays import Array, Arrays, Shape, Shaped, element
-from .batch import Batch
+from .batch import Batch, class_axis
 
 # Multiplies a Hessian by a vector that has the shape of the loss's first array.
 Product = Callable[[Array], Array]
@@ -92,3 +92,16 @@ class Kernel(_Frozen):
         return ValueError(
             f"{self.name} needs {name} to be {domain.words}, but {position} is {value!s}"
         )
+
+
+class ClassKernel(Kernel):
+    """What is shared by every loss over classes, whichever driver runs it."""
+
+    axis: int = -1
+    class_weight: Array | None = None  # float64, contiguous
+    ignore_index: int | None = None
+
+    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
+        shape = arrays[0].shape
+        axis = class_axis(self.axis, shape)
+        return *shape[:axis], *shape[axis + 1 :]

@@ -1,48 +1,23 @@
 """Losses over many classes."""
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from .._core.arrays import (
     Array,
     Arrays,
     check_shape,
-    float_type,
     same_elements,
 )
-from .._core.batch import Batch, check_labels, class_axis
-from .._core.kernel import Kernel, Product
+from .._core.batch import Batch, class_axis
+from .._core.kernel import Kernel
 from .._kernels.arrays.domains import NON_NEGATIVE
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from . import options
-from .classwise import ClassKernel, SoftmaxKernel
+from .classwise import SoftmaxKernel
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
-from .pixel_weights import without_class_axis
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget
-
-
-class NLLKernel(ClassKernel):
-    name: str = "NLLLoss"
-
-    def check(self, arrays: Arrays, weight: Array | None) -> Batch:
-        if weight is not None:
-            weight = without_class_axis(weight, arrays[0].shape, self.axis)
-        return check_labels(arrays, weight, self.axis, self.class_weight, self.ignore_index)
-
-    def new_derivative(self, array: Array, index: int) -> Array:
-        return nll.new_derivative(array)
-
-    def compute(self, batch: Batch, request: Request) -> float:
-        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request, False)
-
-    def compute_new(self, batch: Batch, request: Request) -> float:
-        return nll.evaluate(batch.arrays[0], batch.axis, batch.labels, request, True)
-
-    def save_hessian(self, batch: Batch, request: Request) -> Product:
-        dtype = float_type(batch.arrays[0])
-        return lambda vector: np.zeros(vector.shape, dtype)
 
 
 class CrossEntropyKernel(SoftmaxKernel):
@@ -130,9 +105,11 @@ class NLLLoss(OfInputAndTarget):
 
     _link = None
 
-    def _make_kernel(self) -> NLLKernel:
+    def _make_kernel(self) -> nll.NLLKernel:
         class_weight = options.checked(self.weight)
-        return NLLKernel(axis=self.axis, class_weight=class_weight, ignore_index=self.ignore_index)
+        return nll.NLLKernel(
+            axis=self.axis, class_weight=class_weight, ignore_index=self.ignore_index
+        )
 
     def _exported(
         self, ops: Ops, x: Tensor, target: Tensor, *, weight: Tensor | None = None

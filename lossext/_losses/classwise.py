@@ -1,7 +1,6 @@
 """The kernels of the losses whose input has a class axis."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,18 +11,16 @@ from .._core.arrays import (
     Array,
     Arrays,
     Shape,
-    Shaped,
     float_type,
     same_elements,
 )
 from .._core.batch import Batch, check_either_target, class_axis
 from .._core.elementwise import ZERO, scale_into
-from .._core.kernel import Kernel, Product, Resizing
+from .._core.kernel import ClassKernel, Product, Resizing
 from .._kernels import BadElement
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import driver, resized
 from .._kernels.rowwise.tiles import RowFormula
-from .pixel_weights import without_class_axis
 
 
 def check_several_classes(name: str, shape: Shape, axis: int, instead: str) -> None:
@@ -33,19 +30,6 @@ def check_several_classes(name: str, shape: Shape, axis: int, instead: str) -> N
             f"input has shape {shape}, with classes along axis {axis}. "
             f"For one logit of a binary mask or label, use {instead}"
         )
-
-
-class ClassKernel(Kernel):
-    """What is shared by every loss over classes, whichever driver runs it."""
-
-    axis: int = -1
-    class_weight: Array | None = None  # float64, contiguous
-    ignore_index: int | None = None
-
-    def item_shape(self, arrays: Sequence[Shaped]) -> Shape:
-        shape = arrays[0].shape
-        axis = class_axis(self.axis, shape)
-        return *shape[:axis], *shape[axis + 1 :]
 
 
 class Extras(NamedTuple):
@@ -153,8 +137,6 @@ class SoftmaxKernel(RowKernel):
     def check(self, arrays: Arrays, weight: Array | None) -> Batch:
         if 1 in arrays[0].shape and self.for_one_class:
             check_several_classes(self.name, arrays[0].shape, self.axis, self.for_one_class)
-        if weight is not None:
-            weight = without_class_axis(weight, arrays[0].shape, self.axis)
         return check_either_target(arrays, weight, self.axis, self.class_weight, self.ignore_index)
 
     def compute(self, batch: Batch, request: Request) -> float:

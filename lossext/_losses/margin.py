@@ -5,11 +5,12 @@ from numpy.typing import ArrayLike
 from .._core.arrays import Array, Arrays, check_shape
 from .._core.batch import Batch, check_labels, check_rows, count_labels
 from .._core.checks import check_real
+from .._core.kernel import ClassKernel
 from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.arrays.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
 from . import options
-from .classwise import ClassKernel, RowKernel
+from .classwise import RowKernel
 from .exported import Counted, Ops, Tensor, binary_cross_entropy
 from .signatures import OfInputAndTarget
 

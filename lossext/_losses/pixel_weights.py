@@ -10,13 +10,6 @@ from .exported import Tensor
 Weight = TypeVar("Weight", Array, Tensor)
 
 
-def without_class_axis(weight: Weight, logits: Shape, axis: int) -> Weight:
-    """Like labels, the weights of rows of classes may have a class axis of length 1."""
-    if weight.ndim != len(logits) or weight.shape[axis := class_axis(axis, logits)] != 1:
-        return weight
-    return weight.squeeze(axis)
-
-
 def check_channel_axis(weight: Shape, mask: Shape) -> None:
     """Broadcasting would take the samples of (samples, height, width) for the mask's channels."""
     if len(mask) > 2 and tuple(weight) == tuple(mask[1:]) and mask[0] == mask[1] > 1:
@@ -31,4 +24,7 @@ def pixel_weight(weight: Weight, logits: Shape, items: Shape, on_pixels: Kernel)
     if len(items) == len(logits):
         check_channel_axis(weight.shape, items)
         return weight
-    return without_class_axis(weight, logits, getattr(on_pixels, "axis", -1))
+    if weight.ndim != len(logits):
+        return weight
+    axis = class_axis(getattr(on_pixels, "axis", -1), logits)
+    return weight.squeeze(axis) if weight.shape[axis] == 1 else weight

@@ -1,7 +1,4 @@
-from ..._core.arrays import Array
-from ..arrays.request import Labels, Request
+from ..._core.kernel import ClassKernel
 
-def new_derivative(input: Array) -> Array: ...
-def evaluate(
-    input: Array, axis: int, labels: Labels | None, request: Request, is_new: bool
-) -> float: ...
+class NLLKernel(ClassKernel):
+    name: str = "NLLLoss"

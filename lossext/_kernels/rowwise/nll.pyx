@@ -8,10 +8,13 @@ Most of the time goes to the gradient's zeros, which each task writes just befor
 
 import numpy as np
 
+from ..._core.kernel import ClassKernel
+
 cimport numpy as cnp
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
+from ..._core.batch cimport Batch, check_labels
 from ..arrays.intake cimport empty_like, float_type
 from ..arrays.operands cimport (Frame, Operand, allocate, bind, bind_without, ceil_div, drop_axis,
                                 elements_within, frame_like, load_at, locate, move_axis, store,
@@ -45,6 +48,27 @@ cdef struct NLLCall:
     bint in_one_run  # a task's elements are neighbours there; or else it is (classes, items)
     Py_ssize_t items, classes, task_items
     Outcome* outcomes
+
+
+class NLLKernel(ClassKernel):
+    name: str = "NLLLoss"
+
+    def check(self, tuple arrays not None, cnp.ndarray weight):
+        return check_labels(arrays, weight, self.axis, self.class_weight, self.ignore_index)
+
+    def new_derivative(self, cnp.ndarray input not None, index):
+        return fresh_zeros(input) if gets_fresh_pages(input) else empty_like(input)
+
+    def compute(self, Batch batch not None, Request request not None):
+        return evaluate(batch.arrays[0], batch.axis, batch.labels, request, False)
+
+    def compute_new(self, Batch batch not None, Request request not None):
+        cdef bint is_zeroed = gets_fresh_pages(batch.arrays[0])
+        return evaluate(batch.arrays[0], batch.axis, batch.labels, request, is_zeroed)
+
+    def save_hessian(self, Batch batch not None, request):
+        dtype = float_type(batch.arrays[0])
+        return lambda vector: np.zeros(vector.shape, dtype)
 
 
 cdef void locate_labels(const ByClass* array, Py_ssize_t start, Py_ssize_t n, const int64_t* label,
@@ -162,10 +186,8 @@ cdef inline bint gets_fresh_pages(cnp.ndarray input) noexcept:
     return cnp.PyArray_NBYTES(input) >= FRESH_BYTES
 
 
-def new_derivative(cnp.ndarray input not None):
-    """An array in the input's shape and layout, for `evaluate` with `is_new`."""
-    if not gets_fresh_pages(input):
-        return empty_like(input)
+cdef cnp.ndarray fresh_zeros(cnp.ndarray input):
+    """In the input's shape and layout."""
     cdef Frame frame
     frame_like(&frame, input)
     order = [frame.order[k] for k in range(frame.ndim)]
@@ -173,13 +195,13 @@ def new_derivative(cnp.ndarray input not None):
     return zeros.transpose(np.argsort(order))  # zeros_like would write to every page
 
 
-def evaluate(cnp.ndarray input not None, int axis, Labels labels not None,
-             Request request not None, bint is_new):
+cdef double evaluate(cnp.ndarray input, int axis, Labels labels, Request request,
+                     bint is_zeroed) except? -1:
     """Fill the request's outputs and return its reduced value.
 
     input: (..., classes, ...), with the classes along `axis`. Vectors and derivatives: the same.
     labels, weights and values: the input's shape without `axis`. The labels have been checked.
-    is_new: whether the derivative's array comes straight from `new_derivative`.
+    is_zeroed: whether the derivative's array holds zeros already.
     """
     cdef NLLCall nll
     cdef Frame frame, items
@@ -195,7 +217,7 @@ def evaluate(cnp.ndarray input not None, int axis, Labels labels not None,
     bind_by_class(&nll.input, input, &items, axis)
     bind_by_class(&nll.vector, slot(request.vectors, 0), &items, axis)
     bind_by_class(&nll.out, out, &items, axis)
-    bind(&nll.to_zero, None if is_new and gets_fresh_pages(input) else out, &frame)
+    bind(&nll.to_zero, None if is_zeroed else out, &frame)
 
     cdef Py_ssize_t tasks = ceil_div(nll.items, nll.task_items)
     cdef Py_ssize_t work = nll.items * (8 + (0 if out is None else nll.classes // 4))
