@@ -1,9 +1,11 @@
 """Translate each kernel to C once, then compile it once per instruction set."""
 
+import gc
 import itertools
 import os
 import platform
 import re
+import shlex
 import subprocess
 import sys
 import sysconfig
@@ -22,7 +24,30 @@ BUILT_ONCE = "# built once"
 # Their loops of two or three instructions would spend as long on counting as on arithmetic.
 UNROLLED = {"interpreter"}
 
-MSVC = sys.platform == "win32"
+WITHOUT_COMPILER = """lossext needs GCC or clang, and {!r} is not one that runs here. To get one:
+  Windows: conda install -c conda-forge gcc, or MSYS2's mingw-w64-ucrt-x86_64-gcc, on the PATH
+  macOS:   xcode-select --install
+  Debian:  apt install gcc"""
+WITHOUT_OPENMP = """{!r} has no omp.h. Install its OpenMP package, such as Debian's libomp-dev,
+or set LOSSEXT_OPENMP=0 to build without threads."""
+
+if sys.platform == "darwin":  # one processor, also where Python itself is built for two
+    os.environ.setdefault("ARCHFLAGS", f"-arch {platform.machine()}")
+COMPILER = os.environ.get("CC") or sysconfig.get_config_var("CC") or "gcc"
+
+
+def macros(*flags: str) -> set[str]:
+    """What the compiler defines with these flags, or nothing if it fails. They describe the target,
+    which need not be this machine."""
+    own = [COMPILER, *(os.environ.get(name, "") for name in ("ARCHFLAGS", "CPPFLAGS"))]
+    command = " ".join([*own, shlex.join(flags), "-dM -E -x c -"])
+    done = subprocess.run(command, shell=True, input="", capture_output=True, text=True)
+    return set() if done.returncode else set(re.findall(r"#define (\w+)", done.stdout))
+
+
+if "__GNUC__" not in (TARGET := macros()):
+    sys.exit(WITHOUT_COMPILER.format(COMPILER))
+
 # Contraction is off so that an expression has the same bits in every loop that it is inlined in;
 # the polynomials ask for their fused multiply-adds. -ffast-math would drop the handling of NaN.
 FLAGS = ["-O3", "-g0", "-fno-wrapv", "-fno-math-errno", "-fno-trapping-math", "-ffp-contract=off"]
@@ -34,13 +59,15 @@ GCC_FLAGS = [
     *("-fno-gcse-after-reload", "-fno-schedule-insns2"),  # slow, and of no use out of order
     "--param=vect-max-version-for-alias-checks=40",
 ]
-COMPILER = os.environ.get("CC") or sysconfig.get_config_var("CC")
-if MSVC:
-    FLAGS = ["/O2", "/std:c11"]
-elif "clang" not in subprocess.getoutput(f"{COMPILER} --version"):
+LINK_FLAGS = []
+if "__clang__" not in TARGET:
     FLAGS += GCC_FLAGS
-
-INLINE = "__forceinline" if MSVC else "inline __attribute__((always_inline))"
+if "_WIN32" in TARGET:
+    FLAGS += ["-DMS_WIN64"]
+    if "__clang__" not in TARGET:  # GCC may spill AVX registers to a stack that it has not aligned
+        FLAGS += ["-Wa,-muse-unaligned-vector-move"]
+if sys.platform == "win32":  # where Python would not find the compiler's own DLLs
+    LINK_FLAGS += ["-static"]
 
 SANITIZERS = []
 if os.environ.get("LOSSEXT_SANITIZE"):
@@ -48,25 +75,34 @@ if os.environ.get("LOSSEXT_SANITIZE"):
 
 # cpu.pyx checks for the same features.
 INSTRUCTION_SETS: dict[str, list[str]] = {"baseline": []}
-if platform.machine() == "x86_64" and sys.platform == "linux":
+if "__x86_64__" in TARGET:
     avx2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi2"]
     avx512 = ["-mavx512f", "-mavx512vl", "-mavx512dq", "-mavx512bw", "-mprefer-vector-width=512"]
     # Every processor with AVX-512 can prefetch for writing.
     INSTRUCTION_SETS |= {"avx2": avx2, "avx512": [*avx2, *avx512, "-mprfchw"]}
 if (chosen := os.environ.get("LOSSEXT_BUILD_ISAS")) == "native":
-    features = Path("/proc/cpuinfo").read_text().split() if len(INSTRUCTION_SETS) > 1 else []
-    usable = [
-        isa
-        for isa, flags in INSTRUCTION_SETS.items()
-        if all(flag[2:] in features for flag in flags if not flag.startswith("-mpr"))
-    ]
-    chosen = usable[-1]
+    native = macros("-march=native")
+    needs = {isa: macros(*flags) - TARGET for isa, flags in INSTRUCTION_SETS.items()}
+    chosen = [isa for isa in needs if needs[isa] <= native][-1]
 if chosen:
     INSTRUCTION_SETS = {isa: INSTRUCTION_SETS[isa] for isa in chosen.split(",")}
 
-# Apple's compiler understands OpenMP but comes with no runtime, so LDFLAGS has to name LLVM's.
-OPENMP_FLAGS = {"win32": ["/openmp"], "darwin": ["-Xpreprocessor", "-fopenmp"]}
-OPENMP = os.environ.get("LOSSEXT_OPENMP", "0" if sys.platform == "darwin" else "1") == "1"
+# An unlinked build leaves the runtime to _kernels/runtime/libomp.py, which says why.
+OPENMP = os.environ.get("LOSSEXT_OPENMP", "1")
+LINKED = OPENMP == "0" or (OPENMP == "1" and "__APPLE__" not in TARGET)
+OPENMP_LINK_FLAGS = ["-fopenmp"] if LINKED and OPENMP != "0" else []
+OPENMP_FLAGS = OPENMP_LINK_FLAGS
+if not LINKED:
+    OPENMP_FLAGS = ["-Xclang", "-fopenmp", f"-I{KERNELS / 'runtime/unlinked'}"]
+if OPENMP_LINK_FLAGS and not macros("-fopenmp", "-include", "omp.h"):
+    sys.exit(WITHOUT_OPENMP.format(COMPILER))
+
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("LX_INLINE", "inline __attribute__((always_inline))"),
+    ("LX_OPENMP", str(int(OPENMP != "0"))),
+    ("LX_LINKED", str(int(LINKED))),
+]
 
 
 def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Extension:
@@ -75,9 +111,9 @@ def extension(name: str, source: Path, flags: list[str], *depends: Path) -> Exte
         [source.as_posix()],
         depends=[path.as_posix() for path in (*depends, *KERNELS.rglob("*.h"))],
         include_dirs=[str(KERNELS), numpy.get_include()],
-        define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"), ("LX_INLINE", INLINE)],
+        define_macros=MACROS,
         extra_compile_args=FLAGS + flags + SANITIZERS,
-        extra_link_args=[] if MSVC else flags + SANITIZERS,
+        extra_link_args=LINK_FLAGS + SANITIZERS,
     )
 
 
@@ -107,12 +143,14 @@ def variants(name: str, source: Path) -> list[Extension]:
     """The extensions that are compiled from one generated C file."""
     cython = source.relative_to(GENERATED).with_suffix(".pyx")
     package = name.rpartition(".")[0]
-    if source.stem == "openmp":  # lossext/torch/_bridge/tensors.py says why there are two
-        flags = OPENMP_FLAGS.get(sys.platform, ["-fopenmp"]) if OPENMP else []
-        return [extension(name, source, flags), copy_in("late", package, source, flags)]
+    if source.stem == "openmp":  # `share_loaded_runtime` in threads.pyx says why there are two
+        both = extension(name, source, OPENMP_FLAGS), copy_in("late", package, source, OPENMP_FLAGS)
+        for each in both:
+            each.extra_link_args += OPENMP_LINK_FLAGS
+        return list(both)
     if BUILT_ONCE in cython.read_text("utf-8").splitlines():
         return [extension(name, source, [])]
-    own = ["-funroll-loops"] if source.stem in UNROLLED and not MSVC else []
+    own = ["-funroll-loops"] if source.stem in UNROLLED else []
     return [copy_in(isa, package, source, flags + own) for isa, flags in INSTRUCTION_SETS.items()]
 
 
@@ -136,6 +174,7 @@ class BuildWithProgress(build_ext):
 
 if __name__ == "__main__":
     print("Translating the kernels to C.", file=sys.stderr)
+    gc.disable()  # which would take a third of the time
     translated = cythonize(  # type: ignore[unused-ignore]
         sources(),
         quiet=True,
@@ -149,14 +188,17 @@ if __name__ == "__main__":
             "initializedcheck": False,
             "auto_pickle": False,
             "binding": False,
+            "freethreading_compatible": True,
+            "emit_code_comments": False,
         },
     )
     for each in translated:
         force_inlining(Path(each.sources[0]))
+    compiler = "mingw32" if sys.platform == "win32" else None
     setup(
         ext_modules=[
             variant for each in translated for variant in variants(each.name, Path(each.sources[0]))
         ],
         cmdclass={"build_ext": BuildWithProgress},
-        options={"build_ext": {"parallel": os.cpu_count()}},
+        options={"build_ext": {"parallel": os.cpu_count(), "compiler": compiler}},
     )

@@ -46,7 +46,7 @@ def runtime_info() -> dict[str, Any]:
     -------
     dict
         "isa" is the instruction set in use, and "available_isas" those that this machine and build
-        have. "openmp" says whether the build has threads, and "threads" is their number.
+        have. "openmp" says whether the kernels have threads, and "threads" is their number.
 
     Examples
     --------
@@ -56,7 +56,7 @@ def runtime_info() -> dict[str, Any]:
     return {
         "isa": runtime.ISA,
         "available_isas": list(runtime.AVAILABLE_ISAS),
-        "openmp": threads.OPENMP,
+        "openmp": threads.has_openmp(),
         "threads": get_num_threads(),
     }
 

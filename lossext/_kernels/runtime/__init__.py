@@ -2,8 +2,7 @@
 
 import os
 
-from . import cpu
-from .loading import load_openmp
+from . import cpu, threads
 
 _BUILT = os.path.join(os.path.dirname(__path__[0]), "arrays")
 AVAILABLE_ISAS = [name for name in cpu.supported() if os.path.isdir(os.path.join(_BUILT, name))]
@@ -18,4 +17,4 @@ def use_instruction_set(package_path: list[str]) -> None:
     package_path.append(os.path.join(package_path[0], ISA))
 
 
-load_openmp()
+threads.start()

@@ -3,7 +3,7 @@
 
 cdef extern from *:
     """
-    #if defined(__x86_64__) && defined(__GNUC__)
+    #if defined(__x86_64__)
     #define LX_HAS(feature) __builtin_cpu_supports(feature)
     #else
     #define LX_HAS(feature) 0

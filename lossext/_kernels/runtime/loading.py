@@ -5,14 +5,14 @@ import os
 import re
 import sys
 from contextlib import ExitStack
-from importlib.util import find_spec
 from pathlib import Path
 
 _BINDING = {"OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY"}
 
 
-def load_openmp() -> None:
-    """The environment and the calling thread's affinity are left as they were."""
+def load_openmp() -> int:
+    """Import openmp.pyx, and return the address of its functions. The environment and the calling
+    thread's affinity are left as they were."""
     with ExitStack() as undo:
         # With libgomp's long default spin, its idle workers and a BLAS's fight for the same cores.
         if not {"GOMP_SPINCOUNT", "OMP_WAIT_POLICY"} & os.environ.keys():
@@ -24,17 +24,9 @@ def load_openmp() -> None:
             before = os.sched_getaffinity(0)
             undo.callback(os.sched_setaffinity, 0, before)
             os.sched_setaffinity(0, before | _cores_of_loaded_runtimes())
-        if sys.platform == "darwin":
-            _load_torchs_runtime()
-        from . import threads  # noqa: F401
+        from . import openmp
 
-
-def _load_torchs_runtime() -> None:
-    """Two copies of LLVM's runtime cannot both start in a process, and torch will start its own."""
-    torch = find_spec("torch")
-    for folder in (torch and torch.submodule_search_locations) or ():
-        for path in Path(folder).glob("lib/libomp.dylib"):
-            ctypes.CDLL(str(path), ctypes.RTLD_GLOBAL)
+        return openmp.ADDRESS
 
 
 def _cores_of_loaded_runtimes() -> set[int]:

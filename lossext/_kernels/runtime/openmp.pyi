@@ -1,2 +1,1 @@
 ADDRESS: int
-PRESENT: bool

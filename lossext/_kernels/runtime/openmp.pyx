@@ -5,7 +5,6 @@ from cython.parallel cimport prange, threadid
 from .interface cimport Runtime, Task, run_with_room
 
 cdef extern from "runtime/pool.h" nogil:
-    bint LX_OPENMP
     int omp_get_max_threads()
     void omp_set_num_threads(int)
     bint lx_can_start(int)
@@ -52,4 +51,3 @@ runtime.share, runtime.can_start, runtime.release = share, can_start, release
 runtime.get_count, runtime.set_count = get_count, set_count
 runtime.keeps_workers = lx_keeps_workers()
 ADDRESS = <size_t>&runtime
-PRESENT = LX_OPENMP

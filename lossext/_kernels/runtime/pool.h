@@ -4,28 +4,22 @@
 
 #ifdef _OPENMP
 #include <omp.h>
-#define LX_OPENMP 1
 #else
-#define LX_OPENMP 0
 #define omp_get_max_threads() 1
 #define omp_set_num_threads(n) ((void)0)
 #endif
 
-#ifdef _MSC_VER
-#include <intrin.h>
-#define LX_THREAD_LOCAL __declspec(thread)
-#define lx_fetch_add(counter, n) _InterlockedExchangeAdd64(counter, n)
-#define lx_observe(counter) _InterlockedOr64(counter, 0)
+#ifdef _WIN32
 __declspec(dllimport) int __stdcall SwitchToThread(void);
 #define lx_yield() SwitchToThread()
 #else
-#define LX_THREAD_LOCAL _Thread_local
 #include <sched.h>
+#define lx_yield() sched_yield()
+#endif
+
 /* A thread that observes a count also sees what was written before each addition to it. */
 #define lx_fetch_add(counter, n) __atomic_fetch_add(counter, n, __ATOMIC_ACQ_REL)
 #define lx_observe(counter) __atomic_load_n(counter, __ATOMIC_ACQUIRE)
-#define lx_yield() sched_yield()
-#endif
 
 #define LX_MOST_THREADS 1024
 
@@ -33,7 +27,7 @@ __declspec(dllimport) int __stdcall SwitchToThread(void);
 #include <pthread.h>
 #include <stdlib.h>
 
-static LX_THREAD_LOCAL int lx_started; /* OpenMP keeps a pool for each calling thread */
+static _Thread_local int lx_started; /* OpenMP keeps a pool for each calling thread */
 
 static void *lx_wait_at(void *gate) {
     pthread_mutex_lock(gate);
@@ -75,8 +69,12 @@ static int lx_can_start(int count) {
 #define lx_release_pool() (lx_started = 0, (void)omp_pause_resource_all(omp_pause_soft))
 
 /* LLVM's and Intel's runtimes, which can also stand in for libgomp, only put workers to sleep. */
+#ifdef __clang__
+#define lx_keeps_workers() 1
+#else
 extern int kmp_get_blocktime(void) __attribute__((weak));
 #define lx_keeps_workers() (&kmp_get_blocktime != NULL)
+#endif
 #else
 #define lx_keeps_workers() 0
 #define lx_can_start(count) 1

@@ -5,16 +5,21 @@ Kernels cut their work into tasks by size alone and combine the tasks' results i
 thread runs a task never shows in the result.
 """
 
-from . import openmp
+import warnings
+from importlib import import_module
+
+from . import libomp
+from .loading import load_openmp
 
 from .interface cimport Runtime, run_with_room
 
 
 cdef extern from "runtime/pool.h" nogil:
     """
-    static LX_THREAD_LOCAL long lx_applied;
+    static _Thread_local long lx_applied;
     """
     enum: MOST_THREADS "LX_MOST_THREADS"
+    bint LX_OPENMP, LX_LINKED
     long lx_applied
     long long lx_fetch_add(long long*, long long)
     long long lx_observe(long long*)
@@ -25,19 +30,29 @@ cdef enum:
     WORK_PER_THREAD = 32768
     SPINS = 20000  # of a waiting thread, before it offers its core to others
 
-OPENMP = openmp.PRESENT
 MAX_THREADS = MOST_THREADS
 
-cdef Runtime* runtime = <Runtime*><size_t>openmp.ADDRESS
-cdef int openmp_default = runtime.get_count()
-cdef int default = openmp_default
+cdef Runtime* runtime = NULL  # until `attach`
+cdef int openmp_default
+cdef int default_cap = MOST_THREADS
 cdef int requested = 0
 cdef long requests = 0
-cdef bint stranded = False
+cdef bint stranded = False  # on one thread for good
+
+
+cdef void attach() noexcept with gil:
+    global stranded
+    try:
+        if libomp.load():
+            move_to(load_openmp())
+    finally:
+        stranded = not runtime
 
 
 cdef int available() noexcept nogil:
     global lx_applied
+    if not (runtime or stranded):
+        attach()
     if stranded:
         return 1
     # OpenMP keeps a count per calling thread, so each caller applies the latest request once.
@@ -47,7 +62,7 @@ cdef int available() noexcept nogil:
         runtime.set_count(requested)
     cdef int count = runtime.get_count()
     if requests == 0 and count == openmp_default:
-        count = default
+        count = min(count, default_cap)
     return min(count, <int>MOST_THREADS)
 
 
@@ -139,11 +154,35 @@ cdef void run_in_stages(Task task, void* context, Py_ssize_t stages, int team) n
     run(serve_stages, &state, team, team)
 
 
-def move_to(size_t address):
+def start():
+    """An unlinked build waits for the first call that wants threads. By then the program has
+    imported its other libraries, and one of them may have loaded the runtime."""
+    if LX_LINKED:
+        move_to(load_openmp())
+    elif not libomp.can_load():
+        warnings.warn(libomp.ADVICE, RuntimeWarning)
+
+
+cdef void move_to(size_t address) noexcept:
     """Run on the runtime at this `openmp.ADDRESS` from now on."""
-    global runtime
-    runtime.release()
+    global runtime, openmp_default
+    if runtime:
+        runtime.release()
+    else:
+        openmp_default = (<Runtime*>address).get_count()
     runtime = <Runtime*>address
+
+
+def share_loaded_runtime():
+    """A wheel has its own OpenMP runtime, whose workers would fight torch's for the cores. This
+    copy of the loop is loaded after torch, and so binds to torch's runtime whichever came first."""
+    if LX_LINKED or libomp.is_loaded():
+        move_to(import_module(".late.openmp", __package__).ADDRESS)
+
+
+def has_openmp():
+    available()
+    return LX_OPENMP and runtime != NULL
 
 
 def get_count():
@@ -154,25 +193,27 @@ def set_count(int count):
     global requested, requests
     requested = count
     requests += 1
-    available()
+    if runtime:
+        available()
 
 
 def use_here(int count):
     """Set the count of the calling thread alone, in place of any request that it has yet to see."""
     global lx_applied
     lx_applied = requests
-    if runtime.get_count() != count:
+    if runtime and runtime.get_count() != count:
         runtime.set_count(count)
 
 
 def cap_default(int count):
-    global default
-    default = min(openmp_default, count)
+    global default_cap
+    default_cap = count
 
 
 def release_pool():
     """End the caller's idle workers. A forked child would wait for them for ever."""
-    runtime.release()
+    if runtime:
+        runtime.release()
 
 
 def note_fork():
@@ -181,4 +222,7 @@ def note_fork():
     LLVM's starts afresh in a child unless KMP_INIT_AT_FORK is off, as scikit-learn sets it.
     """
     global stranded
-    stranded |= runtime.keeps_workers
+    if runtime:
+        stranded |= runtime.keeps_workers
+    elif libomp.is_loaded():  # by another library
+        stranded = True

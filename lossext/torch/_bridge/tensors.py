@@ -1,7 +1,6 @@
 """Tensors as arrays and back, without copies."""
 
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,7 @@ from ..._kernels.arrays.memory import borrow
 from ..._kernels.runtime import threads
 from .internals import STAND_INS
 
-# A wheel has its own OpenMP runtime, whose workers would fight torch's for the cores. This copy of
-# the loop is loaded after torch, and so binds to torch's runtime whichever was imported first.
-threads.move_to(import_module("lossext._kernels.runtime.late.openmp").ADDRESS)
+threads.share_loaded_runtime()
 
 _NAMES = "float16 float32 float64 bool int8 int16 int32 int64 uint8 uint16 uint32 uint64"
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): np.dtype(name) for name in _NAMES.split()}
