@@ -13,8 +13,8 @@ from .._core.kernel import Kernel
 from .._kernels.arrays.domains import NON_NEGATIVE
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
+from .._kernels.rowwise.kernels import SoftmaxKernel
 from . import options
-from .classwise import SoftmaxKernel
 from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget

@@ -16,10 +16,10 @@ from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import dice, dice_ratios, sigmoid_dice
+from .._kernels.rowwise.kernels import Extras, RowKernel, check_several_classes
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .base import Link
-from .classwise import Extras, RowKernel, check_several_classes
 from .exported import ClassRows, Counted, Ops, Tensor, resized
 from .resized import maybe_resized, resized_shape
 from .signatures import OfInputAndTarget

@@ -13,9 +13,9 @@ from .._core.elementwise import scale_into
 from .._core.weights import check_broadcasts, total_sample_weight
 from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cosine, single_distances, triplet
+from .._kernels.rowwise.kernels import Extras, RowKernel
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
-from .classwise import Extras, RowKernel
 from .exported import Ops, Tensor
 from .signatures import OfTriplets, OfTwoInputs
 

@@ -9,8 +9,8 @@ from .._core.kernel import ClassKernel
 from .._kernels.arrays.domains import UNIT_INTERVAL
 from .._kernels.arrays.request import Labels, Request
 from .._kernels.rowwise import margin, multilabel_margin
+from .._kernels.rowwise.kernels import RowKernel
 from . import options
-from .classwise import RowKernel
 from .exported import Counted, Ops, Tensor, binary_cross_entropy
 from .signatures import OfInputAndTarget
 

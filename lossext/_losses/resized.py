@@ -13,8 +13,8 @@ from .._kernels import BadElement
 from .._kernels.arrays.request import Request
 from .._kernels.pointwise.driver import PointwiseKernel
 from .._kernels.rowwise import elementwise
+from .._kernels.rowwise.kernels import RowKernel, run_resized
 from .._kernels.rowwise.tiles import RowFormula
-from .classwise import RowKernel, run_resized
 from .pixel_weights import check_channel_axis
 
 

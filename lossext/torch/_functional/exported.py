@@ -9,8 +9,8 @@ from torch import Tensor
 
 from ..._core.batch import class_axis
 from ..._kernels.arrays.domains import NON_NEGATIVE, POSITIVE, UNIT_INTERVAL, Domains
+from ..._kernels.rowwise.kernels import check_several_classes
 from ..._losses.base import Loss, plan_of
-from ..._losses.classwise import check_several_classes
 from ..._losses.dice import DiceLoss
 from ..._losses.exported import Counted, Ops, weighted
 from ..._losses.pixel_weights import pixel_weight
