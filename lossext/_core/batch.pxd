@@ -18,3 +18,6 @@ cdef class Batch:
 cdef Batch new_batch(tuple arrays, cnp.ndarray like, cnp.ndarray weight, double total_weight)
 cpdef Batch check_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.ndarray class_weight,
                          ignore_index)
+cpdef Batch check_either_target(tuple arrays, cnp.ndarray weight, long long axis,
+                                cnp.ndarray class_weight, ignore_index)
+cpdef int class_axis(long long axis, shape) except -1

@@ -102,8 +102,8 @@ cpdef Batch check_labels(tuple arrays, cnp.ndarray weight, long long axis, cnp.n
     return with_labels(arrays, weight, axis, class_weight, ignore_index, False)
 
 
-def check_either_target(tuple arrays not None, cnp.ndarray weight, long long axis,
-                        cnp.ndarray class_weight, ignore_index):
+cpdef Batch check_either_target(tuple arrays, cnp.ndarray weight, long long axis,
+                                cnp.ndarray class_weight, ignore_index):
     """A target of the input's shape holds probabilities, and any other holds labels."""
     if not cnp.PyArray_SAMESHAPE(arrays[0], arrays[1]):
         return with_labels(arrays, weight, axis, class_weight, ignore_index, True)

@@ -15,8 +15,8 @@ from .._kernels.arrays.request import Order, Request
 from .._kernels.rowwise import cross_entropy, distillation, focal, nll
 from .._kernels.rowwise.kernels import SoftmaxKernel
 from . import options
-from .exported import ClassRows, Counted, Ops, Tensor, power, resized, weighted
-from .resized import maybe_resized, resized_shape
+from .exported import ClassRows, Counted, Ops, Tensor, power, weighted
+from .resized import exported_resize, maybe_resized
 from .signatures import OfInputAndTarget
 
 
@@ -189,9 +189,7 @@ class CrossEntropyLoss(SoftmaxLoss):
     ) -> Counted:
         axis = class_axis(self.axis, x.shape)
         if self.resize:
-            x = resized(
-                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
-            )
+            x = exported_resize(ops, x, target, axis, self.align_corners)
         rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
         return rows.cross_entropy(self.label_smoothing, self.z_loss)
 
@@ -261,9 +259,7 @@ class SoftmaxFocalLoss(SoftmaxLoss):
     ) -> Counted:
         axis = class_axis(self.axis, x.shape)
         if self.resize:
-            x = resized(
-                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
-            )
+            x = exported_resize(ops, x, target, axis, self.align_corners)
         rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
         log_p = rows.x.log_softmax(-1)
         terms = power(1 - log_p.exp(), self.gamma) * log_p

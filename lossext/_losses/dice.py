@@ -20,8 +20,8 @@ from .._kernels.rowwise.kernels import Extras, RowKernel, check_several_classes
 from .._kernels.rowwise.tiles import RowFormula
 from . import options
 from .base import Link
-from .exported import ClassRows, Counted, Ops, Tensor, resized
-from .resized import maybe_resized, resized_shape
+from .exported import ClassRows, Counted, Ops, Tensor
+from .resized import exported_resize, maybe_resized
 from .signatures import OfInputAndTarget
 
 
@@ -114,9 +114,6 @@ class DiceKernel(RowKernel):
             second_pass = request.replace(weight=weight, scale=1.0, upstream=None, values=None)
             self.run(formula, pixels, second_pass, Extras(class_input=coefficients, groups=groups))
         return value
-
-    def _class_input(self, request: Request) -> None:
-        """The class weights are the items' weights here."""
 
     def _softmax_pixel_weight(self, batch: Batch, weight: Array | None) -> Array | None:
         """A softmax ties a pixel's classes together, so the pixel drops out only with them all."""
@@ -267,9 +264,7 @@ class DiceLoss(OfInputAndTarget):
     ) -> Counted:
         axis = class_axis(self.axis, x.shape)
         if self.resize:
-            x = resized(
-                ops, x, resized_shape(axis, x.shape, target.shape), axis, self.align_corners
-            )
+            x = exported_resize(ops, x, target, axis, self.align_corners)
         rows = ClassRows.of(x, target, axis, self.ignore_index, weight)
         kept = rows.kept * (rows.t != self.ignore_index) if self.sigmoid else rows.kept
         if pixel_weight is not None:

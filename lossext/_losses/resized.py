@@ -15,6 +15,7 @@ from .._kernels.pointwise.driver import PointwiseKernel
 from .._kernels.rowwise import elementwise
 from .._kernels.rowwise.kernels import RowKernel, run_resized
 from .._kernels.rowwise.tiles import RowFormula
+from .exported import Ops, Tensor, resized
 from .pixel_weights import check_channel_axis
 
 
@@ -107,6 +108,11 @@ def maybe_resized(kernel: RowKernel | PointwiseKernel, resize: bool, align_corne
         axis=kernel.axis,
         align_corners=align_corners,
     )
+
+
+def exported_resize(ops: Ops, x: Tensor, target: Tensor, axis: int, align_corners: bool) -> Tensor:
+    """The logits x, at the size of a target over classes."""
+    return resized(ops, x, resized_shape(axis, x.shape, target.shape), axis, align_corners)
 
 
 def resized_mask_shape(logits: Shape, mask: Shape) -> Shape:
