@@ -59,15 +59,14 @@ GCC_FLAGS = [
     *("-fno-gcse-after-reload", "-fno-schedule-insns2"),  # slow, and of no use out of order
     "--param=vect-max-version-for-alias-checks=40",
 ]
-LINK_FLAGS = []
 if "__clang__" not in TARGET:
     FLAGS += GCC_FLAGS
 if "_WIN32" in TARGET:
     FLAGS += ["-DMS_WIN64"]
     if "__clang__" not in TARGET:  # GCC may spill AVX registers to a stack that it has not aligned
         FLAGS += ["-Wa,-muse-unaligned-vector-move"]
-if sys.platform == "win32":  # where Python would not find the compiler's own DLLs
-    LINK_FLAGS += ["-static"]
+# On Windows, Python would not find the compiler's own DLLs.
+LINK_FLAGS = ["-static"] if sys.platform == "win32" else []
 
 SANITIZERS = []
 if os.environ.get("LOSSEXT_SANITIZE"):

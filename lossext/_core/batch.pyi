@@ -25,6 +25,13 @@ def first_class(scores: Array, axis: int) -> Array: ...
 def check_rows(
     arrays: Arrays, weight: Array | None, axis: int, class_weight: Array | None
 ) -> Batch: ...
+def check_labels(
+    arrays: Arrays,
+    weight: Array | None,
+    axis: int,
+    class_weight: Array | None,
+    ignore_index: int | None,
+) -> Batch: ...
 def check_either_target(
     arrays: Arrays,
     weight: Array | None,
