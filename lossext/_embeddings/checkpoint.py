@@ -17,6 +17,7 @@ from .._core.checks import check_choice, check_integer
 from . import migrations
 from . import optimizer as rules
 from .features import Layout, naming
+from .files import open_replaceable
 from .mapped import MappedFile, check_undamaged
 
 TYPE_NAMES = "float32", "float64", "float16", "bfloat16"
@@ -106,7 +107,7 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def read(path: str | PathLike[str], mapped: bool) -> Contents:
-    with open(path, "rb") as file:
+    with open(path, "rb", opener=open_replaceable) as file:
         try:
             return _Reader(file, mapped).contents()
         except (

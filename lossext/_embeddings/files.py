@@ -5,6 +5,7 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,8 +22,7 @@ def replacing(path: str | PathLike[str]) -> Iterator[BinaryIO]:
         code = errno.EISDIR if stat.S_ISDIR(old.st_mode) else errno.EINVAL
         raise OSError(code, "Only a regular file can be replaced", os.fspath(path))
     final = Path(path).resolve()
-    # The name is cut, since the final one may already be as long as a name can be.
-    new = final.with_name(f"{final.name[:32]}.{secrets.token_hex(4)}.partial")
+    new = _beside(final, "partial")
     try:
         with open(new, "xb", opener=partial(os.open, mode=0o600 if old else 0o666)) as file:
             if old is not None:
@@ -30,10 +30,51 @@ def replacing(path: str | PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep the name and lose the data
-        new.replace(final)
+        _replace(new, final)
     finally:
         new.unlink(missing_ok=True)
     _sync_folder(final.parent)
+
+
+def _beside(path: Path, suffix: str) -> Path:
+    """The name is cut, since it may already be as long as a name can be."""
+    return path.with_name(f"{path.name[:32]}.{secrets.token_hex(4)}.{suffix}")
+
+
+if sys.platform == "win32":
+    import _winapi
+    import msvcrt
+
+    _SHARE_ALL = 7  # FILE_SHARE_READ, FILE_SHARE_WRITE and FILE_SHARE_DELETE
+
+    def open_replaceable(path: str, flags: int) -> int:
+        """An opener for reading, which lets the file be renamed while it is open or mapped."""
+        access, existing = _winapi.GENERIC_READ, _winapi.OPEN_EXISTING
+        try:
+            handle = _winapi.CreateFile(path, access, _SHARE_ALL, 0, existing, 0, 0)
+        except OSError as error:
+            error.filename = path
+            raise
+        return msvcrt.open_osfhandle(handle, flags)
+
+    def _replace(new: Path, final: Path) -> None:
+        """Windows cannot replace a mapped file, but can rename it and delete it later."""
+        try:
+            new.replace(final)
+        except PermissionError:
+            old = final.rename(_beside(final, "old"))
+            try:
+                new.rename(final)
+            except BaseException:
+                old.rename(final)
+                raise
+            with suppress(OSError):
+                old.chmod(stat.S_IWRITE)
+                os.close(os.open(old, os.O_RDONLY | os.O_TEMPORARY))
+
+else:
+    open_replaceable = os.open
+    _replace = os.replace
 
 
 def _copy_permissions(source: Path, status: os.stat_result, to: Path) -> None:

@@ -1,5 +1,6 @@
 """Saving and loading tables, also when things go wrong."""
 
+import gc
 import json
 import os
 import pickle
@@ -7,6 +8,7 @@ import stat
 import struct
 import threading
 import zlib
+from functools import partial
 
 import joblib
 import ml_dtypes
@@ -232,6 +234,20 @@ def test_the_file_that_is_replaced(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda fd: (synced.append(os.fstat(fd).st_ino), fsync(fd)))
     tables.save(path)
     assert synced == [path.stat().st_ino, path.parent.stat().st_ino]
+
+
+def test_a_file_can_be_saved_over_while_it_is_mapped(path):
+    lx.Tables({"a": np.ones((2, 1))}, optimizer=partial(lx.optim.SGD, lr=1)).save(path)
+    first = lx.Tables.load(path, mmap=True)
+    for expected in (0, -1):
+        tables = lx.Tables.load(path, mmap=True)
+        tables.step([[1]], {"a": [0]})
+        tables.save(path)
+        assert lx.Tables.load(path).lookup({"a": [0, 1]}).tolist() == [[expected], [1]]
+    assert first.lookup({"a": [0]}) == 1
+    del first, tables
+    gc.collect()
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_read_only_copy_looks_up_and_saves(path, rng):
