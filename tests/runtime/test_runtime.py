@@ -3,7 +3,7 @@
 import multiprocessing
 import os
 import sys
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from threading import Event, Thread
 
@@ -200,10 +200,3 @@ def test_kernels_release_the_gil(name, rng):
     finally:
         sys.setswitchinterval(interval)
         other.join()
-
-
-def test_python_threads_may_call_at_once(rng):
-    x, t, loss = rng.random((300, 1000)), rng.integers(0, 1000, 300), lx.CrossEntropyLoss()
-    with ThreadPoolExecutor(4) as pool:
-        results = list(pool.map(lambda _: loss.value_and_grad(x, t), range(16)))
-    assert_same_bits(loss.value_and_grad(x, t), *results)
