@@ -77,7 +77,7 @@ sanitize: $(VENV)/group-build $(VENV)/group-test
 docs: build $(VENV)/group-docs
 	$(BIN)/sphinx-build -q -W --keep-going docs build/manual
 
-include asv_benchmarks/benchmarks.mk $(wildcard tools/*.mk)
+include asv_benchmarks/benchmarks.mk tools/platforms.mk $(filter-out %/platforms.mk,$(wildcard tools/*.mk))
 
 $(VENV)/ready:
 	$(PYTHON) -m venv $(VENV)

@@ -1,28 +1,28 @@
-.PHONY: wheels
-PYTHON_VERSIONS ?= 3.11 3.12 3.13 3.14
+.PHONY: wheels test-source-installs
+PLATFORMS ?= $(HOST) $(if $(filter linux-64,$(HOST)),linux-aarch64 win-64)
+PYTHON_VERSIONS ?= 3.11 3.12 3.13 3.14 3.14t
+SDIST := build/sdist-made
+PACKAGED := $(shell git ls-files lossext licenses) setup.py pyproject.toml MANIFEST.in README.md
 
-# The sdist, and from it a wheel for each Python, tried in an empty environment. conda-forge's
-# compiler builds against glibc 2.28. It needs micromamba.
-ARCH := $(shell uname -m)
-TOOLCHAIN := $(CURDIR)/build/toolchain
-TOOLCHAIN_CC := $(TOOLCHAIN)/bin/$(ARCH)-conda-linux-gnu-gcc
-CONDA_ARCH := $(subst x86_64,64,$(ARCH))
+# The sdist, and from it a wheel for each platform and Python, into dist/.
+wheels: $(foreach each,$(PLATFORMS),$(PYTHON_VERSIONS:%=$(FOR)/$(each)/%/wheel))
 
-wheels: $(VENV)/group-wheels $(TOOLCHAIN_CC)
-	rm -rf dist build/wheels
+$(SDIST): $(PACKAGED) | $(VENV)/group-wheels
+	rm -rf dist
 	$(BIN)/pyproject-build -q --sdist
-	set -e; for version in $(PYTHON_VERSIONS); do \
-		micromamba create -q -y -p build/wheels/env -c conda-forge python=$$version pip; \
-		CC=$(TOOLCHAIN_CC) LDSHARED="$(TOOLCHAIN_CC) -shared" CFLAGS=-O3 \
-			build/wheels/env/bin/pip wheel -q --no-deps --no-cache-dir -w build/wheels dist/*.tar.gz; \
-		LD_LIBRARY_PATH=$(TOOLCHAIN)/lib auditwheel repair --strip --plat manylinux_2_28_$(ARCH) \
-			-w dist build/wheels/*.whl; \
-		build/wheels/env/bin/pip install -q numpy; \
-		build/wheels/env/bin/pip install -q --no-index -f dist --only-binary lossext lossext; \
-		build/wheels/env/bin/python tests/check_installed.py; \
-		rm -rf build/wheels; \
-	done
+	mkdir -p $(@D) && touch $@
 
-$(TOOLCHAIN_CC):
-	micromamba create -q -y -p $(TOOLCHAIN) -c conda-forge \
-		"gcc_impl_linux-$(CONDA_ARCH)=12" "sysroot_linux-$(CONDA_ARCH)=2.28"
+# The stem is a platform and a version, such as win-64/3.11.
+.SECONDEXPANSION:
+.PRECIOUS: $(FOR)/%/wheel
+$(FOR)/%/wheel: $(SDIST) | $(FOR)/%/python $(FOR)/$(HOST)/$$(*F)/python $(FOR)/$$(*D)/compiler
+	tools/make_wheel.sh $(*D) $(*F)
+	touch $@
+
+# As a user would, in an empty environment: from the sdist, and from the last commit's URL.
+test-source-installs: $(SDIST)
+	set -e; for source in dist/*.tar.gz git+file://$(CURDIR)@$$(git rev-parse HEAD); do \
+		$(PYTHON) -m venv --clear build/from-source; \
+		LOSSEXT_BUILD_ISAS=native build/from-source/bin/pip install -q --no-cache-dir $$source; \
+		build/from-source/bin/python tests/check_installed.py --native; \
+	done

@@ -1,0 +1,34 @@
+# What the targets for other platforms share: compilers and Pythons from conda-forge, under its names
+# for the platforms. They need micromamba, and Debian or Ubuntu for Wine, QEMU and clang.
+export HOST := linux-$(subst x86_64,64,$(shell uname -m))
+FOR := build/platforms
+APT := $(if $(filter 0,$(shell id -u)),,sudo) sh -c \
+	'apt-get update -qq && apt-get install -qq --no-install-recommends "$$@"' apt
+CORE_TESTS ?= tests/losses tests/embeddings tests/sampled tests/runtime \
+	tests/compatibility/test_compatibility.py tests/compatibility/test_stored_tables.py
+# A wheel lacks the module that this one tests.
+WHEEL_TESTS = $(CORE_TESTS) --ignore tests/runtime/test_elementary.py
+
+.PRECIOUS: $(FOR)/%/compiler $(foreach each,linux-64 linux-aarch64 win-64,$(FOR)/$(each)/%/python)
+
+$(FOR)/linux-64/%/python:
+	tools/make_python.sh linux-64 $*
+
+$(FOR)/linux-aarch64/%/python: | $(FOR)/linux-aarch64/compiler $(if $(filter linux-64,$(HOST)),/usr/bin/qemu-aarch64)
+	tools/make_python.sh linux-aarch64 $*
+
+$(FOR)/win-64/%/python: | /usr/bin/wine
+	tools/make_python.sh win-64 $*
+
+# They build against glibc 2.28.
+$(FOR)/linux-64/compiler $(FOR)/linux-aarch64/compiler: $(FOR)/%/compiler:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge gcc_impl_$*=13 sysroot_$*=2.28
+
+$(FOR)/win-64/compiler:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge gcc_impl_win-64=13
+
+/usr/bin/qemu-aarch64:
+	$(APT) qemu-user
+
+/usr/bin/wine:
+	$(APT) wine wine64
