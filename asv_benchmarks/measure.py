@@ -4,6 +4,7 @@ import argparse
 import math
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -72,9 +73,13 @@ def built(commit: str) -> Path:
         shutil.rmtree(source, ignore_errors=True)
         output("git", "clone", "--quiet", "--shared", "--no-checkout", ".", str(source))
         output("git", "-C", str(source), "checkout", "--quiet", commit)
-        isa = {"LOSSEXT_BUILD_ISAS": "avx2" if used["isa"] == "avx2" else "baseline"}
-        command = [sys.executable, "setup.py", "-q", "build_ext", "--inplace"]
-        subprocess.run(command, cwd=source, env=os.environ | isa, check=True)
+        environment = os.environ | {
+            "LOSSEXT_BUILD_ISAS": "avx2" if used["isa"] == "avx2" else "baseline",
+            "PYTHONPATH": sysconfig.get_path("purelib"),
+        }
+        # -S keeps the checkout off the path, where Cython would find its newer packages.
+        command = [sys.executable, "-S", "setup.py", "-q", "build_ext", "--inplace"]
+        subprocess.run(command, cwd=source, env=environment, check=True)
         shutil.copytree(source / "lossext", folder / "lossext")
         shutil.rmtree(source)
     return folder
@@ -90,21 +95,23 @@ def run(folder: Path, *patterns: str) -> tuple[dict[str, float], dict[str, Any]]
     python = environment.ExistingEnvironment(settings, "same", {}, {})
     chosen = benchmarks.Benchmarks.discover(settings, repo.NoRepository(), [python], [], patterns)
     results = runner.run_benchmarks(chosen, python, launch_method="forkserver")
-    values = {}
+    values, failures = {}, {}
     for name in chosen:
         (value,) = results.get_result_value(name, [])
         if value is None:
-            print(f"{name} failed:\n{results.stderr[name]}", file=sys.stderr)
+            failures[results.stderr[name]] = name  # the counts' one process fails them all alike
         elif not math.isnan(value):  # which stands for a benchmark that the commit lacks
             values[name] = value
+    for message, name in failures.items():
+        print(f"{name} failed:\n{message}", file=sys.stderr)
     return values, dict(chosen)
 
 
 def add(commit: str) -> None:
     used = tools()
     values, descriptions = run(built(commit), *REPEATABLE)
-    if not values:
-        sys.exit(f"Nothing of {commit[:8]} could be measured.")
+    if not any(re.match(COUNTS, name) for name in values):
+        sys.exit(f"Nothing of {commit[:8]} could be counted.")
     date = 1000 * int(output("git", "show", "--no-patch", "--format=%ct", commit))
     Record(commit, date, used, values).save()
     shown = "name", "pretty_name", "type", "unit", "version", "params", "param_names"

@@ -40,7 +40,7 @@ def count_headlines() -> dict[str, int]:
     roots = Path(lossext.__file__).parents[1], Path(__file__).parents[1]
     inherited = {name: os.environ[name] for name in os.environ.keys() & {"PATH", "LD_LIBRARY_PATH"}}
     environment = ENVIRONMENT | inherited | {"PYTHONPATH": os.pathsep.join(map(str, roots))}
-    command = ["valgrind", *CACHEGRIND, sys.executable, "-m", __name__]
+    command = ["valgrind", "--quiet", *CACHEGRIND, sys.executable, "-m", __name__]
     with TemporaryDirectory() as folder:
         done = subprocess.run(command, cwd=folder, env=environment, stdout=subprocess.PIPE)
         if done.returncode:

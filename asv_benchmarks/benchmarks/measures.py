@@ -16,7 +16,7 @@ def has(name: str) -> bool:
     """Whether the commit that is measured has this dotted name in lossext."""
     try:
         attrgetter(name)(lossext)
-    except AttributeError:
+    except (AttributeError, ModuleNotFoundError):
         return False
     return True
 
