@@ -20,12 +20,12 @@ $(FOR)/linux-aarch64/%/python: | $(FOR)/linux-aarch64/compiler $(if $(filter lin
 $(FOR)/win-64/%/python: | /usr/bin/wine
 	tools/make_python.sh win-64 $*
 
-# They build against glibc 2.28.
-$(FOR)/linux-64/compiler $(FOR)/linux-aarch64/compiler: $(FOR)/%/compiler:
-	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge gcc_impl_$*=13 sysroot_$*=2.28
+GCC_linux-64 := gcc_impl_linux-64=12 sysroot_linux-64=2.28
+GCC_linux-aarch64 := gcc_impl_linux-aarch64=14 sysroot_linux-aarch64=2.28
+GCC_win-64 := gcc_impl_win-64=13
 
-$(FOR)/win-64/compiler:
-	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge gcc_impl_win-64=13
+$(FOR)/%/compiler:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge $(GCC_$*)
 
 /usr/bin/qemu-aarch64:
 	$(APT) qemu-user
