@@ -46,8 +46,8 @@ class FormulaProblem(Problem):
             columns,
         )
         self._given_link = link
-        place = loss._names.index("target")
-        self.predicted, self.data = loss._names[:place], loss._names[place + 1 :]
+        index = loss._names.index("target")
+        self.predicted, self.data = loss._names[:index], loss._names[index + 1 :]
 
     @property
     def score_link(self) -> str | None:
