@@ -32,3 +32,11 @@ $(FOR)/%/compiler:
 
 /usr/bin/wine:
 	$(APT) wine wine64
+
+.PHONY: lint-workflows
+lint-workflows: build/actionlint
+	build/actionlint/bin/actionlint
+	build/actionlint/bin/shellcheck tools/*.sh .ci/run
+
+build/actionlint:
+	micromamba create -q -y -p $(CURDIR)/$@ -c conda-forge actionlint=1.7.12 shellcheck
