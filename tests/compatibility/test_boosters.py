@@ -39,6 +39,13 @@ def fitted_models():
         ]:
             model = kind(booster(library, kind.__name__, n_estimators=3, **options), loss)
             yield model.fit(x, labels, eval_set=[(x[:30], labels[:30])]), x[:10]
+        for loss, labels in [(lx.HuberLoss(), np.c_[y, -y]), (lx.CustomLoss(normal), y)]:
+            model = Regressor(booster(library, "Regressor", n_estimators=3), loss)
+            yield model.fit(x, labels), x[:10]
+
+
+def normal(mean, log_scale, target):
+    return ((target - mean) * np.exp(-log_scale)) ** 2 / 2 + log_scale
 
 
 def predictions(model, x):

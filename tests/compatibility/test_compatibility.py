@@ -14,14 +14,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from scipy import special
 from support.cases import CASES
 from support.helpers import assert_close, flatten
 
 import lossext as lx
+import lossext.boosting
+import lossext.models
 import lossext.torch
+import lossext.torch.distributed
 
 STORED = Path(__file__).parent / "stored"
-MODULES = lx, lx.optim, lx.torch, lx.torch.functional, lx.torch.nn, lx.torch.optim
+MODULES = [
+    *(lx, lx.optim, lx.boosting, lx.models),
+    *(lx.torch, lx.torch.functional, lx.torch.nn, lx.torch.optim, lx.torch.distributed),
+]
 ARRAYS_IN_0_1_0 = {
     "CTCLoss": "log_probs targets input_lengths target_lengths",
     "CosineEmbeddingLoss": "input1 input2 target",
@@ -108,6 +115,10 @@ def stepped(tables):
     return tables
 
 
+def count_loss(log_mean, log_size, target):
+    return special.gammaln(target + np.exp(log_size)) - target * log_mean
+
+
 def objects():
     """Callable things that users store, each with its arguments."""
     rng, nn = np.random.default_rng(0), lx.torch.nn
@@ -125,6 +136,8 @@ def objects():
     ):
         yield loss, (x, x, labels, [0, 4])
     yield lx.DiceLoss() + 0.5 * lx.CrossEntropyLoss(), (x, labels)
+    yield lx.CustomLoss(count_loss), (x, x[::-1], labels[:, None])
+    yield lx.Tables({"a": x}, padding_idx=1).lookup, ({"a": labels[None]},)
     yield lx.torch.as_module(lx.SoftmaxFocalLoss(gamma=1)), tensors
     yield lx.Sampler([1, 2, 3, 4], seed=5).draw, (20,)
     yield trained_tables().lookup, (FEATURES,)
