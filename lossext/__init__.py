@@ -38,7 +38,7 @@ from ._sampled.text import tokenize
 from ._sampled.top_k import top_k
 from ._sampled.windows import window_pairs
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "BCELoss",
