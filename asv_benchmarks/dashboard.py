@@ -57,8 +57,8 @@ def main() -> None:
 
     labels = {commit: release for release, commit in releases.items()}
     commits = [
-        Commit(records[commit], subject, labels.get(commit))
-        for commit, subject in subjects.items()
+        Commit(records[commit], position, subject, labels.get(commit))
+        for position, (commit, subject) in enumerate(subjects.items())
         if commit in records
     ]
     page = Overview(commits, history.read(history.RESULTS / "benchmarks.json")).html()

@@ -16,6 +16,7 @@ WIDTH, HEIGHT, MARGIN = 250, 84, 14  # of a graph, in pixels
 @dataclass
 class Commit:
     record: Record
+    position: int  # among all the commits of the branch
     subject: str
     release: str | None
 
@@ -58,31 +59,40 @@ class Overview:
 
     def listed(self, changed: dict[str, float]) -> str:
         """The notable changes, from the largest fall to the largest rise."""
-        return ", ".join(
+        text = ", ".join(
             f"{escape(self.benchmarks[name]['pretty_name'])}&nbsp;{percent(change)}"
             for name, change in sorted(changed.items(), key=lambda item: item[1])
             if abs(change) >= NOTABLE and name in self.benchmarks
         )
+        return text and f"{text}."
 
-    def story(self, before: Commit, after: Commit) -> str:
-        heading = f"<b>From {escape(before.label)} to {escape(after.label)}</b>"
-        if not (changed := changes(before, after)):
-            return f"<p>{heading}, the tools changed, so the counts cannot be compared.</p>"
-        mean = geometric_mean(1 + change for change in changed.values()) - 1
-        return (
-            f"<p>{heading}, the instructions of {len(changed)} headlines changed by "
-            f"{percent(mean)} in the geometric mean. {self.listed(changed)}</p>"
-        )
-
-    def step(self, before: Commit, after: Commit) -> str:
+    def added(self, before: Commit, after: Commit) -> str:
+        earlier = self.commits[: self.commits.index(before) + 1]
+        known = {name for commit in earlier for name in commit.record.values}
         new = ", ".join(
             escape(self.benchmarks[name]["pretty_name"])
             for name in after.record.values
-            if name not in before.record.values and name in self.benchmarks
+            if name not in known and name in self.benchmarks
         )
-        parts = self.listed(changes(before, after)), new and f"<i>New: {new}</i>"
-        cells = escape(after.label), escape(after.subject), "<br>".join(filter(None, parts))
-        return "<tr>" + "".join(f"<td>{cell}</td>" for cell in cells) + "</tr>"
+        return new and f"<i>New: {new}.</i>"
+
+    def story(self, before: Commit, after: Commit) -> str:
+        span = f"From {before.release} to {after.release or 'the newest commit'}"
+        if not (changed := changes(before, after)):
+            return f"<p><b>{escape(span)}</b>, the tools changed, so counts cannot be compared.</p>"
+        mean = geometric_mean(1 + change for change in changed.values()) - 1
+        return (
+            f"<p><b>{escape(span)}</b>, the instructions of {len(changed)} headlines changed by "
+            f"{percent(mean)} in the geometric mean. {self.listed(changed)} "
+            f"{self.added(before, after)}</p>"
+        )
+
+    def step(self, before: Commit, after: Commit) -> str:
+        last = f"{escape(after.label)}: {escape(after.subject)}"
+        moved = f"{self.listed(changes(before, after))} {self.added(before, after)}"
+        return (
+            f"<tr><td>{after.position - before.position}</td><td>{last}</td><td>{moved}</td></tr>"
+        )
 
     def card(self, name: str, milestones: list[Commit]) -> str:
         benchmark, newest = self.benchmarks[name], self.commits[-1]
@@ -102,8 +112,8 @@ class Overview:
         highest = max(each.record.values.get(name, 0) for each in self.commits)
         spacing, floor = (WIDTH - 2 * MARGIN) / max(len(self.commits) - 1, 1), HEIGHT - MARGIN
         shapes, points = [f'<path d="M0 {floor}H{WIDTH}"/>'], []
-        for position, commit in enumerate(self.commits):
-            x = round(MARGIN + position * spacing, 1)
+        for index, commit in enumerate(self.commits):
+            x = round(MARGIN + index * spacing, 1)
             if commit.release:
                 shapes.append(f'<path d="M{x} 0V{floor}"/>')
                 shapes.append(f'<text x="{x}" y="{HEIGHT - 2}">{escape(commit.release)}</text>')

@@ -67,9 +67,7 @@ HEADLINES = {
     "cross_entropy_images": _loss(
         "Cross-entropy on images", "CrossEntropy 8x21x256x256", 2, 21, 64, 64
     ),
-    "cross_entropy_words": _loss(
-        "Cross-entropy over a vocabulary", "CrossEntropy 512x50257", 4, 50257
-    ),
+    "cross_entropy_words": _loss("Cross-entropy on words", "CrossEntropy 512x50257", 4, 50257),
     "resized": _loss("Resized cross-entropy", "resized CrossEntropy 8x21x64x64", 1, 21, 16, 16),
     "dice": _loss("Dice", "Dice 8x21x256x256", 2, 21, 48, 48),
     "binary_masks": _loss(

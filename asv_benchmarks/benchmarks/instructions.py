@@ -21,6 +21,7 @@ import lossext
 from .headlines import HEADLINES, Headline
 from .measures import Call, has, require
 
+Counts = dict[str, int | str]  # with the traceback for a headline that failed
 CACHEGRIND = "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=%p", "--log-file=log"
 UNITS = {1000: "thousand instructions", 1_000_000: "million instructions"}
 ENVIRONMENT = {
@@ -35,8 +36,8 @@ ENVIRONMENT = {
 }
 
 
-def count_headlines() -> dict[str, int]:
-    """It leaves out those that this commit lacks, and those that fail."""
+def count_headlines() -> Counts:
+    """For those that this commit has."""
     roots = Path(lossext.__file__).parents[1], Path(__file__).parents[1]
     inherited = {name: os.environ[name] for name in os.environ.keys() & {"PATH", "LD_LIBRARY_PATH"}}
     environment = ENVIRONMENT | inherited | {"PYTHONPATH": os.pathsep.join(map(str, roots))}
@@ -72,7 +73,7 @@ def _count(headline: Headline, overhead: int) -> int:
     return round((_between_readings(call, calls) - overhead) / calls)
 
 
-def _count_under_cachegrind() -> dict[str, int]:
+def _count_under_cachegrind() -> Counts:
     gc.disable()
     lossext.set_num_threads(1)
     counts, overhead = {}, _between_readings(int, 0)
@@ -81,13 +82,15 @@ def _count_under_cachegrind() -> dict[str, int]:
             try:
                 counts[key] = _count(headline, overhead)
             except Exception:  # which must not cost the other headlines their counts
-                traceback.print_exc()
+                counts[key] = traceback.format_exc()
     return counts
 
 
-def _benchmark(key: str, headline: Headline) -> Callable[[dict[str, int]], float]:
-    def track(counts: dict[str, int]) -> float:
-        return counts[key] / headline.unit
+def _benchmark(key: str, headline: Headline) -> Callable[[Counts], float]:
+    def track(counts: Counts) -> float:
+        if isinstance(count := counts[key], str):
+            raise RuntimeError(count)
+        return count / headline.unit
 
     track.__name__ = f"track_{key}"
     track.setup_cache = count_headlines
