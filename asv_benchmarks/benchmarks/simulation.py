@@ -48,7 +48,7 @@ def track_gain() -> float:
 
 
 track_gain.setup = lambda: require("train_pairs")
-track_gain.pretty_name = "Simulated gain, 16 threads"
+track_gain.pretty_name = "Simulated gain on 16 threads"
 track_gain.pretty_source = "Simulated from the schedule of train_pairs, not timed"
 track_gain.unit = "times one thread's speed"
 track_gain.version = "1"
