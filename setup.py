@@ -59,8 +59,8 @@ GCC_FLAGS = [
     *("-fno-gcse-after-reload", "-fno-schedule-insns2"),  # slow, and of no use out of order
     "--param=vect-max-version-for-alias-checks=40",
 ]
-if "__clang__" not in TARGET:
-    FLAGS += GCC_FLAGS
+CLANG_FLAGS = ["-Wno-unused-function"]
+FLAGS += CLANG_FLAGS if "__clang__" in TARGET else GCC_FLAGS
 if "_WIN32" in TARGET:
     FLAGS += ["-DMS_WIN64"]
     if "__clang__" not in TARGET:  # GCC may spill AVX registers to a stack that it has not aligned

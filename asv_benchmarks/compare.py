@@ -77,10 +77,8 @@ def main() -> None:
     if args.write is None:
         print(report.tables(results))
         return
-    page = report.page(results, info)
-    (args.write / f"speed-{info['isa']}.md").write_text(page)
-    if not args.avx2:
-        report.chart(results, info).savefig(args.write / "images/speed.png", dpi=110)
+    (args.write / "speed.md").write_text(report.page(results, info))
+    report.chart(results, info).savefig(args.write / "images/speed.png", dpi=110)
 
 
 if __name__ == "__main__":

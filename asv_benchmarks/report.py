@@ -6,6 +6,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import lossext
+
 # The section, the workload, the column, the figure and its target.
 Results = list[tuple[str, str, str, float, float | None]]
 _PACKAGES = {
@@ -107,8 +109,8 @@ def page(results: Results, info: dict[str, Any]) -> str:
         for workload, peer, _, figure in _leading(results)
     ]
     parts = [
-        f"# Speed with {info['isa']}",
-        f"`make bench` measured these on {_hardware(info)}, beside "
+        "# Speed",
+        f"`make bench` measured lossext {lossext.__version__} on {_hardware(info)}, beside "
         f"{', '.join(f'{name} {version(name)}' for name in packages)}.",
         "A figure under a peer's name is its median time over ours, so above 1 lossext is faster. "
         "`ms` is our own time. [Performance](performance.md) has the method and the workloads.",

@@ -37,8 +37,8 @@ cdef inline bint any_outside(const Bounds* bounds, const real* x, Py_ssize_t n) 
     cdef int found = 0
     cdef real low = <real>bounds.low, high = <real>bounds.high
     for i in range(n):
-        found |= -((x[i] < low) | (x[i] > high))
+        found |= (x[i] < low) | (x[i] > high)
     if bounds.excludes_zero:
         for i in range(n):
-            found |= -(x[i] == 0)
+            found |= x[i] == 0
     return found != 0

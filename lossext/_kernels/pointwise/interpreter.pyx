@@ -257,7 +257,7 @@ cdef inline bint any_nan(const real* x, const real* t, Py_ssize_t n) noexcept no
     cdef Py_ssize_t i, half = n // WHOLE * (WHOLE // 2)
     cdef int found = 0
     for i in range(half):
-        found |= -(isunordered(x[i], t[i]) | isunordered(x[half + i], t[half + i]))
+        found |= isunordered(x[i], t[i]) | isunordered(x[half + i], t[half + i])
     return found != 0
 
 

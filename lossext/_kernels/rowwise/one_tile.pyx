@@ -105,7 +105,7 @@ cdef inline bint is_suspect(const Tile* tile, const Bounds* bounds, const real* 
     if not weight or tile.by_item:
         return not weight or weight[r] != 0
     for j in range(tile.width):
-        found |= -(is_outside(&own, x[j]) & (weight[j] != 0))
+        found |= is_outside(&own, x[j]) & (weight[j] != 0)
     return found != 0
 
 

@@ -46,7 +46,7 @@ cdef real* find_weights(const Tile* tile, real* to) noexcept nogil:
     cdef Py_ssize_t weighed_classes = tile.classes if tile.class_input else 0
     cdef int needed = tile.array[2] != NULL
     for i in range(size):
-        needed |= -((t[i] < zero) | (t[i] > one))
+        needed |= (t[i] < zero) | (t[i] > one)
     for c in range(weighed_classes):
         needed |= is_unweighted(tile, c, to)
     if not needed:
