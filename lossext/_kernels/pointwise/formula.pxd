@@ -103,8 +103,8 @@ cdef inline void _loop(Block* block, Mode mode, int arrays, Terms32 in_float32, 
     cdef Options options = block.options[0]  # a copy, which no store in the loop can change
     cdef real f[TERMS]
     cdef bint is_nan
-    cdef int k, nans = 0
-    cdef short short_nans = 0
+    cdef int k, count = 0  # of the items without a NaN; `select` makes that comparison anyway
+    cdef short short_count = 0
     cdef Py_ssize_t i
     for i in range(block.n & -<Py_ssize_t>WHOLE):
         for k in range(TERMS):
@@ -120,9 +120,9 @@ cdef inline void _loop(Block* block, Mode mode, int arrays, Terms32 in_float32, 
         # A count half as wide as `real` makes the compiler interleave two vectors of items, so that
         # one computes while the other waits on a long chain. The rare mode is not worth the code.
         if real is float and mode != ALL_HESSIANS:
-            short_nans += is_nan
+            short_count += not is_nan
         else:
-            nans += is_nan
+            count += not is_nan
 
         if mode <= ALL_GRADIENTS:
             (<real*>to_loss)[i] = f[LOSS]
@@ -137,7 +137,7 @@ cdef inline void _loop(Block* block, Mode mode, int arrays, Terms32 in_float32, 
         elif mode == ALL_HESSIANS:
             for k in range(DX, TERMS):
                 terms[k * STRIDE + i] = f[k]
-    block.saw_nan = nans + short_nans != 0
+    block.saw_nan = count + short_count != block.n & -<Py_ssize_t>WHOLE
 
 
 cdef inline void _loop_for(Block* block, Mode mode, int arrays, Terms32 in_float32,

@@ -247,8 +247,9 @@ cdef inline real _log_plus(real x, real correction) noexcept nogil:
     else:
         q = fma(k, <real>0.6931471803691238,
                 f - (half_square - fma(k, <real>1.9082149292705877e-10, q)))
-    cdef real edge = select(x == 0, -<real>INFINITY, select(x < 0, <real>NAN, x))
-    return select((x > 0) & (x < <real>INFINITY), q, edge)
+    # One test of 0 < x < infinity would become seven integer operations in clang.
+    q = select(x < <real>INFINITY, q, x)
+    return select(x < 0, <real>NAN, select(x == 0, -<real>INFINITY, q))
 
 
 cdef inline real log(real x) noexcept nogil:
