@@ -21,8 +21,6 @@ KERNELS = Path("lossext/_kernels")
 GENERATED = Path("build/generated", f"numpy-{numpy.__version__}")
 # A module with this line has no vector loops, so one build serves every processor.
 BUILT_ONCE = "# built once"
-# Their loops of two or three instructions would spend as long on counting as on arithmetic.
-UNROLLED = {"interpreter"}
 
 WITHOUT_COMPILER = """lossext needs GCC or clang, and {!r} is not one that runs here. To get one:
   Windows: conda install -c conda-forge gcc, or MSYS2's mingw-w64-ucrt-x86_64-gcc, on the PATH
@@ -61,6 +59,12 @@ GCC_FLAGS = [
 ]
 CLANG_FLAGS = ["-Wno-unused-function"]
 FLAGS += CLANG_FLAGS if "__clang__" in TARGET else GCC_FLAGS
+# The interpreter's loops of two or three instructions would spend as long on counting as on
+# arithmetic. A formula's long chain of operations needs a second vector to work on meanwhile.
+MODULE_FLAGS = {"interpreter": ["-funroll-loops"]}
+if "__clang__" in TARGET:
+    for formulas in ("regression", "binary", "probabilistic"):
+        MODULE_FLAGS[formulas] = ["-mllvm", "-force-vector-interleave=2"]
 if "_WIN32" in TARGET:
     FLAGS += ["-DMS_WIN64"]
     if "__clang__" not in TARGET:  # GCC may spill AVX registers to a stack that it has not aligned
@@ -149,7 +153,7 @@ def variants(name: str, source: Path) -> list[Extension]:
         return list(both)
     if BUILT_ONCE in cython.read_text("utf-8").splitlines():
         return [extension(name, source, [])]
-    own = ["-funroll-loops"] if source.stem in UNROLLED else []
+    own = MODULE_FLAGS.get(source.stem, [])
     return [copy_in(isa, package, source, flags + own) for isa, flags in INSTRUCTION_SETS.items()]
 
 
