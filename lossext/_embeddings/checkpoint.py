@@ -118,8 +118,9 @@ def read(path: str | PathLike[str], mapped: bool) -> Contents:
             OverflowError,
             RecursionError,
         ) as error:
-            reason = f"its header lacks {error}" if isinstance(error, KeyError) else error
-            raise ValueError(f"cannot load tables from {os.fspath(path)!r}: {reason}") from None
+            reason = f"its header lacks {error}" if isinstance(error, KeyError) else str(error)
+    # Raised here, it does not keep the map alive, which on Windows would lock the file.
+    raise ValueError(f"cannot load tables from {os.fspath(path)!r}: {reason}")
 
 
 class _Reader:
