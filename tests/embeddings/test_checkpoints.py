@@ -96,6 +96,7 @@ def test_a_bad_file_is_a_clear_error(mmap, path):
             lx.Tables.load(path, mmap=mmap)
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX's limits")
 @pytest.mark.parametrize("killed", [False, True])
 def test_a_save_that_runs_out_of_room_or_is_killed_keeps_the_last_one(killed, path):
     """Past the limit on a file's size, a write fails, or by default a signal ends the process."""

@@ -1,7 +1,6 @@
 """train_pairs: its steps, against the losses' definitions and the optimizers' own `step`."""
 
 import pickle
-import signal
 from types import SimpleNamespace
 
 import ml_dtypes
@@ -9,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import torch
-from support.helpers import LAYOUTS, assert_close, assert_same_bits, scratch_bytes
+from support.helpers import LAYOUTS, assert_close, assert_same_bits, ctrl_c_once, scratch_bytes
 from support.sampled import LOSSES, ROWS, RULES, optimizers, plain_items, state
 from support.tables import OPTIMIZERS
 
@@ -248,16 +247,8 @@ def test_ctrl_c_stops_it_soon_after_whole_steps():
     made = [np.zeros((1, width)), lx.optim.SGD(np.zeros((2, width))), lx.optim.SGD(np.zeros(2))]
     made[2].lr = 1e-14
 
-    def interrupt_once_started(*_):
-        if made[2].state_dict()["step"]:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
-
-    before = signal.signal(signal.SIGALRM, interrupt_once_started)
-    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-    with pytest.raises(KeyboardInterrupt):
+    with ctrl_c_once(lambda: made[2].state_dict()["step"]):
         train(SUM, made, *np.broadcast_to(0, (2, count)), only(1, 2))
-    signal.signal(signal.SIGALRM, before)
     done = made[1].state_dict()["step"]
     assert done < 10**6
     assert_close(made[2].weight, np.array([0.5, -2.5]) * 1e-14 * done, 1e-8)

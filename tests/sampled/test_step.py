@@ -1,12 +1,10 @@
 """sampled_step, against the same calls made one by one."""
 
-import signal
-import time
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from support.helpers import LAYOUTS, assert_close, assert_same_bits
+from support.helpers import LAYOUTS, assert_close, assert_same_bits, ctrl_c_once
 from support.sampled import LOSSES, ROWS, draw, optimizers, state
 from support.tables import OPTIMIZERS
 
@@ -198,18 +196,10 @@ def test_ctrl_c_stops_it_soon_after_a_whole_batch():
     arrays = np.broadcast_to(0, items), np.broadcast_to(1, items), np.arange(2, 22)
     made, twin = optimizers("Adagrad", width=200), optimizers("Adagrad", width=200)
 
-    def interrupt_once_started(*_):
-        if made[0].state_dict()["step"]:
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            raise KeyboardInterrupt
-
-    before, start = signal.signal(signal.SIGALRM, interrupt_once_started), time.monotonic()
-    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
-    with pytest.raises(KeyboardInterrupt):
+    with ctrl_c_once(lambda: made[0].state_dict()["step"]):
         step(SUM, made, *arrays, batch_size=256)
-    signal.signal(signal.SIGALRM, before)
     done = 256 * made[0].state_dict()["step"]
-    assert done < items / 1000, time.monotonic() - start
+    assert done < items / 1000
     step(SUM, twin, arrays[0][:done], arrays[1][:done], arrays[2], batch_size=256)
     assert_same_bits(state(made), state(twin))
 

@@ -1,11 +1,15 @@
 """Comparisons and awkward arrays that several test files use."""
 
 import os
+import signal
 import subprocess
 import sys
+import threading
 import tracemalloc
+from contextlib import contextmanager
 
 import numpy as np
+import pytest
 
 LONG = bool(os.environ.get("LOSSEXT_LONG_TESTS"))
 TOLERANCE = {"float64": 1e-12, "float32": 2e-6, "float16": 1e-3, "bfloat16": 8e-3}
@@ -89,3 +93,31 @@ def printed(code, **environment):
     done = python("-c", code, **environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.split()
+
+
+@contextmanager
+def ctrl_c_once(has_started):
+    """Expects the block to end by Ctrl-C, which is pressed until the work has started."""
+    over = threading.Event()
+
+    def keep_pressing():
+        while not over.wait(0.01):
+            signal.raise_signal(signal.SIGINT)
+
+    def interrupt(*_):
+        if not over.is_set() and has_started():
+            over.set()
+            raise KeyboardInterrupt
+
+    before, presser = (
+        signal.signal(signal.SIGINT, interrupt),
+        threading.Thread(target=keep_pressing),
+    )
+    presser.start()
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            yield
+    finally:
+        over.set()
+        presser.join()
+        signal.signal(signal.SIGINT, before)
