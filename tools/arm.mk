@@ -1,13 +1,18 @@
 .PHONY: test-arm
 ARM := $(CURDIR)/$(FOR)/linux-aarch64
 ARM_TOOL := $(ARM)/compiler/bin/aarch64-conda-linux-gnu
+# QEMU itself fails when a process with threads forks, as a DataLoader does.
 ARM_TESTS ?= tests/runtime/test_elementary.py tests/losses/test_ctc.py \
 	tests/losses/test_values_and_derivatives.py::test_derivatives_match_torch \
 	tests/losses/test_tails.py::test_pointwise_tails_keep_their_digits \
 	tests/losses/test_arrays.py::test_half_types_are_computed_in_float32 \
+	tests/losses/test_arrays.py::test_every_half_value_converts_both_ways \
+	tests/losses/test_arrays.py::test_samples_that_are_tiles_give_what_other_layouts_do \
 	tests/losses/test_segmentation.py::test_resizing_is_torchs_interpolate \
 	tests/embeddings/test_half_precision.py tests/embeddings/test_tables.py \
-	tests/sampled/test_sampling.py tests/sampled/test_step.py
+	tests/sampled/test_pairs.py::test_sgd_in_float32_follows_float64 \
+	tests/sampled/test_losses.py tests/sampled/test_sampling.py tests/sampled/test_step.py \
+	-k 'not data_loader'
 
 # On aarch64, emulated, which is too slow for all of the core. Its times would mean nothing, so
 # the assembly shows that the hot loops are vector code.
