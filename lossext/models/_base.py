@@ -1,10 +1,14 @@
-"""What the models share: checks of options, their random start, failed fits, and pickling."""
+"""What the models share: checks of options, their random start, whole fits, and pickling."""
 
+import copy
 import math
+import os
+import sys
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,7 +33,15 @@ def random_table(rng: np.random.Generator, rows: int, width: int) -> Array:
 
 
 class Model:
+    __slots__ = ("__dict__", "__weakref__", "_locks")  # so that no copy or pickle has the locks
+    _locks: dict[int, AbstractContextManager[bool]]  # by process, for the sake of forked children
     width: int
+    progress: bool
+
+    def __new__(cls, *_: Any, **__: Any) -> Self:
+        self = super().__new__(cls)
+        self._locks = {}
+        return self
 
     def _check_options(self, kind: type, **lowest: float) -> None:
         """Training would refuse most of these too, but only after the data had been read."""
@@ -49,15 +61,22 @@ class Model:
             )
 
     @contextmanager
-    def _undone_on_error(self) -> Iterator[None]:
-        """A fit trains copies, so the old attributes are still whole. Ctrl-C is no error, and keeps
-        what has been learned."""
-        before = vars(self).copy()
-        try:
-            yield
-        except Exception:
-            vars(self).update(before)
-            raise
+    def _draft(self) -> Iterator[Self]:
+        """A copy to fit, whose attributes then replace ours all at once. A fit never writes to the
+        arrays that it starts with. So fits take turns, an error changes nothing, and a reader's
+        own copy is of one fit. Ctrl-C is no error, and keeps what has been learned."""
+        with self._locks.setdefault(os.getpid(), threading.RLock()):
+            draft = copy.copy(self)
+            try:
+                yield draft
+            except KeyboardInterrupt:
+                vars(self).update(vars(draft))
+                raise
+            vars(self).update(vars(draft))
+
+    @property
+    def _hides_progress(self) -> bool:
+        return not self.progress or sys.stderr is None  # as under Windows' pythonw
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"format_version": _FORMAT_VERSION}

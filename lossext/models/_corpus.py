@@ -65,7 +65,8 @@ class Corpus:
 
 def _from_file(path: Any, encoding: str, ids: Ids) -> Iterator[Array]:
     for text in _read_blocks(path, encoding):
-        distinct, tokens, offsets = tokenize(text)
+        # Files that were joined have such a mark wherever one began.
+        distinct, tokens, offsets = tokenize(text.replace("\N{BYTE ORDER MARK}", ""))
         yield np.insert(
             np.fromiter(map(ids.__getitem__, distinct), np.int32)[tokens], offsets[1:], 0
         )
@@ -75,7 +76,7 @@ def _read_blocks(path: Any, encoding: str) -> Iterator[str]:
     """No token is cut, and the last line ends in a newline like the others."""
     try:
         with open_file(path, "rt", encoding) as file:
-            text = rest = file.read(_HEADER_CHARACTERS).removeprefix("\N{BYTE ORDER MARK}")
+            text = rest = file.read(_HEADER_CHARACTERS)
             if "\0" in text:  # as in UTF-16 and in archives, which may decode without an error
                 raise UnicodeError
             while block := file.read(max(_BLOCK_CHARACTERS, len(rest))):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
@@ -96,9 +97,10 @@ class Recommender(Model):
             the ratios matter, and 0 is no interaction. The values of a repeated pair add up.
         """
         self._check()
-        with self._undone_on_error():
-            self._forget()
-            return self._train(_as_confidences(interactions))
+        with self._draft() as draft:
+            draft._forget()
+            draft._train(_as_confidences(interactions))
+        return self
 
     def partial_fit(self, interactions: SparseMatrix) -> Self:
         """Go on training, with further interactions. They may have more users and more items.
@@ -106,12 +108,13 @@ class Recommender(Model):
         A new value above 0 replaces a pair's old one. The epochs go over the old interactions too,
         since the model would otherwise forget them.
         """
-        if not self._fits:
-            return self.fit(interactions)
         self._check()
-        self._check_width(self.user_vectors)
-        with self._undone_on_error():
-            return self._train(_as_confidences(interactions))
+        with self._draft() as draft:
+            if not draft._fits:
+                draft._forget()  # since `width` may have changed
+            draft._check_width(draft.user_vectors)
+            draft._train(_as_confidences(interactions))
+        return self
 
     def recommend(self, users: ArrayLike, k: int = 10) -> tuple[Array, Array]:
         """Each user's `k` best items among those that the user does not have yet.
@@ -121,16 +124,21 @@ class Recommender(Model):
         ids, scores : ndarray of the shape of `users`, and then `k`
             Best first. Where fewer than `k` items are left, the id is -1 and the score -inf.
         """
+        model = copy.copy(self)  # which a fit on another thread cannot change
         rows = np.ravel(users)
         if rows.size and rows.dtype.kind not in "iu":
             raise TypeError(f"users must be integers, rows of the interactions, not {rows.dtype}")
-        if len(unknown := rows[(rows < 0) | (rows >= len(self.user_vectors))]):
+        if len(unknown := rows[(rows < 0) | (rows >= len(model.user_vectors))]):
             raise IndexError(
-                f"user {unknown[0]} is not among the {len(self.user_vectors)} that were fitted"
+                f"user {unknown[0]} is not among the {len(model.user_vectors)} that were fitted"
             )
         rows, shape = rows.astype(np.intp), (*np.shape(users), k)
         ids, scores = top_k(
-            self.user_vectors[rows], self.item_vectors, k, self.item_bias, self._confidences[rows]
+            model.user_vectors[rows],
+            model.item_vectors,
+            k,
+            model.item_bias,
+            model._confidences[rows],
         )
         return ids.reshape(shape), scores.reshape(shape)
 
@@ -163,7 +171,7 @@ class Recommender(Model):
         # A random start that is never trained would only blur the ranking by the bias.
         self.user_vectors[np.diff(self._confidences.indptr) == 0] = 0
 
-    def _train(self, matrix: SparseMatrix) -> Self:
+    def _train(self, matrix: SparseMatrix) -> None:
         rng = np.random.default_rng([self.seed, self._fits])
         self._take_in(matrix, rng)
         self._fits += 1
@@ -184,7 +192,7 @@ class Recommender(Model):
         of_items = optim.SGD(self.item_vectors, lr=lr, weight_decay=item_decay)
         of_bias = optim.SGD(self.item_bias, lr=lr)
         epochs = _default_epochs(known) if self.epochs is None else self.epochs
-        for epoch in trange(epochs, desc="Recommender", disable=not self.progress):
+        for epoch in trange(epochs, desc="Recommender", disable=self._hides_progress):
             # A pair is repeated, since one step with a high weight would overshoot.
             repeats = (weights + rng.random(len(weights), np.float32)).astype(np.intp)
             train_pairs(
@@ -199,7 +207,6 @@ class Recommender(Model):
                 bias_optimizer=of_bias,
                 lr_scale=(1 - epoch / epochs, 1 - (epoch + 1) / epochs),
             )
-        return self
 
 
 def _default_epochs(interactions: SparseMatrix) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import tempfile
 from collections import Counter
@@ -112,7 +113,9 @@ class Word2Vec(Model):
         encoding : str
             The file's.
         """
-        return self._fit(corpus, encoding, afresh=True)
+        with self._draft() as draft:
+            draft._fit(corpus, encoding, afresh=True)
+        return self
 
     def partial_fit(self, corpus: Source, encoding: str = "utf-8") -> Self:
         """Go on training, on another corpus. The rate falls from `lr` to 0 again.
@@ -120,7 +123,9 @@ class Word2Vec(Model):
         A new word that occurs `min_count` times in this corpus joins `vocabulary`, which is sorted
         again by the counts over all the corpora. The arguments are those of `fit`.
         """
-        return self._fit(corpus, encoding, afresh=not self.vocabulary)
+        with self._draft() as draft:
+            draft._fit(corpus, encoding, afresh=not draft.vocabulary)
+        return self
 
     def nearest(self, word: Hashable, k: int = 10) -> list[tuple[Hashable, float]]:
         """The `k` other words whose vectors have the highest cosine with `word`'s, and those
@@ -130,13 +135,16 @@ class Word2Vec(Model):
                 f"word must be one token, not a {type(word).__name__}; "
                 "lossext.top_k finds the rows nearest to a vector"
             )
-        if word not in self.vocabulary:
-            raise KeyError(f"{word!r} is not among the {len(self.vocabulary)} words of the model")
-        lengths = np.linalg.norm(self.vectors, axis=1, keepdims=True)
-        unit, own = self.vectors / np.where(lengths, lengths, 1), self.vocabulary.index(word)
+        model = copy.copy(self)  # which a fit on another thread cannot change
+        if word not in model.vocabulary:
+            raise KeyError(f"{word!r} is not among the {len(model.vocabulary)} words of the model")
+        lengths = np.linalg.norm(model.vectors, axis=1, keepdims=True)
+        unit, own = model.vectors / np.where(lengths, lengths, 1), model.vocabulary.index(word)
         not_itself = np.where(np.arange(len(unit)) == own, -np.inf, 0)
         (ids,), (cosines,) = top_k(unit[[own]], unit, min(k, len(unit) - 1), bias=not_itself)
-        return [(self.vocabulary[i], float(cosine)) for i, cosine in zip(ids, cosines, strict=True)]
+        return [
+            (model.vocabulary[i], float(cosine)) for i, cosine in zip(ids, cosines, strict=True)
+        ]
 
     def save(self, path: str | os.PathLike[str], binary: bool = False) -> None:
         """Write the words and their vectors in word2vec's text or binary format, in UTF-8.
@@ -144,19 +152,20 @@ class Word2Vec(Model):
         A name that ends in ``.gz``, ``.bz2`` or ``.xz`` gives a compressed file. To keep a model
         that can go on training, pickle it.
         """
-        if not self.vocabulary:
+        model = copy.copy(self)  # which a fit on another thread cannot change
+        if not model.vocabulary:
             raise ValueError("the model has no vectors to save; call fit first")
-        names = [w.decode() if isinstance(w, bytes) else str(w) for w in self.vocabulary]
+        names = [w.decode() if isinstance(w, bytes) else str(w) for w in model.vocabulary]
         for name, count in Counter(names).items():
             if name.split() != [name] or count > 1:
                 raise ValueError(
                     f"word2vec's formats need distinct words without white space, unlike {name!r}"
                 )
         encoded = [name.encode() for name in names]
-        numbers = b" ".join([b"%.9g"] * self.vectors.shape[1])
+        numbers = b" ".join([b"%.9g"] * model.vectors.shape[1])
         with open_file(path, "wb") as file:
-            file.write(b"%d %d\n" % self.vectors.shape)
-            for word, vector in zip(encoded, self.vectors.astype("<f4", copy=False), strict=True):
+            file.write(b"%d %d\n" % model.vectors.shape)
+            for word, vector in zip(encoded, model.vectors.astype("<f4", copy=False), strict=True):
                 values = vector.tobytes() if binary else numbers % tuple(vector.tolist())
                 file.write(b"%b %b\n" % (word, values))
 
@@ -177,12 +186,12 @@ class Word2Vec(Model):
         self._counts: Array = np.zeros(0, np.int64)
         self._fits = 0
 
-    def _fit(self, source: Source, encoding: str, afresh: bool) -> Self:
+    def _fit(self, source: Source, encoding: str, afresh: bool) -> None:
         self._check()
         if not afresh:
             self._check_width(self.vectors)
         rng = np.random.default_rng([self.seed, 0 if afresh else self._fits])
-        with self._undone_on_error(), tempfile.TemporaryFile() as spool:
+        with tempfile.TemporaryFile() as spool:
             corpus = Corpus(source, encoding, spool)
             known = {} if afresh else dict(zip(self.vocabulary, self._counts.tolist(), strict=True))
             counts = self._count_words(corpus, known)
@@ -198,7 +207,6 @@ class Word2Vec(Model):
             self._fits += 1
             self._train(corpus, ids, rng)
         self.vectors = np.ascontiguousarray(self.vectors)
-        return self
 
     def _count_words(self, corpus: Corpus, known: dict[Hashable, int]) -> dict[Hashable, int]:
         if not corpus.tokens:
@@ -230,7 +238,7 @@ class Word2Vec(Model):
         most = max(_PAIRS_AT_A_TIME, 8 * len(keep)) // min(self.window + 1, 256)
         most = min(most, max(corpus.length * self.epochs // _FEWEST_STEPS + 1, _SHORTEST_PIECE))
         layout = "Word2Vec: {percentage:3.0f}%|{bar}| {elapsed}<{remaining}"
-        with tqdm(total=1, bar_format=layout, disable=not self.progress) as bar:
+        with tqdm(total=1, bar_format=layout, disable=self._hides_progress) as bar:
             left = 1.0
             for _ in range(self.epochs):
                 for tokens, offsets, share in corpus.pieces(ids, most, rng):

@@ -113,6 +113,16 @@ def test_a_file_gives_what_its_lists_do(
     assert_same_bits(learned(quiet().fit(path, encoding)), learned(quiet().fit(SENTENCES)))
 
 
+def test_files_with_byte_order_marks_may_be_joined(tmp_path):
+    (path := tmp_path / "text").write_bytes("oak elm\r\n".encode("utf-8-sig") * 20)
+    assert sorted(quiet().fit(path).vocabulary) == ["elm", "oak"]
+
+
+def test_a_program_may_have_no_stream_for_the_progress_bar(monkeypatch):
+    monkeypatch.setattr("sys.stderr", None)
+    assert_same_bits(learned(quiet(progress=True).fit(SENTENCES)), learned(quiet().fit(SENTENCES)))
+
+
 @pytest.mark.parametrize("text", ["a b", "a b\nb c ", "a b c\n" * 9 + "c a", "a b\n" * 9 + "c a "])
 def test_the_last_line_needs_no_newline(text, tmp_path):
     (path := tmp_path / "text").write_text(text)

@@ -10,9 +10,11 @@ from threading import Barrier
 
 import numpy as np
 import pytest
+from scipy import sparse
 from support.helpers import assert_same_bits, printed
 
 import lossext as lx
+from lossext.models import Recommender, Word2Vec
 
 THREADS = 16
 
@@ -95,6 +97,29 @@ def test_a_sampler_deals_out_each_draw_once():
     expected = pickle.loads(pickle.dumps(sampler)).draw(THREADS * 200 * 5)
     drawn = at_once(lambda _: [sampler.draw(5) for _ in range(200)])
     np.testing.assert_array_equal(np.sort(drawn, None), np.sort(expected))
+
+
+def test_no_fit_of_a_recommender_is_lost():
+    model = Recommender(width=4, epochs=2, progress=False).fit(sparse.eye(THREADS + 1, 9))
+
+    def work(thread):
+        model.partial_fit(sparse.coo_array(([1], ([THREADS + 1 + thread], [thread % 9]))))
+        return model.recommend(THREADS + 1 + thread, 9)[0]
+
+    for thread, unseen in enumerate(at_once(work)):
+        assert set(unseen) == {-1, *range(9)} - {thread % 9}
+    assert model.user_vectors[THREADS + 1 :].any(1).sum() == THREADS
+
+
+def test_word_vectors_are_read_while_they_are_fitted():
+    model = Word2Vec(width=4, epochs=1, progress=False).fit([["a", "b"]] * 9)
+
+    def work(thread):
+        model.partial_fit([["a", thread]] * 9)
+        return [len(model.nearest("a", 1)) for _ in range(20)]
+
+    assert at_once(work) == [[1] * 20] * THREADS
+    assert set(model.vocabulary) == {"a", "b", *range(THREADS)}
 
 
 def test_the_number_of_threads_may_change_during_calls(rng):
