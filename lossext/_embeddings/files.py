@@ -31,6 +31,10 @@ def replacing(path: str | PathLike[str]) -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())  # or a power cut could keep the name and lose the data
         _replace(new, final)
+    except OSError as error:
+        if error.filename is not None:  # a name of ours would mean nothing to the caller
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from error
+        raise
     finally:
         new.unlink(missing_ok=True)
     _sync_folder(final.parent)
@@ -44,21 +48,23 @@ def _beside(path: Path, suffix: str) -> Path:
 if sys.platform == "win32":
     import _winapi
     import msvcrt
+    import time
 
     _SHARE_ALL = 7  # FILE_SHARE_READ, FILE_SHARE_WRITE and FILE_SHARE_DELETE
+    _TRIES = 25
 
     def open_replaceable(path: str, flags: int) -> int:
         """An opener for reading, which lets the file be renamed while it is open or mapped."""
         access, existing = _winapi.GENERIC_READ, _winapi.OPEN_EXISTING
-        try:
-            handle = _winapi.CreateFile(path, access, _SHARE_ALL, 0, existing, 0, 0)
-        except OSError as error:
-            error.filename = path
-            raise
-        return msvcrt.open_osfhandle(handle, flags)
+        for _ in range(_TRIES):
+            with suppress(FileNotFoundError, PermissionError):  # as between `_replace`'s renames
+                handle = _winapi.CreateFile(path, access, _SHARE_ALL, 0, existing, 0, 0)
+                return msvcrt.open_osfhandle(handle, flags)
+            time.sleep(0.01)
+        return os.open(path, flags)  # for its error
 
     def _replace(new: Path, final: Path) -> None:
-        """Windows cannot replace a mapped file, but can rename it and delete it later."""
+        """Windows cannot replace an open file, but can rename it and delete it later."""
         try:
             new.replace(final)
         except PermissionError:

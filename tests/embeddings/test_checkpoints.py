@@ -8,6 +8,7 @@ import stat
 import struct
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import joblib
@@ -249,6 +250,22 @@ def test_a_file_can_be_saved_over_while_it_is_mapped(path):
     del first, tables
     gc.collect()
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("mmap", [False, True])
+def test_a_file_loads_while_another_thread_saves_over_it(mmap, path):
+    (tables := lx.Tables({"a": np.ones((2000, 16))})).save(path)
+    with ThreadPoolExecutor(1) as pool:
+        saving = pool.submit(lambda: [tables.save(path) for _ in range(30)])
+        while not saving.done():
+            assert (lx.Tables.load(path, mmap=mmap).lookup({"a": [0]}) == 1).all()
+        saving.result()
+
+
+def test_an_error_names_the_callers_path(tmp_path):
+    with pytest.raises(FileNotFoundError) as caught:
+        make().save(tmp_path / "missing" / "tables")
+    assert caught.value.filename == str(tmp_path / "missing" / "tables")
 
 
 def test_a_read_only_copy_looks_up_and_saves(path, rng):
