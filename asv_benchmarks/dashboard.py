@@ -43,10 +43,10 @@ def publish(releases: dict[str, str]) -> None:
 
 
 def main() -> None:
-    log = output("git", "log", "--reverse", "--format=%H %s").splitlines()
-    subjects = dict(line.split(" ", 1) for line in log)
+    log = output("git", "log", "--reverse", "--format=%H %cs").splitlines()
+    days = dict(line.split(" ", 1) for line in log)
     records = {record.commit: record for record in history.records()}
-    if missing := records.keys() - subjects.keys():
+    if missing := records.keys() - days.keys():
         sys.exit(f"This branch lacks the measured commit {min(missing)}. Is the clone shallow?")
     releases = history.read(history.RELEASES)
     publish(releases)
@@ -57,8 +57,8 @@ def main() -> None:
 
     labels = {commit: release for release, commit in releases.items()}
     commits = [
-        Commit(records[commit], position, subject, labels.get(commit))
-        for position, (commit, subject) in enumerate(subjects.items())
+        Commit(records[commit], position, day, labels.get(commit))
+        for position, (commit, day) in enumerate(days.items())
         if commit in records
     ]
     page = Overview(commits, history.read(history.RESULTS / "benchmarks.json")).html()

@@ -17,7 +17,7 @@ WIDTH, HEIGHT, MARGIN = 250, 84, 14  # of a graph, in pixels
 class Commit:
     record: Record
     position: int  # among all the commits of the branch
-    subject: str
+    day: str
     release: str | None
 
     @property
@@ -77,7 +77,7 @@ class Overview:
         return new and f"<i>New: {new}.</i>"
 
     def story(self, before: Commit, after: Commit) -> str:
-        span = f"From {before.release} to {after.release or 'the newest commit'}"
+        span = f"From {before.release} to {after.release or 'the newest counts'}"
         if not (changed := changes(before, after)):
             return f"<p><b>{escape(span)}</b>, the tools changed, so counts cannot be compared.</p>"
         mean = geometric_mean(1 + change for change in changed.values()) - 1
@@ -88,7 +88,7 @@ class Overview:
         )
 
     def step(self, before: Commit, after: Commit) -> str:
-        last = f"{escape(after.label)}: {escape(after.subject)}"
+        last = f"{escape(after.label)}, {after.day}"
         moved = f"{self.listed(changes(before, after))} {self.added(before, after)}"
         return (
             f"<tr><td>{after.position - before.position}</td><td>{last}</td><td>{moved}</td></tr>"
