@@ -25,8 +25,10 @@ test-clang: $(VENV)/group-build $(VENV)/group-test | /usr/bin/$(CLANG)
 # Compiles and links every module for an Arm Mac. Nothing here can run them.
 check-macos: $(VENV)/group-build $(VENV)/group-macos $(MAC)/env
 	CC="$(ZIG)" LDSHARED="$(ZIG) -shared -undefined dynamic_lookup" CFLAGS=-DNDEBUG \
-		CPPFLAGS=-I$(MAC)/env/include/python3.11 SETUPTOOLS_EXT_SUFFIX=.so \
+		SETUPTOOLS_EXT_SUFFIX=.so \
+		CPPFLAGS="-I$(MAC)/env/include/python3.11 -I$(MAC)/env/site/numpy/_core/include" \
 		$(BIN)/python setup.py -q build --build-base $(MAC) --build-lib $(MAC)/lib
 
-$(MAC)/env:
+$(MAC)/env: | $(VENV)/ready
 	micromamba create -q -y -p $(CURDIR)/$@ --platform osx-arm64 --no-pyc -c conda-forge python=3.11
+	$(BIN)/python -m pip install -q --no-deps --target $@/site --platform macosx_14_0_arm64 numpy

@@ -24,7 +24,8 @@ def replacing(path: str | PathLike[str]) -> Iterator[BinaryIO]:
     final = Path(path).resolve()
     new = _beside(final, "partial")
     try:
-        with open(new, "xb", opener=partial(os.open, mode=0o600 if old else 0o666)) as file:
+        opener = partial(os.open, mode=0o600 if old else 0o666)
+        with open(new, "xb", buffering=4096, opener=opener) as file:  # arrays come in large pieces
             if old is not None:
                 _copy_permissions(final, old, new)
             yield file

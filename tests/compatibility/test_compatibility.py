@@ -87,6 +87,9 @@ def test_every_released_call_still_works(file):
         released = [
             NEW_DEFAULTS.get((name, each), each) for each in with_array_names(name, recorded)
         ]
+        if recorded == ["VAR_POSITIONAL args", "VAR_KEYWORD kwargs"]:
+            assert name in now  # Python 3.11 could not see through its deprecation to its signature
+            continue
         if name not in now:  # a method that is now inherited
             now[name] = parameters(pkgutil.resolve_name(name))
         assert set(released) <= set(now[name]), name

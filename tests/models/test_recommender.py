@@ -83,7 +83,7 @@ def test_any_form_of_the_matrix_gives_the_same_model_and_stays_as_it_was(rng):
     expected, (users, items) = learned(quiet(epochs=2).fit(liked)), liked.nonzero()
     # Shuffled, each pair in two halves, and with a stored zero.
     order = np.tile(rng.permutation(len(users)), 2)
-    entries = np.append(users[order], 0), np.append(items[order], 1)
+    entries = np.r_[users[order], 0], np.r_[items[order], 1]
     untidy = sparse.coo_matrix(
         (np.append(np.full(len(order), 100), 0).astype("i1"), entries), (20, 20)
     )

@@ -7,7 +7,6 @@ import pickle
 import tracemalloc
 from collections import Counter
 
-import gensim
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +20,12 @@ SENTENCES = [
     ["größe", "don't", "naïve"],
     ["दुनिया", "größe", "don't"],
 ]
+
+
+@pytest.fixture
+def gensim():
+    """It has no build for free-threaded Python."""
+    return pytest.importorskip("gensim")
 
 
 def quiet(**options):
@@ -47,7 +52,7 @@ def separation(words, vectors):
 
 
 @pytest.mark.parametrize("cbow", [False, True])
-def test_it_learns_as_gensim_does(cbow, rng):
+def test_it_learns_as_gensim_does(gensim, cbow, rng):
     """Without word2vec's whole step for each word of a bag, CBOW's vectors come out shorter."""
     corpus = topics(rng, "abcdefghijklmnop", 6000)
     ours = Word2Vec(32, cbow=cbow, progress=False).fit(corpus)
@@ -191,7 +196,7 @@ def test_only_fit_takes_another_width():
     assert model.fit(SENTENCES).vectors.shape[1] == 3
 
 
-def test_nearest_agrees_with_gensim(rng):
+def test_nearest_agrees_with_gensim(gensim, rng):
     model = quiet(epochs=1).fit(topics(rng, "ab", 100))
     (theirs := gensim.models.KeyedVectors(8)).add_vectors(model.vocabulary, model.vectors)
     for k in 3, 100:
@@ -206,7 +211,7 @@ def test_nearest_agrees_with_gensim(rng):
 
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize("name", ["vectors", "vectors.gz", "vectors.bz2", "vectors.xz"])
-def test_gensim_loads_both_formats(name, binary, tmp_path):
+def test_gensim_loads_both_formats(gensim, name, binary, tmp_path):
     model = quiet().fit([*SENTENCES, [17, "größe"]])
     model.save(path := tmp_path / name, binary=binary)
     loaded = gensim.models.KeyedVectors.load_word2vec_format(path, binary=binary)

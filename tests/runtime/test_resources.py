@@ -18,6 +18,7 @@ needs_a_cap = pytest.mark.skipif(
     sys.platform != "linux" or "ASAN_OPTIONS" in os.environ,
     reason="needs RLIMIT_AS, under which AddressSanitizer cannot run",
 )
+clear_caches = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
 huge = pytest.mark.skipif(
     not os.environ.get("LOSSEXT_HUGE_TESTS"), reason="needs LOSSEXT_HUGE_TESTS=1 and 10 GB"
 )
@@ -57,7 +58,7 @@ def test_100_000_calls_leak_nothing(rng):
                 with pytest.raises((IndexError, ValueError)):
                     call()
         gc.collect()
-        sys._clear_type_cache()  # which keeps some thousands of attribute names
+        clear_caches()  # which keep some thousands of attribute names
         return tracemalloc.get_traced_memory()[0], [*map(sys.getrefcount, (x, t, table, good, bad))]
 
     tracemalloc.start()
