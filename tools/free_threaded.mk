@@ -8,5 +8,5 @@ test-free-threaded: $(FREE)/wheel $(FREE)/group-free-threaded
 	PYTHON_GIL=0 PYTHONSAFEPATH=1 $(FREE)/python -m pytest -q -n auto $(FREE_TESTS) $(ARGS)
 
 $(FREE)/group-free-threaded: pyproject.toml | $(FREE)/python
-	$(FREE)/python -m pip install -q --group free-threaded
+	$(FREE)/python -m pip install -q --only-binary safetensors,tokenizers --group free-threaded
 	touch $@

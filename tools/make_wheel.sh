@@ -24,7 +24,8 @@ if [[ $platform == win-64 ]]; then
   printf '[build_ext]\nlibraries = python%s\nlibrary_dirs = %s\n' "${version/./}" "$folder/env/libs" \
     >> "$work/setup.cfg"
 fi
-install=("${pip[@]}" install --no-compile --upgrade --target "$site" --platform "$tag" --only-binary :all:)
+install=("${pip[@]}" install --no-compile --upgrade --target "$site" --only-binary :all:
+  --platform "$tag" --platform "${tag/_2_28/2014}")
 "${install[@]}" numpy
 
 CC=$compiler/bin/$target-gcc LDSHARED="$compiler/bin/$target-gcc -shared -s" CFLAGS=-DNDEBUG \
@@ -35,8 +36,8 @@ CC=$compiler/bin/$target-gcc LDSHARED="$compiler/bin/$target-gcc -shared -s" CFL
 if [[ $platform == win-64 ]]; then
   delvewheel repair --add-path "$compiler/$target/lib:$folder/env/Library/bin" -w "$work/repaired" "$work"/*.whl
 else
-  AUDITWHEEL_LD_LIBRARY_PATH=$compiler/$target/lib:$compiler/lib \
-    auditwheel repair --plat "$tag" --only-plat -w "$work/repaired" "$work"/*.whl
+  libgomp=$(realpath "$("$compiler/bin/$target-gcc" -print-file-name=libgomp.so)")
+  AUDITWHEEL_LD_LIBRARY_PATH=$(dirname "$libgomp") auditwheel repair -w "$work/repaired" "$work"/*.whl
 fi
 
 rm -rf "$site"/lossext*

@@ -218,7 +218,7 @@ def test_gensim_loads_both_formats(gensim, name, binary, tmp_path):
     assert_same_bits((np.array(loaded.index_to_key), loaded.vectors), learned(model))
 
 
-def test_bytes_are_saved_as_their_text(tmp_path):
+def test_bytes_are_saved_as_their_text(gensim, tmp_path):
     quiet().fit(["größe naïve".encode().split()]).save(path := tmp_path / "vectors")
     with pytest.raises(ValueError, match="call fit first"):
         quiet().save(path)
