@@ -70,7 +70,7 @@ if __name__ == "__main__":
     chosen = [fault for fault in FAULTS if fault[0] in sys.argv[1:] or not sys.argv[1:]]
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy")
-        ignored = shutil.ignore_patterns(".*", "torch-*", "toolchain", "sanitized-*")
+        ignored = shutil.ignore_patterns(".*", "torch-*", "platforms", "clang", "sanitized-*")
         shutil.copytree(Path(__file__).parents[1], copy, ignore=ignored)
         for tests in {tests_of(fault[0]) for fault in chosen}:
             if failed := failed_test(copy, tests):
