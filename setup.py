@@ -92,7 +92,7 @@ if chosen:
 
 # An unlinked build leaves the runtime to _kernels/runtime/libomp.py, which says why.
 OPENMP = os.environ.get("LOSSEXT_OPENMP", "1")
-LINKED = OPENMP == "0" or (OPENMP == "1" and "__APPLE__" not in TARGET)
+LINKED = OPENMP == "0" or (OPENMP == "1" and not {"__APPLE__", "__clang__"} <= TARGET)
 OPENMP_LINK_FLAGS = ["-fopenmp"] if LINKED and OPENMP != "0" else []
 OPENMP_FLAGS = OPENMP_LINK_FLAGS
 if not LINKED:
