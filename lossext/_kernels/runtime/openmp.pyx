@@ -50,4 +50,5 @@ cdef Runtime runtime
 runtime.share, runtime.can_start, runtime.release = share, can_start, release
 runtime.get_count, runtime.set_count = get_count, set_count
 runtime.keeps_workers = lx_keeps_workers()
+get_count()  # LLVM's runtime starts at its first call, which must be within `load_openmp`
 ADDRESS = <size_t>&runtime
