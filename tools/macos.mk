@@ -17,7 +17,8 @@ test-clang: $(VENV)/group-build $(VENV)/group-test | /usr/bin/$(CLANG)
 	find $(WITH_CLANG)/unlinked -path '*/runtime/*.so' -delete
 	LOSSEXT_OPENMP=unlinked $(CLANG_BUILD) $(WITH_CLANG)/unlinked
 	LOSSEXT_TEST_LIBOMP=/usr/lib/llvm-$(CLANG_VERSION)/lib/libomp.so PYTHONSAFEPATH=1 \
-		PYTHONPATH=$(WITH_CLANG)/unlinked $(BIN)/pytest -q tests/runtime/test_unlinked.py
+		PYTHONPATH=$(WITH_CLANG)/unlinked $(BIN)/pytest -q tests/runtime/test_unlinked.py \
+		-W "ignore:lossext found no OpenMP"
 
 /usr/bin/$(CLANG):
 	$(APT) $(CLANG) libomp-$(CLANG_VERSION)-dev
