@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -22,7 +23,7 @@ from ..._losses.base import Loss, plan_of
 from .autograd import Operation, Results, Slots, Wanted, apply, apply_gradient, apply_hvp, apply_jvp
 from .gradients import empty_sparse, from_rows
 from .operators import Operator, run_kernel, runs_directly
-from .tensors import TORCH_PRODUCTS, maybe_array, to_array, to_tensor
+from .tensors import TORCH_PRODUCTS, maybe_array, recycled_like, to_array, to_tensor
 
 # The slots are a loss's arrays, then its `option` and `sample_weight` if it has either.
 _ARRAYS = 8
@@ -154,7 +155,10 @@ class LossOperation(Operation):
             )
         borrowed = tuple(map(to_array, arrays))  # type: ignore[arg-type]
         directions = tuple(map(maybe_array, vectors)) if vectors else ()
-        return plan.run(borrowed, sample_weight, grad_output, directions, None, values)
+        outs = None
+        if sys.platform == "win32" and plan.wrt and not operation.kernel.sparse_derivatives:
+            outs = recycled_like([arrays[index] for index in plan.wrt])
+        return plan.run(borrowed, sample_weight, grad_output, directions, outs, values)
 
     def _compute_value(self, tensors: Slots, vectors: Slots) -> Tensor:
         order = Order.HVP if vectors else Order.VALUE

@@ -21,6 +21,7 @@ DTYPES[torch.bfloat16] = BFLOAT16_BITS
 REAL_TENSORS = {Tensor, torch.nn.Parameter}
 _PLAIN_TENSORS = REAL_TENSORS | set(STAND_INS)
 _PLAIN_OPTIONS = {type(None), str, int, float, bool}
+_FRESH_BYTES = 2**19  # from which Windows' heap does not reuse memory
 
 
 def kernels_take(arguments: Iterable[Any]) -> bool:
@@ -54,6 +55,16 @@ def to_tensor(array: Array) -> Tensor:
     if array.dtype.kind == "V":
         return from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return from_numpy(array)
+
+
+def recycled_like(tensors: list[Tensor]) -> tuple[Array, ...] | None:
+    """Arrays for the tensors' gradients in torch's memory, or None where NumPy's will do.
+
+    Windows gives NumPy new pages for each large array, whose faults take longer than a loss.
+    """
+    if tensors[0].nbytes < _FRESH_BYTES or not all(each.is_contiguous() for each in tensors):
+        return None
+    return tuple(to_array(torch.empty_like(each)) for each in tensors)
 
 
 def follow_threads() -> None:
