@@ -219,3 +219,20 @@ def test_ctrl_c_leaves_a_step_done_and_counted_or_neither():
 def test_a_missing_private_name_says_which_versions_work():
     done = python("-c", "import torch; del torch._C._has_storage; import lossext.torch")
     assert "works with torch 2.8 to 2.14" in done.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_gradients_that_windows_keeps_in_torchs_memory(dtype):
+    x, t = torch.rand(2, 600, 500, generator=torch.Generator().manual_seed(0)).to(dtype)
+    labels = torch.arange(600) % 500
+
+    def gradients(f, dtype):
+        a, b = (each.detach().to(dtype).requires_grad_() for each in (x, t))
+        values = f.mse_loss(a, b), f.cross_entropy(a, labels), f.nll_loss(a, labels)
+        found = [torch.autograd.grad(values[0], b, retain_graph=True)[0]]
+        return found + [torch.autograd.grad(each, a)[0] for each in values]
+
+    found, expected = gradients(ours, dtype), gradients(torch.nn.functional, torch.float64)
+    torch.testing.assert_close(
+        found, [each.to(dtype) for each in expected], rtol=8 * torch.finfo(dtype).eps, atol=0
+    )
