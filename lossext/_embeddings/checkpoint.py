@@ -107,7 +107,7 @@ def _bytes_of(array: Array) -> memoryview:
 
 
 def read(path: str | PathLike[str], mapped: bool) -> Contents:
-    with open(path, "rb", opener=open_replaceable) as file:
+    with open(path, "rb", buffering=4096, opener=open_replaceable) as file:
         try:
             return _Reader(file, mapped).contents()
         except (
