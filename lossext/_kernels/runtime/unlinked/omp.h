@@ -1,5 +1,5 @@
 /* Apple's compiler understands OpenMP, but has neither its header nor its runtime. This is all of the
-   header that the kernels use. loading.py finds a runtime. */
+   header that the kernels use. libomp.py finds a runtime. */
 #ifndef LOSSEXT_OMP_H
 #define LOSSEXT_OMP_H
 
